@@ -1,0 +1,1 @@
+"""A drop-in Hugging Face tokenizer for DNA language models."""

@@ -1,0 +1,44 @@
+"""The worker threads of the CPU engine."""
+
+import os
+import queue
+import threading
+from collections.abc import Callable
+from typing import Any
+
+_jobs: queue.SimpleQueue[tuple[Callable[..., Any], tuple[Any, ...]]] = queue.SimpleQueue()
+_workers: list[threading.Thread] = []
+
+
+def thread_count() -> int:
+    """How many threads may work at once: the process's CPU affinity, or 1 if parallelism is off."""
+    # The spellings of "no" that the tokenizers library accepts.
+    if os.environ.get("TOKENIZERS_PARALLELISM", "true").lower() in ("", "off", "false", "f", "no", "n", "0"):
+        return 1
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _serve() -> None:
+    while True:
+        function, arguments = _jobs.get()
+        function(*arguments)
+        del function, arguments  # or an idle worker would keep the last batch alive
+
+
+def start(function: Callable[..., Any], calls: list[tuple[Any, ...]]) -> None:
+    """Hand each call to a worker and return at once. The caller tracks their progress itself."""
+    while len(_workers) < len(calls):
+        _workers.append(worker := threading.Thread(target=_serve, name="hf_dnatok", daemon=True))
+        worker.start()
+    for arguments in calls:
+        _jobs.put((function, arguments))
+
+
+def _forget_workers() -> None:
+    global _jobs
+    _jobs = queue.SimpleQueue()
+    _workers.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_workers)

@@ -1,0 +1,14 @@
+"""The `hf-dnatok` command.
+
+It stands outside `hf_dnatok`, whose import loads transformers, so that `--help` answers at once.
+Each command imports the library in its own body.
+"""
+
+import typer
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+@app.callback()
+def main() -> None:
+    """Exact, fast tokenization for DNA language models."""

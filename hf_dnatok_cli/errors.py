@@ -1,0 +1,16 @@
+"""How a command fails."""
+
+import contextlib
+from collections.abc import Iterator
+
+import typer
+
+
+@contextlib.contextmanager
+def reported() -> Iterator[None]:
+    """Turn bad input, a missing extra or a failing disk into one line on stderr and exit status 1."""
+    try:
+        yield
+    except (ValueError, OSError, ImportError) as error:
+        typer.echo(f"error: {error}", err=True)
+        raise typer.Exit(1) from error
