@@ -1,0 +1,1 @@
+"""`DNATokenizerFast`: the Hugging Face API over an encoder."""

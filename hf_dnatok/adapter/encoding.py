@@ -1,0 +1,257 @@
+"""The encoding half of `DNATokenizerFast`: the hooks of the stock class, and the flat calls."""
+
+import contextlib
+import functools
+from typing import Any
+
+from transformers import BatchEncoding, PreTrainedTokenizerFast
+
+from hf_dnatok.adapter import versions
+from hf_dnatok.adapter.calls import encode_batch, encode_short, oriented
+from hf_dnatok.adapter.flat import (
+    FlatEncoding,
+    Windows,
+    device_engine,
+    lay_out_flat,
+    read_rows,
+    window_ranges,
+)
+from hf_dnatok.adapter.loading import FAMILY_KEY
+from hf_dnatok.adapter.outputs import LazyEncodings, batch_encoding
+from hf_dnatok.adapter.requests import OWN_OPTIONS, Request, read_request, read_texts
+from hf_dnatok.adapter.routing import route
+from hf_dnatok.adapter.tracking import Tracker
+from hf_dnatok.encoder.encoder import Encoder
+from hf_dnatok.encoder.reference import map_strings
+from hf_dnatok.engines.base import Engine
+from hf_dnatok.engines.cpu import CPU
+from hf_dnatok.errors import Unsupported
+from hf_dnatok.passes.layout import BASE_TO_TOKEN, IDS, OFFSETS, SOFT_MASK
+from hf_dnatok.passes.rows import from_strings
+from hf_dnatok.passes.tokens import Tokens
+from hf_dnatok.passes.windows import LONGEST_FIRST, Plan, Shape
+
+
+class EncodingMethods(PreTrainedTokenizerFast):
+    _tracker: Tracker
+    _device: str
+    _validate: float
+    _overlap: int
+
+    def _encoder(self) -> Encoder:
+        return self._tracker.encoder(self.__dict__)
+
+    @functools.wraps(PreTrainedTokenizerFast.__call__)
+    def __call__(self, text: Any = None, *args: Any, **kwargs: Any) -> BatchEncoding:
+        if type(text) is str and not args and not kwargs:  # the stock method would cost more than the work
+            return self._encode(text, None, False, kwargs)
+        return super().__call__(text, *args, **kwargs)
+
+    def _encode_plus(self, text: Any, text_pair: Any = None, **options: Any) -> BatchEncoding:
+        return self._encode(text, text_pair, False, options)
+
+    def _batch_encode_plus(self, batch_text_or_text_pairs: Any, **options: Any) -> BatchEncoding:
+        return self._encode(batch_text_or_text_pairs, None, True, options)
+
+    def _encode(self, text: Any, text_pair: Any, batch_hook: bool, options: dict[str, Any]) -> BatchEncoding:
+        batched = versions.is_batch(text, batch_hook)
+        try:
+            encoder = self._tracker.encoder(self.__dict__)
+            request = read_request(self, **options)
+            texts, pair = read_texts(text, text_pair, batched)
+            return self._on_kernels(encoder, texts, pair, batched, request)
+        except Unsupported as error:
+            reason = str(error)
+        return self._in_rust(text, text_pair, batch_hook, options, reason)
+
+    def _on_kernels(
+        self, encoder: Encoder, texts: tuple, pair: bool, batched: bool, request: Request
+    ) -> BatchEncoding:
+        strands = encoder.strands if request.reverse_complement else None
+        replay = (encoder.reference, texts, pair, request.shape, request.add_special_tokens, strands)
+        data, count, convert = None, 1, False
+        if len(texts) == 1 and type(texts[0]) is str and not self._validate:
+            data = encode_short(encoder, texts[0], request)
+        if data is not None:
+            widest = len(data[IDS])
+            if batched:
+                data = {key: [value] for key, value in data.items()}
+        else:
+            data, plan, convert = self._run_batch(encoder, texts, pair, request)
+            count, widest = len(plan.windows), plan.widest
+            if not batched and request.tensors is None and not request.shape.overflow:
+                data = {key: value[0] if isinstance(value[0], list) else value for key, value in data.items()}
+        if request.warn_if_long and widest > self.model_max_length:
+            self._eventual_warn_about_too_long_sequence(range(widest), None, True)
+        result = batch_encoding(data, LazyEncodings(count, *replay), 1 + pair)
+        return result.convert_to_tensors(request.tensors) if convert else result
+
+    def _run_batch(
+        self, encoder: Encoder, texts: tuple, pair: bool, request: Request
+    ) -> tuple[dict, Plan, bool]:
+        keys = request.keys
+        if (
+            BASE_TO_TOKEN not in keys and SOFT_MASK not in keys and not self._overlap
+        ):  # which Rust alone cannot give
+            if reason := encoder.objection(CPU):
+                raise Unsupported(reason)
+            if OFFSETS in keys and encoder.program and not encoder.program.has_spans:
+                raise Unsupported("the merge kernel gives no offsets")
+        try:
+            rows = from_strings(texts)
+        except TypeError as error:
+            raise Unsupported("not strings") from error
+        if pair and request.add_special_tokens:
+            self._check_pairs_allowed()
+        with route(self._device, rows, request.tensors == "pt", self._tracker.rates) as engine:
+            return encode_batch(encoder, engine, texts, rows, pair, request, self._validate)
+
+    def _check_pairs_allowed(self) -> None:
+        if (
+            self.init_kwargs.get(FAMILY_KEY) == "EsmTokenizer"
+            and self._encoder().template(True, True).added < 2
+        ):
+            raise ValueError("Cannot tokenize multiple sequences when EOS token is not set!")
+
+    def _stock_twin(self, backend: Any) -> Any:
+        """A stock tokenizer that shares all of this one's state but its backend."""
+        twin = object.__new__(PreTrainedTokenizerFast)
+        object.__setattr__(twin, "__dict__", self.__dict__ | {"_tokenizer": backend})
+        return twin
+
+    def _in_rust(
+        self, text: Any, text_pair: Any, batch_hook: bool, options: dict[str, Any], reason: str
+    ) -> BatchEncoding:
+        """The stock method, on a borrowed backend so that its truncation and padding stay out of ours."""
+        reverse, *about_bases = (options.pop(name, False) for name in OWN_OPTIONS)
+        try:
+            encoder = self._tracker.encoder(self.__dict__)
+        except Unsupported as error:
+            if reverse or any(about_bases) or self._overlap:
+                raise ValueError(f"hf_dnatok's own options cannot be used here: {error}") from None
+            result = versions.stock_encode(
+                self._stock_twin(self.__dict__["_tokenizer"]), text, text_pair, batch_hook, options
+            )
+        else:
+            if reverse and options.get("is_split_into_words"):
+                raise ValueError("reverse_complement cannot be used with is_split_into_words")
+            reference = encoder.reference
+            if reverse:
+                text, text_pair = map_strings(encoder.strands.reverse, (text, text_pair))
+            if self._overlap:
+                text, text_pair = reference.prepare((text, text_pair))
+            backend = reference.take()
+            try:
+                result = versions.stock_encode(
+                    self._stock_twin(backend), text, text_pair, batch_hook, options
+                )
+            finally:
+                reference.idle.append(backend)
+            if any(about_bases) or (self._overlap and options.get("return_offsets_mapping")):
+                raise ValueError(f"base coordinates are not available for this call: {reason}")
+        self._tracker.tally.rust_rows[reason] += len(text) if versions.is_batch(text, batch_hook) else 1
+        return result
+
+    def tokenize(
+        self, text: str, pair: str | None = None, add_special_tokens: bool = False, **kwargs: Any
+    ) -> list[str]:
+        """The tokens of `text`, as strings."""
+        if kwargs:
+            return super().tokenize(text, pair, add_special_tokens, **kwargs)
+        options = {
+            "add_special_tokens": add_special_tokens,
+            "split_special_tokens": self.split_special_tokens,
+        }
+        return self._in_rust(text, pair, False, options, "tokens as strings").tokens()
+
+    if versions.V5:
+
+        def encode_plus(self, text: Any, text_pair: Any = None, *args: Any, **kwargs: Any) -> BatchEncoding:
+            """`__call__` for one text or pair."""
+            return self(text, text_pair, None, None, *args, **kwargs)
+
+        def batch_encode_plus(
+            self, batch_text_or_text_pairs: Any, *args: Any, **kwargs: Any
+        ) -> BatchEncoding:
+            """`__call__` for a batch of texts or pairs."""
+            return self(batch_text_or_text_pairs, None, None, None, *args, **kwargs)
+
+    def _flat(
+        self, sequences: Any, offsets: Any, reverse: bool, spans: bool, tensors: Any, finish: Any
+    ) -> Any:
+        """Call `finish(encoder, engine, tokens, tensors)` with the tokens of `sequences`."""
+        if tensors not in (None, "np", "pt"):
+            raise ValueError(f'return_tensors must be "np" or "pt", not {tensors!r}')
+        holder = device_engine(sequences)
+        if tensors is None:
+            tensors = "np" if not holder else "pt" if hasattr(sequences, "is_cuda") else None
+        try:
+            encoder = self._encoder()
+            if self.split_special_tokens:
+                raise Unsupported("split_special_tokens")
+            with holder.session() if holder else contextlib.nullcontext():
+                rows = read_rows(sequences, offsets, holder)
+            with (
+                holder.session()
+                if holder
+                else route(self._device, rows, tensors == "pt", self._tracker.rates) as engine
+            ):
+                rows = oriented(encoder, engine, rows, reverse)
+                return finish(
+                    encoder,
+                    engine,
+                    encoder.tokens(engine, rows, spans=spans, validate=self._validate),
+                    tensors,
+                )
+        except Unsupported as error:
+            raise ValueError(f"flat output is not available: {error}") from None
+
+    def encode_flat(
+        self,
+        sequences: Any,
+        add_special_tokens: bool = True,
+        *,
+        offsets: Any = None,
+        reverse_complement: bool = False,
+        return_tensors: str | None = None,
+    ) -> FlatEncoding:
+        """The ids of all sequences end to end (int32), and where each row starts (int64), with no padding.
+
+        `sequences` is a string, strings, an Arrow array, or bytes in a buffer or in a NumPy, CuPy or torch
+        array. Bytes are one row, a row for each line of a matrix, or rows cut at `offsets`. The result
+        is NumPy for input on the host, and stays on the GPU for input that is there; `return_tensors="pt"`
+        asks for tensors on the tokenizer's device.
+        """
+
+        def finish(encoder: Encoder, engine: Engine, tokens: Tokens, tensors: Any) -> FlatEncoding:
+            return lay_out_flat(
+                engine, tokens, encoder.template(False, bool(add_special_tokens)), Shape(), tensors
+            )[0]
+
+        return self._flat(sequences, offsets, reverse_complement, False, return_tensors, finish)
+
+    def encode_windows(
+        self,
+        sequences: Any,
+        max_length: int,
+        *,
+        stride: int = 0,
+        add_special_tokens: bool = True,
+        reverse_complement: bool = False,
+    ) -> Windows:
+        """Cut each sequence into windows of at most `max_length` ids that share `stride` tokens, as NumPy arrays.
+
+        Nothing is dropped, and an empty sequence gives one window. `sequences` is as for `encode_flat`.
+        """
+
+        def finish(encoder: Encoder, engine: Engine, tokens: Tokens, tensors: Any) -> Windows:
+            template = encoder.template(False, bool(add_special_tokens))
+            if not 0 <= stride < max_length - template.added:
+                raise ValueError(
+                    f"max_length ({max_length}) must exceed the {template.added} special tokens plus the stride ({stride})"
+                )
+            shape = Shape(LONGEST_FIRST, int(max_length), int(stride), overflow=True)
+            flat, plan = lay_out_flat(engine, tokens, template, shape, tensors)
+            return Windows(*flat, plan.windows[:, 0].copy(), *window_ranges(engine, tokens, plan))
+
+        return self._flat(sequences, None, reverse_complement, True, "np", finish)

@@ -1,0 +1,143 @@
+"""Join the model's automaton with its context into the one table that the kernels read."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hf_dnatok.compiler.context import FOREIGN, KEEP, PIECE_START, Context
+from hf_dnatok.compiler.models import Machine, check_size
+from hf_dnatok.errors import Unsupported
+from hf_dnatok.kernels.formats import (
+    FRESH,
+    FRESH_COLUMN,
+    GLUE,
+    ID_MASK,
+    LENGTH_BITS,
+    LENGTH_MASK,
+    LOWER,
+    REFUSE,
+    SILENT,
+    UNIT,
+    WIDE,
+    Array,
+)
+
+MAX_CELLS = 1 << 26  # of the table, and of the pairs of states that it is chosen from
+MAX_DIRECT_K = 10
+
+
+@dataclass(eq=False)
+class Automaton:
+    """`table[columns[byte] + state]` is the step at a byte, given the state to its right.
+
+    Each column is contiguous, so the columns of rare bytes stay out of the cache.
+    """
+
+    table: Array
+    columns: Array
+    outputs: Array
+    longest: int  # step
+    lookahead: int | None
+    growth: int  # the most tokens that one byte can give
+    gap_id: int
+    k: int = 0  # if not 0, clean text is tokens of k bytes, `hop` apart, found through `codes` and `kmers`
+    hop: int = 1
+    codes: Array = None
+    kmers: Array = None
+
+
+def _product(context: Context, machine: Machine, inputs: list[int]) -> tuple[Array, Array, Array]:
+    """The reachable pairs of states, as two arrays, and their moves as [input, pair]."""
+    size = machine.moves.shape[1]
+    if size * context.moves.shape[1] > 4 * MAX_CELLS:
+        raise Unsupported("added tokens: too many for the automaton")
+    # Two more rows, so that KEEP (-1) and RESET (-2) index them.
+    model_moves = np.vstack([machine.moves, np.zeros(size, np.int32), np.arange(size, dtype=np.int32)])
+    assert KEEP == -1
+    outer_moves, actions = context.moves[inputs], context.actions[inputs]
+    numbers = np.zeros(size * context.moves.shape[1], np.int32)  # plus 1, so that unused pages stay untouched
+    numbers[0] = count = 1
+    levels, moves = [np.zeros(1, np.int32)], []
+    while len(levels[-1]):
+        outer, inner = np.divmod(levels[-1], size)
+        reached = outer_moves[:, outer] * size + model_moves[actions[:, outer], inner]
+        new = np.unique(reached[numbers[reached] == 0])
+        numbers[new] = np.arange(count + 1, count + 1 + len(new))
+        count += len(new)
+        check_size(count)
+        if count * len(inputs) > MAX_CELLS:
+            raise Unsupported(f"model: the automaton would have more than {MAX_CELLS:,} cells")
+        levels.append(new)
+        moves.append(numbers[reached] - 1)
+    return *np.divmod(np.concatenate(levels), size), np.hstack(moves)
+
+
+def build_automaton(context: Context, machine: Machine) -> Automaton:
+    behaviours: dict[bytes, list[int]] = {}
+    for code in (PIECE_START, *range(PIECE_START)):
+        behaviours.setdefault(context.moves[code].tobytes() + context.actions[code].tobytes(), []).append(
+            code
+        )
+    groups = list(behaviours.values())
+    if context.has_pieces:  # the kernels take column 0 for PIECE_START to mean that it changes nothing
+        groups.reverse()
+    outer, inner, moves = _product(context, machine, [group[0] for group in groups])
+
+    own = context.overrides[outer] < 0
+    lengths = context.lengths[outer] + machine.lengths[inner] * own
+    outputs = np.where(own, machine.outputs[inner] | context.flags[outer], context.overrides[outer])
+    outputs[(lengths != 1) | (outputs & FRESH != 0)] &= ~UNIT
+    if lengths.max() > LENGTH_MASK:
+        raise Unsupported(f"model: a token is longer than {LENGTH_MASK} characters")
+
+    column_of = {code: number * len(outer) for number, group in enumerate(groups) for code in group}
+    columns = np.array([column_of[min(byte, FOREIGN)] for byte in range(FRESH_COLUMN + 1)], np.int32)
+    columns[FRESH_COLUMN] = column_of[PIECE_START]
+    table = (moves << LENGTH_BITS | lengths[moves]).astype(np.int32).ravel()
+    lookahead = machine.lookahead and machine.lookahead + context.lookahead
+    growth = 2 if lengths.min() == 0 else 1
+    return Automaton(
+        table, columns, outputs.astype(np.int32), int(lengths.max()), lookahead, growth, context.gap_id
+    )
+
+
+def _first_steps(automaton: Automaton, texts: Array) -> tuple[Array, Array]:
+    """The output and length at the start of each row of `texts`."""
+    steps = np.zeros(len(texts), np.int32)
+    for column in texts.T[::-1]:
+        steps = automaton.table[automaton.columns[column] + (steps >> LENGTH_BITS)]
+    return automaton.outputs[steps >> LENGTH_BITS], steps & LENGTH_MASK
+
+
+def add_direct_tables(
+    automaton: Automaton, context: Context, chars: dict[str, str], machine: Machine, k: int
+) -> None:
+    """Add the shortcut for text that is all tokens of `k` bytes, whatever follows them, if there is such text."""
+    plain = [
+        ord(raw) for raw, char in chars.items() if raw not in context.starters and char in machine.symbols
+    ]
+    codes = np.full(256, REFUSE, np.int32)
+    if k == 1:
+        plain = [byte for byte in plain if chars[chr(byte)] not in machine.joins]
+        outputs, _ = _first_steps(automaton, np.array(plain, np.uint8)[:, None])
+        codes[plain] = np.where(outputs & (SILENT | REFUSE), REFUSE, outputs & (ID_MASK | LOWER))
+        if codes[ord("A")] != REFUSE:
+            automaton.k, automaton.codes, automaton.kmers = 1, codes, np.zeros(0, np.int32)
+        return
+
+    bases = [chars.get(base) for base in "ACGT"]
+    if k > MAX_DIRECT_K or not set(b"ACGT") <= set(plain):
+        return
+    for byte in plain:
+        if chars[chr(byte)] in bases:
+            codes[byte] = bases.index(chars[chr(byte)])
+    words = np.frombuffer(b"ACGT", np.uint8)[np.arange(4**k)[:, None] >> 2 * np.arange(k) & 3]
+    outputs, lengths = _first_steps(automaton, words)
+    hop = 1 if outputs[0] & WIDE else k
+    remainders = np.concatenate([_first_steps(automaton, words[: 4**size, :size])[0] for size in range(1, k)])
+    if (
+        (lengths == hop).all()
+        and not (outputs & (SILENT | REFUSE)).any()
+        and not (remainders & (REFUSE | GLUE)).any()
+    ):
+        automaton.k, automaton.hop, automaton.codes, automaton.kmers = k, hop, codes, outputs & ID_MASK

@@ -1,0 +1,175 @@
+"""BPE with all its merges applied ahead of time.
+
+Tokens `a` and `b` are compatible when BPE turns their joined text back into `a b`. A sequence of tokens
+is an encoding exactly when each encodes to itself and all neighbours are compatible, so the token at a
+position is the only one that is compatible with the token at its end. Read from the right, that takes
+finite memory: the last token found, and the tokens that are partly matched and would be compatible.
+"""
+
+from collections import Counter, defaultdict
+from itertools import groupby
+
+import numpy as np
+
+from hf_dnatok.compiler.models import Machine, Model, explore, group_chars
+from hf_dnatok.compiler.stages import ASCII, Splitting
+from hf_dnatok.errors import Unsupported
+from hf_dnatok.kernels.formats import GLUE, SILENT, UNIT
+
+MAX_TOKENS = 1 << 16  # the sets of compatible tokens take up to 3/8 of its square in bytes
+MAX_LETTERS = 32  # that take part in merges; each is a column of the table
+
+Merges = list[tuple[str, str]]
+
+
+def merges_within_words(model: Model, splitting: Splitting) -> Merges:
+    """The merges that can apply to ASCII text. Leaving out the rest is all that word breaks do to BPE."""
+    for run in splitting.runs:
+        shared = any(other is not run and other.chars & run.chars for other in splitting.runs)
+        if run.least > 1 or run.most not in (1, None) or shared:
+            raise Unsupported("pre-tokenizer: BPE on words of limited length")
+    alphabets = [run.chars & model.vocab.keys() for run in splitting.runs if run.most is None]
+    return [(a, b) for a, b in model.merges or [] if any(letters >= set(a + b) for letters in alphabets)]
+
+
+def _regular(merges: Merges) -> Merges:
+    """The merges whose parts can exist, provided that each token is made once, and before it is used."""
+    products = {a + b for a, b in merges}
+    if len(products) < len(merges):
+        raise Unsupported("model: a token is made by two merges")
+    kept, live = [], set()
+    for a, b in merges:
+        if a in products or b in products:
+            raise Unsupported("model: the merges are out of order")
+        products.remove(a + b)
+        if (len(a) == 1 or a in live) and (len(b) == 1 or b in live):
+            kept.append((a, b))
+            live.add(a + b)
+    return kept
+
+
+def _lookahead(merges: Merges) -> int:
+    """How far past its start the text can affect a token."""
+    depth: Counter[str] = Counter()
+    for a, b in merges:
+        depth[a] = depth[a + b] = max(depth[a], depth[b] + len(a))
+    return max(depth.values(), default=0) + max((len(a + b) for a, b in merges), default=0) + 1
+
+
+def _compatible(merges: Merges, index: dict[str, int]) -> dict[str, int]:
+    """For each token that encodes to itself, the set of such tokens that may precede it, as bits.
+
+    Merge `(x, y)` crosses the seam of `a b` if `x` is still the right end of `a` when its turn comes, and
+    `y` the left end of `b`. On a tie the leftmost merge wins.
+    """
+    ends_with = {token: 1 << i for token, i in index.items()}  # ... and does so at the current rank
+    exposed = []
+    for x, y in reversed(merges):
+        exposed.append(ends_with[x])
+        ends_with[y] |= ends_with[x + y]
+    del ends_with
+    clashes = {token: 0 for token in index if len(token) == 1}
+    for x, y in merges:
+        clashing = exposed.pop()
+        if x in clashes and y in clashes:
+            forms = not clashes[y] >> index[x] & 1
+            clashes[y] |= clashing
+            if forms:
+                clashes[x + y] = clashes[x]
+    valid = sum(1 << index[token] for token in clashes)
+    for token, clashing in clashes.items():
+        clashes[token] = valid & ~clashing
+    return clashes | {"": valid}
+
+
+class _Matches:
+    """Sets of tokens that are matched as far as one ending, numbered, with their moves worked out once."""
+
+    def __init__(self, tokens: list[str]) -> None:
+        self._tokens = tokens  # sorted by reversed spelling, so those with one ending are a range
+        self._branches: dict[tuple[int, int], list[tuple[str, int, int]]] = {}
+        self._numbers: dict[tuple[int, int, int], int] = {}
+        self._sets: list[tuple[int, int, int, int]] = []
+        self.moves: list[list[tuple[str, str, int]]] = []
+
+    def _split(self, depth: int, low: int, high: int) -> list[tuple[str, int, int]]:
+        if (depth, low) not in self._branches:
+            longer = range(low + (len(self._tokens[low]) == depth), high)
+            groups = (
+                (char, list(group)) for char, group in groupby(longer, lambda i: self._tokens[i][~depth])
+            )
+            self._branches[depth, low] = [(char, group[0], group[-1] + 1) for char, group in groups]
+        return self._branches[depth, low]
+
+    def moves_of(self, depth: int, low: int, high: int, bits: int) -> list[tuple[str, str, int]]:
+        """For each letter that continues the set: the token that it completes or "", and what is left or -1."""
+        moves = []
+        for char, start, stop in self._split(depth, low, high):
+            alive = bits >> (start - low) & ((1 << (stop - start)) - 1)
+            if not alive:
+                continue
+            done = self._tokens[start] if alive & 1 and len(self._tokens[start]) == depth + 1 else ""
+            alive -= bool(done)
+            number = self._numbers.setdefault((depth + 1, start, alive), len(self._sets)) if alive else -1
+            if number == len(self._sets):
+                self._sets.append((depth + 1, start, stop, alive))
+            moves.append((char, done, number))
+        return moves
+
+    def close(self) -> None:
+        self.moves.extend(self.moves_of(*partial) for partial in self._sets)  # which grows meanwhile
+
+
+def bpe_machine(model: Model, splitting: Splitting, merges: Merges) -> Machine:
+    """Compile `merges`, which are those of `merges_within_words` or fewer."""
+    joins = frozenset("".join(a + b for a, b in merges))
+    if len(merges) > MAX_TOKENS or len(joins) > MAX_LETTERS:
+        raise Unsupported(f"model: more than {MAX_TOKENS:,} merges, or merges of over {MAX_LETTERS} letters")
+    merges = _regular(merges)
+    tokens = sorted([*joins, *(a + b for a, b in merges)], key=lambda token: token[::-1])
+    compatible = _compatible(merges, {token: i for i, token in enumerate(tokens)})
+    matches = _Matches(tokens)
+    after = {b: matches.moves_of(0, 0, len(tokens), bits) if tokens else [] for b, bits in compatible.items()}
+    matches.close()
+
+    def trait(char: str) -> object:
+        run = splitting.run_of(char)
+        return run and (char if char in model.vocab else run)
+
+    encodable = [c for c in ASCII if c in model.vocab or model.unknown is not None or not splitting.run_of(c)]
+    symbols, examples = group_chars([char for char in encodable if char not in splitting.refused], trait)
+
+    # A state is the token that starts here and the partial matches. For a character that merges with
+    # nothing, it is the symbol and whether it is fused with the next.
+    def successors(state: tuple) -> list[tuple]:
+        first, *partial = state
+        found: dict[str, list] = defaultdict(lambda: [""])
+        if not isinstance(first, str):
+            partial = []
+        for moves in (after.get(first, after[""]), *(matches.moves[number] for number in partial)):
+            for char, done, number in moves:
+                if done:
+                    found[char][0] = done
+                if number >= 0:
+                    found[char].append(number)
+        return [
+            tuple(found[char]) if char in joins else (symbol, first == symbol and char in fusing)
+            for symbol, char in enumerate(examples)
+        ]
+
+    def output(first: str | int, *rest: int) -> tuple[int, int]:
+        if isinstance(first, str):
+            return (model.vocab[first], len(first)) if first else (SILENT, 1)
+        if rest[0] or not splitting.run_of(examples[first]):
+            return SILENT | UNIT | GLUE * rest[0], 1
+        return model.vocab.get(examples[first], model.unknown or 0) | UNIT, 1
+
+    unknown = {c for c in symbols if c not in model.vocab and (run := splitting.run_of(c)) and run.most != 1}
+    fusing = unknown if model.fuse_unknown else set()
+    states, moves = explore(("",), successors)
+    outputs, lengths = np.array([output(*state) for state in states], np.int32).T
+    all_ascii = all((a + b).isascii() for a, b in model.merges or [])
+    known = frozenset(char for char in symbols if char in model.vocab)
+    return Machine(
+        symbols, moves, outputs, lengths, _lookahead(merges) if all_ascii else None, known, joins | fusing
+    )

@@ -1,0 +1,170 @@
+"""What happens around the model: added tokens and the normalizer, as a second right-to-left automaton.
+
+An added token is recognised at its first character, the last one read. It then overrides the model's
+output and ends the model's word, and the walk jumps over whatever the model made of its inside.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from hf_dnatok.compiler.models import Machine, explore
+from hf_dnatok.compiler.stages import WHITE_SPACE, AddedToken, Normalization
+from hf_dnatok.errors import Unsupported
+from hf_dnatok.kernels.formats import FRESH, GLUE, LOWER, PREFIXED, REFUSE, SILENT, UNIT, Array
+
+FOREIGN, PIECE_START = 128, 129  # the inputs after the ASCII characters
+KEEP, RESET = -1, -2  # what the model does instead of reading a symbol
+
+
+class _State(NamedTuple):
+    override: int = REFUSE | UNIT  # the output, or -1 for the model's
+    length: int = 1  # that of the override, or what to add to the model's
+    flags: int = 0  # to add to the model's output
+    partial: frozenset[str] = frozenset()  # the endings of added tokens that are matched
+    normalized: frozenset[str] = frozenset()  # the same for those matched after normalizing
+    gap: int = 0  # characters of the collapsed run
+    at_end: bool = True  # only white space lies between here and the end of the piece
+    space: bool = False
+    added: bool = False
+    final: bool = False  # reached by PIECE_START, which nothing follows
+
+
+class _Matcher:
+    def __init__(self, outputs: dict[str, int]) -> None:
+        self.outputs = outputs
+        self._endings = {content[i:] for content in outputs for i in range(len(content))}
+
+    def extend(self, partial: frozenset[str], char: str) -> tuple[frozenset[str], str]:
+        """The endings that are matched after reading `char`, and the longest whole token among them."""
+        matched = frozenset(char + ending for ending in (*partial, "")) & self._endings
+        return matched, max(matched & self.outputs.keys(), key=len, default="")
+
+
+@dataclass
+class Context:
+    moves: Array  # [input, state]
+    actions: Array  # [input, state]: the symbol that the model reads, KEEP or RESET
+    overrides: Array
+    lengths: Array
+    flags: Array
+    has_pieces: bool  # whether the start of a piece makes a difference
+    lookahead: int
+    starters: frozenset[str]  # the characters at which the model may be overruled
+    gap_id: int  # the token of a collapsed run, or -1
+
+
+def _usable_chars(norm: Normalization, machine: Machine) -> dict[str, str]:
+    """The character map, less the white space that is stripped or marked and yet joins its neighbours."""
+    awkward = (
+        WHITE_SPACE if norm.strip_left or norm.strip_right else {"\n"} if norm.prefix else set()
+    ) & machine.joins
+    return {raw: char for raw, char in norm.chars.items() if char in machine.symbols and char not in awkward}
+
+
+def _matchers(added: list[AddedToken], norm: Normalization, fresh: int) -> tuple[_Matcher, _Matcher]:
+    raw, normalized = {}, {}
+    for token in added:
+        output = token.id | fresh if token.plain else REFUSE
+        if not norm.character_wise and WHITE_SPACE & set(token.content):
+            raise Unsupported(
+                f"added tokens: {token.content!r} holds white space that the normalizer acts on"
+            )
+        if not token.normalized:
+            raw[token.content] = output
+            continue
+        content = "".join(norm.chars.get(char, "\0") for char in token.content)
+        if not norm.chars.keys() >= set(token.content) or content in normalized:
+            raise Unsupported(
+                f"added tokens: {token.content!r} is not plain ASCII, or not unique, once normalized"
+            )
+        if norm.gap and (
+            norm.gap_char in content or norm.gap.least <= sum(c in norm.gap.chars for c in content)
+        ):
+            raise Unsupported(f"added tokens: {token.content!r} could match a collapsed run")
+        normalized[content] = output if norm.character_wise else REFUSE
+    return _Matcher(raw), _Matcher(normalized)
+
+
+def _gap_id(norm: Normalization, machine: Machine) -> int:
+    if not norm.gap:
+        return -1
+    if norm.gap_char in machine.joins or norm.gap_char not in machine.known:
+        raise Unsupported(
+            f"normalizer: a collapsed run becomes {norm.gap_char!r}, which is not a token of its own"
+        )
+    return int(machine.outputs[machine.moves[machine.symbols[norm.gap_char], 0]]) & ~UNIT
+
+
+def build_context(added: list[AddedToken], norm: Normalization, machine: Machine) -> Context:
+    if norm.prefix and norm.prefix not in machine.known:
+        raise Unsupported(f"normalizer: the prefix {norm.prefix!r} is not in the vocabulary")
+    chars, gap_id = _usable_chars(norm, machine), _gap_id(norm, machine)
+    has_pieces = bool(norm.prefix or norm.strip_left)
+    raw_tokens, normalized_tokens = _matchers(added, norm, FRESH * has_pieces)
+    lowered = {r for r in chars if chars[r] not in machine.known and chars.get(r.upper()) in machine.known}
+    foreign = _State()
+
+    def read(state: _State, raw: str) -> tuple[_State, int]:
+        partial, token = raw_tokens.extend(state.partial, raw)
+        if token:
+            return _State(raw_tokens.outputs[token], len(token), partial=partial, added=True), RESET
+        if raw not in chars:
+            return _State(partial=partial), RESET
+        char = chars[raw]
+        normalized, token = normalized_tokens.extend(state.normalized, char)
+        space = char in WHITE_SPACE
+        new = _State(-1, 0, 0, partial, normalized, 0, space and state.at_end and norm.strip_right)
+        if token:
+            return new._replace(override=normalized_tokens.outputs[token], length=len(token)), RESET
+        if new.at_end:
+            return new._replace(override=SILENT | UNIT, length=1), RESET
+        if norm.gap and char in norm.gap.chars:
+            new = new._replace(gap=min(state.gap, norm.gap.least) + 1)
+            if new.gap > norm.gap.least:
+                return new._replace(override=SILENT | GLUE | UNIT, length=1), RESET
+            if new.gap == norm.gap.least:
+                return new._replace(override=gap_id, length=new.gap), RESET
+        flags = LOWER * (raw in lowered) | FRESH * bool(norm.prefix and char == "\n")
+        return new._replace(flags=flags, space=space and norm.strip_left), machine.symbols[char]
+
+    def start_piece(state: _State) -> tuple[_State, int]:
+        if state.space:
+            return _State(SILENT | FRESH, final=True), RESET
+        if norm.prefix and not state.added and not (state.override >= 0 and state.override & REFUSE):
+            return _State(-1, -1, PREFIXED, final=True), machine.symbols[norm.prefix]
+        return state, KEEP
+
+    actions: list[list[int]] = []
+
+    def successors(state: _State) -> list[_State]:
+        steps = [(foreign, RESET)] * (PIECE_START + 1)
+        if not state.final:
+            steps = [
+                *(read(state, chr(code)) for code in range(FOREIGN)),
+                (foreign, RESET),
+                start_piece(state),
+            ]
+        actions.append([action for _, action in steps])
+        return [successor for successor, _ in steps]
+
+    states, moves = explore(foreign, successors)
+    overrides, lengths, flags = np.array([state[:3] for state in states], np.int32).T
+    first_chars = {content[0] for content in normalized_tokens.outputs} | (
+        norm.gap.chars if norm.gap else set()
+    )
+    starters = {content[0] for content in raw_tokens.outputs} | {r for r in chars if chars[r] in first_chars}
+    longest = max((len(token.content) for token in added), default=0)
+    lookahead = 2 * longest + (norm.gap.least if norm.gap else 0)
+    return Context(
+        moves,
+        np.array(actions, np.int32).T,
+        overrides,
+        lengths,
+        flags,
+        has_pieces,
+        lookahead,
+        frozenset(starters),
+        gap_id,
+    )

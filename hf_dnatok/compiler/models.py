@@ -1,0 +1,107 @@
+"""The model stage of a definition, and the form that each kind of model is compiled to."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from hf_dnatok.compiler.stages import Json
+from hf_dnatok.errors import Unsupported
+from hf_dnatok.kernels.formats import ID_MASK, MAX_STATES, Array
+
+State = TypeVar("State", bound=Hashable)
+
+
+@dataclass
+class Model:
+    """A vocabulary. `merges` is None where words are looked up whole."""
+
+    vocab: dict[str, int]
+    merges: list[tuple[str, str]] | None
+    unknown: int | None  # None where Rust must deal with an unknown character
+    fuse_unknown: bool = False
+
+
+def byte_spellings() -> dict[str, str]:
+    """From the characters in which byte-level vocabularies are written to those with the bytes' values."""
+    printable = [*range(33, 127), *range(161, 173), *range(174, 256)]
+    moved = sorted(set(range(256)) - set(printable))
+    return {chr(b): chr(b) for b in printable} | {chr(256 + i): chr(b) for i, b in enumerate(moved)}
+
+
+def read_model(stage: Json, *, byte_level: bool) -> Model:
+    kind = stage["type"]
+    if kind not in ("BPE", "WordLevel", "WordPiece"):
+        raise Unsupported(f"model: {kind}")
+    vocab: dict[str, int] = stage["vocab"]
+    if max(vocab.values(), default=0) > ID_MASK:
+        raise Unsupported(f"model: ids above {ID_MASK}")
+    unknown = vocab.get(stage["unk_token"])
+    if kind == "WordPiece":  # with no pieces that continue a word, it looks words up whole
+        if any(token.startswith(stage["continuing_subword_prefix"]) for token in vocab):
+            raise Unsupported("model: WordPiece with continuation pieces")
+        vocab = {token: id for token, id in vocab.items() if len(token) <= stage["max_input_chars_per_word"]}
+    merges = None
+    if kind == "BPE":
+        for option in ("dropout", "continuing_subword_prefix", "end_of_word_suffix", "ignore_merges"):
+            if stage.get(option):
+                raise Unsupported(f"model: BPE with {option}")
+        merges = [(left, right) for left, right in stage["merges"] if left and right]
+        if any(stage["unk_token"] in (left, right) for left, right in merges):
+            raise Unsupported("model: the unknown token takes part in a merge")
+        unknown = None if stage.get("byte_fallback") else unknown
+    if byte_level:
+        spellings = byte_spellings()
+        table = str.maketrans(spellings)
+        vocab = {token.translate(table): id for token, id in vocab.items() if spellings.keys() >= set(token)}
+        if merges:
+            spelled = (
+                (a.translate(table), b.translate(table)) for a, b in merges if spellings.keys() >= set(a + b)
+            )
+            merges = list(spelled)
+    return Model(vocab, merges, unknown, bool(stage.get("fuse_unk")))
+
+
+@dataclass
+class Machine:
+    """A right-to-left automaton over normalized characters. State 0 is "no word goes on here"."""
+
+    symbols: dict[str, int]  # a character that is missing sends its row to Rust
+    moves: Array  # [symbol, state]
+    outputs: Array  # of each state: the token that starts at the last character read, with flags
+    lengths: Array
+    lookahead: int | None  # how far past its start the text can affect a token
+    known: frozenset[str]  # the characters that occur in tokens
+    joins: frozenset[str]  # the characters that can share a token with a neighbour
+
+
+def explore(start: State, successors: Callable[[State], Iterable[State]]) -> tuple[list[State], Array]:
+    """Number the states that `start` leads to. Returns them, and the moves as [symbol, state]."""
+    states, numbers = [start], {start: 0}
+    moves: list[int] = []
+    for state in states:
+        for successor in successors(state):
+            number = numbers.get(successor)
+            if number is None:
+                number = numbers[successor] = len(states)
+                states.append(successor)
+            moves.append(number)
+        check_size(len(states))
+    return states, np.array(moves, np.int32).reshape(len(states), -1).T
+
+
+def check_size(states: int) -> None:
+    if states > MAX_STATES:
+        raise Unsupported(f"model: the automaton would have more than {MAX_STATES:,} states")
+
+
+def group_chars(
+    chars: Iterable[str], trait: Callable[[str], Hashable]
+) -> tuple[dict[str, int], Sequence[str]]:
+    """Give characters with the same trait one symbol. Returns the symbols, and a character for each."""
+    examples: dict[Hashable, str] = {}
+    for char in chars:
+        examples.setdefault(trait(char), char)
+    numbers = {key: number for number, key in enumerate(examples)}
+    return {char: numbers[trait(char)] for char in chars}, list(examples.values())

@@ -1,0 +1,52 @@
+"""The post-processor, read off what Rust does with placeholder sequences."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+from tokenizers import Encoding, models, pre_tokenizers
+
+from hf_dnatok.compiler.stages import Json, with_stage
+from hf_dnatok.errors import Unsupported
+from hf_dnatok.kernels.formats import FIRST_SEQUENCE, ID_MASK, SECOND_SEQUENCE, Array
+
+_PLACEHOLDERS = {ID_MASK + 1: FIRST_SEQUENCE, ID_MASK + 2: SECOND_SEQUENCE}
+
+
+@dataclass(eq=False)
+class Template:
+    parts: Array  # [part, (id, type id)]
+    overflow_types_differ: bool = False  # Rust leaves the type ids of overflow windows at 0 and 1
+
+    @functools.cached_property
+    def added(self) -> int:
+        """How many special tokens it adds."""
+        return int((self.parts[:, 0] >= 0).sum())
+
+    @functools.cached_property
+    def around(self) -> tuple[list[int], list[int], list[int], int, list[int]]:
+        """For one sequence: the ids before and after it, and the type ids before, of and after it."""
+        ids, types = self.parts.T.tolist()
+        at = ids.index(FIRST_SEQUENCE)
+        return ids[:at], ids[at + 1 :], types[:at], types[at], types[at + 1 :]
+
+
+BARE = Template(np.array([[FIRST_SEQUENCE, 0]]))
+
+
+def _parts(encoding: Encoding) -> list[tuple[int, int]]:
+    return [
+        (_PLACEHOLDERS.get(id, id), kind) for id, kind in zip(encoding.ids, encoding.type_ids, strict=True)
+    ]
+
+
+def read_template(stage: Json | None, *, pair: bool, add_special_tokens: bool) -> Template:
+    tokenizer = with_stage(post_processor=stage)
+    tokenizer.model = models.WordLevel(dict(zip("ab", _PLACEHOLDERS, strict=True)))
+    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    parts = _parts(tokenizer.encode("a", "b" if pair else None, add_special_tokens=add_special_tokens))
+    if [id for id, _ in parts if id < 0] != [FIRST_SEQUENCE, SECOND_SEQUENCE][: 1 + pair]:
+        raise Unsupported("post-processor: it repeats, drops or swaps a sequence")
+    tokenizer.enable_truncation(len(parts))
+    cut = tokenizer.encode("a a", "b b" if pair else None, add_special_tokens=add_special_tokens)
+    return Template(np.array(parts, np.int64), any(_parts(window) != parts for window in cut.overflowing))

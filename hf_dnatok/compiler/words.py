@@ -1,0 +1,71 @@
+"""Vocabularies whose words are looked up whole: single bases, k-mers and spaced k-mers."""
+
+import numpy as np
+
+from hf_dnatok.compiler.models import Machine, Model, explore, group_chars
+from hf_dnatok.compiler.stages import ASCII, WHITE_SPACE, Run, Splitting
+from hf_dnatok.errors import Unsupported
+from hf_dnatok.kernels.formats import GLUE, REFUSE, SILENT, UNIT, WIDE
+
+# A state is the text from here on, as far as a word could reach, and how much of an unlimited word is
+# past saving: 0 while it may still end a known word, 1 at the character that rules that out, then 2.
+_State = tuple[str, int]
+
+
+def _reach(run: Run, text: str) -> int:
+    """How many leading characters of `text` the run would take, were it allowed too few."""
+    text = text[: run.most]
+    return next((i for i, char in enumerate(text) if char not in run.chars), len(text))
+
+
+def word_machine(model: Model, splitting: Splitting, overlap: int) -> Machine:
+    """Compile a lookup of whole words or, where `overlap` is not 0, of every window of that size."""
+    runs, refused = splitting.runs, splitting.refused
+    if overlap:
+        letters = frozenset(filter(str.isalnum, ASCII))
+        runs, refused = [Run(letters, overlap, overlap)], frozenset(ASCII) - letters - WHITE_SPACE
+    for run in runs:
+        if run.most is None and (run.least > 1 or any(r is not run and r.chars & run.chars for r in runs)):
+            raise Unsupported("pre-tokenizer: a run of unlimited length that competes with another")
+
+    words = [w for w in model.vocab if any(run.least <= len(w) == _reach(run, w) for run in runs)]
+    known = frozenset("".join(words))
+    endings = {word[i:] for word in words for i in range(len(word))}
+    symbols, examples = group_chars(
+        [char for char in ASCII if char not in refused],
+        lambda char: char if char in known else tuple(char in run.chars for run in runs),
+    )
+    candidates = [(char, [run for run in runs if char in run.chars]) for char in examples]
+
+    def extend(state: _State, char: str, possible: list[Run]) -> _State:
+        text, lost = state
+        if not possible:
+            return "", 0
+        if possible[0].most is not None:
+            text = char + text
+            return text[: max(_reach(run, text) for run in possible)], 0
+        if text[:1] not in possible[0].chars:
+            text, lost = "", 0
+        if char + text in endings and not lost:
+            return char + text, 0
+        filler = min(possible[0].chars)  # only the length matters from here on
+        return (filler, 2) if lost else (filler * (len(text) + 1), 1)
+
+    unknown = REFUSE if model.unknown is None else model.unknown
+
+    def output(text: str, lost: int) -> tuple[int, int]:
+        if lost:
+            return (unknown, len(text)) if lost == 1 else (SILENT | GLUE, 1)
+        length = next((reach for run in runs if (reach := _reach(run, text)) >= run.least), 0)
+        if not length:
+            return SILENT, 1
+        token = model.vocab.get(text[:length], unknown)
+        return (token | WIDE, 1) if overlap else (token, length)
+
+    states, moves = explore(("", 0), lambda state: [extend(state, *candidate) for candidate in candidates])
+    outputs, lengths = np.array([output(*state) for state in states], np.int32).T
+    joins = frozenset().union(*(run.chars for run in runs if run.most != 1))
+    lookahead = max(len(text) for text, _ in states) + 1
+    return Machine(
+        symbols, moves, outputs | (lengths == 1) * np.int32(UNIT), lengths, lookahead, known, joins
+    )

@@ -1,0 +1,152 @@
+"""One definition, compiled: rows to tokens on the kernels, with Rust for the rows that they refuse."""
+
+import functools
+import json
+import warnings
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+import numpy as np
+
+from hf_dnatok.compiler.program import Program, compile_definition
+from hf_dnatok.compiler.template import BARE, Template, read_template
+from hf_dnatok.encoder.probes import probes, require_same
+from hf_dnatok.encoder.reference import Reference
+from hf_dnatok.encoder.strands import Strands
+from hf_dnatok.engines.base import Engine
+from hf_dnatok.errors import MismatchError, Unsupported
+from hf_dnatok.kernels.formats import LOWER, REFUSE, Array
+from hf_dnatok.passes.layout import IDS, lay_out_planes
+from hf_dnatok.passes.rows import Rows, from_strings
+from hf_dnatok.passes.scan import SHORT, scan_short
+from hf_dnatok.passes.tokenize import tokenize
+from hf_dnatok.passes.tokens import Tokens, no_tokens, splice
+from hf_dnatok.passes.windows import Shape, plan_windows
+
+REFUSED_ROW = "the row holds a character or an added token that the tables leave to Rust"
+
+
+@dataclass
+class Tally:
+    """What a tokenizer has done so far."""
+
+    kernel_rows: int = 0
+    rust_rows: Counter[str] = field(default_factory=Counter)  # by reason
+    unchecked: float = 0.0  # the share of a row that `validate` is owed
+    warned_of_case: bool = False
+
+
+def as_lists(engine: Engine, tokens: Tokens, rows: Array) -> list[list[int]]:
+    """The ids of some rows."""
+    plan = plan_windows(tokens.counts[rows], False, 0, Shape())
+    plan.windows[:, 0] = rows
+    planes = lay_out_planes(engine, tokens, plan, BARE, Shape(), (), wide=False, allocate=engine.empty)
+    ids = engine.download(planes[IDS])
+    return [ids[start:stop].tolist() for start, stop in pairwise(plan.bounds)]
+
+
+class Encoder:
+    def __init__(self, definition: str, overlap: int, tally: Tally) -> None:
+        self.reference, self.tally = Reference(definition, overlap), tally
+        parsed = json.loads(definition)
+        self._post_processor, self.decoder = parsed["post_processor"], parsed["decoder"]
+        self._templates: dict[tuple[bool, bool], Template] = {}
+        self._verdicts: dict[Engine, str] = {}
+        self.program: Program | None = None
+        self._reason = ""
+        try:
+            self.program = compile_definition(parsed, overlap)
+        except Unsupported as error:
+            self._reason = str(error)
+
+    @functools.cached_property
+    def strands(self) -> Strands:
+        return Strands(self.reference.added)
+
+    def template(self, pair: bool, add_special_tokens: bool) -> Template:
+        key = (pair, add_special_tokens)
+        if key not in self._templates:
+            self._templates[key] = read_template(
+                self._post_processor, pair=pair, add_special_tokens=add_special_tokens
+            )
+        return self._templates[key]
+
+    def objection(self, engine: Engine) -> str:
+        """Why the kernels cannot be used on `engine`, or "". The first time, they are checked against Rust."""
+        if engine not in self._verdicts:
+            self._verdicts[engine] = self._probe(engine, self.program) if self.program else self._reason
+        return self._verdicts[engine]
+
+    def _probe(self, engine: Engine, program: Program) -> str:
+        texts = probes(self.reference.added, 2 * engine.geometry.chunk + 500)
+        with engine.session():
+            tokens = tokenize(engine, program, from_strings(texts))
+            try:
+                self._compare(engine, tokens, from_strings(texts), np.arange(len(texts)), "probe", whole=True)
+            except MismatchError as error:
+                reason = f"the kernels failed their check on {engine.name}: {error}"
+                warnings.warn(f"{reason}. Using the Rust tokenizer instead.", RuntimeWarning, stacklevel=2)
+                return reason
+        return ""
+
+    def _compare(
+        self, engine: Engine, tokens: Tokens, rows: Rows, chosen: Array, noun: str, *, whole: bool
+    ) -> None:
+        chosen = np.setdiff1d(chosen, tokens.refused).astype(np.int64)
+        expected, _ = self.reference.encode([rows.string(row) for row in chosen])
+        for row, found, right in zip(chosen, as_lists(engine, tokens, chosen), expected, strict=True):
+            require_same(found, right if whole else right[: len(found)], f"{noun} {row}")
+
+    def _sample(self, count: int, share: float) -> Array:
+        """Evenly spaced rows, so that over all calls exactly that share is taken."""
+        owed = self.tally.unchecked + share * np.arange(count + 1)
+        self.tally.unchecked = owed[-1] % 1
+        return np.flatnonzero(np.diff(owed // 1))
+
+    def _note_case(self, flags: int) -> None:
+        if flags & LOWER and not self.tally.warned_of_case:
+            self.tally.warned_of_case = True
+            warnings.warn(
+                "This vocabulary has no lower-case bases, so they become unknown tokens, as with the model's own "
+                "tokenizer. For soft-masked sequence, load the tokenizer with uppercase=True.",
+                stacklevel=2,
+            )
+
+    def tokens(
+        self, engine: Engine, rows: Rows, *, spans: bool = False, enough: int = 0, validate: float = 0
+    ) -> Tokens:
+        """The tokens of every row, or more than `enough` of them. `validate` is the share to check."""
+        reason = self.objection(engine)
+        if not reason and spans and self.program and not self.program.has_spans:
+            reason = "the merge kernel gives no offsets"
+        if reason or not self.program:
+            tokens = no_tokens(engine, len(rows))
+        else:
+            tokens = tokenize(engine, self.program, rows, spans=spans, enough=enough)
+            self._note_case(tokens.flags)
+            if validate:
+                self._compare(
+                    engine, tokens, rows, self._sample(len(rows), validate), "row", whole=not enough
+                )
+        self.tally.kernel_rows += len(rows) - len(tokens.refused)
+        if not tokens.refused:
+            return tokens
+        self.tally.rust_rows[reason or REFUSED_ROW] += len(tokens.refused)
+        ids, found = self.reference.encode([rows.string(row) for row in tokens.refused], spans=spans)
+        return splice(engine, tokens, tokens.refused, ids, found)
+
+    def short_ids(self, engine: Engine, text: str) -> list[int] | None:
+        """The ids of one short ASCII text with the least overhead, or None if it takes `tokens`."""
+        if len(text) > SHORT or not text.isascii() or self.objection(engine):
+            return None
+        automaton = self.program and self.program.whole_automaton
+        if not automaton:
+            return None
+        ids, flags = scan_short(text.encode(), automaton.table, automaton.columns, automaton.outputs)
+        if flags & (REFUSE | LOWER):
+            if flags & REFUSE:
+                return None
+            self._note_case(flags)
+        self.tally.kernel_rows += 1
+        return ids.tolist()

@@ -1,0 +1,64 @@
+"""The bit fields and record layouts that the compiler, the kernels and the passes share."""
+
+from typing import Any
+
+import numpy as np
+
+Array = Any  # of NumPy or of CuPy
+int64: Any = np.int64
+ix: Any = np.uint64  # an unsigned index spares Numba its wrap-around test
+
+# Each engine compiles the kernels with its own values of these two.
+WIDTH = 1  # threads that run in lockstep, and so should touch neighbouring addresses
+LANES = 1  # independent scans that one thread interleaves to hide the latency of its loads
+
+# A step is what the automaton knows at one byte: its state, above the length of the token starting there.
+LENGTH_BITS = 11
+LENGTH_MASK = (1 << LENGTH_BITS) - 1
+MAX_STATES = 1 << 20
+BOUNDARY = 255  # never part of UTF-8; it takes the automaton back to state 0
+FRESH_COLUMN = 256  # the column of the virtual byte "a piece of text starts here"
+
+# A state's output is a token id below these flags.
+ID_MASK = (1 << 23) - 1
+PREFIXED = 1 << 23  # the token starts with a character that the normalizer put in
+SILENT = 1 << 24  # emit nothing
+GLUE = 1 << 25  # a silent byte that belongs to the span of the next token
+FRESH = 1 << 26  # a new piece of text starts after this token
+REFUSE = 1 << 27  # only Rust can encode this row
+LOWER = 1 << 28  # a lower-case letter that is unknown, though its capital is not
+UNIT = 1 << 29  # one byte long, and likely to be followed by more of its like
+WIDE = 1 << 30  # an overlapping k-mer, whose span is longer than its step
+RARE = SILENT | FRESH | REFUSE | LOWER | UNIT
+
+# The columns of a chunk's record. Positions index the text.
+ORIGIN = 0  # where its row starts
+START = 1  # tokens that start from here ...
+STOP = 2  # ... to here are this chunk's
+LIMIT = 3  # how far right it may read
+SLOT = 4  # where its tokens go in the token buffer
+COUNT = 5
+FLAGS = 6  # the flags of its tokens, or-ed
+PENDING = 7  # whether the next round encodes it
+DIRTY = 8  # whether it needs the automaton
+STEP_IN = 9  # the step that it assumed at STOP, or GUESS
+STEP_OUT = 10  # the step that it found at START
+ENTRY = 11  # twice the distance from START to its first token, plus 1 if a piece starts there; or GUESS
+EXIT = 12  # the same for the first token after STOP
+SPAN_START = 13  # where the span of the token after its last one starts, or GUESS if further left
+CHUNK_FIELDS = 14
+GUESS = -1
+
+# What a round reports to the host: each is 0 or 1.
+ANY_DIRTY = 0
+WRONG_STEP = 1
+WRONG_ENTRY = 2
+REPORT_FIELDS = 3
+
+# An output row is laid out from windows of source rows, and from the parts of a template.
+ROW = 0  # a window's columns, for the first sequence; those of the second follow
+SKIP = 1
+KEEP = 2
+WINDOW_FIELDS = 3
+FIRST_SEQUENCE = -1  # a template part's id, where it stands for a sequence
+SECOND_SEQUENCE = -2

@@ -1,0 +1,103 @@
+"""Lay tokens out as rows: template, truncation, padding and masks, written once to the final arrays."""
+
+from hf_dnatok.kernels import cooperative
+from hf_dnatok.kernels.formats import FIRST_SEQUENCE, KEEP, ROW, SKIP, WIDTH, WINDOW_FIELDS, Array, ix
+from hf_dnatok.kernels.seams import find
+
+
+def _fill(plane: Array, low: int, high: int, value: int) -> None:
+    if len(plane) > 0:
+        for cell in range(low, high, WIDTH):
+            plane[ix(cell)] = value
+
+
+def _copy(source: Array, shift: int, plane: Array, low: int, high: int) -> None:
+    for cell in range(low, high, WIDTH):
+        plane[ix(cell)] = source[ix(cell + shift)]
+
+
+@cooperative
+def lay_out(
+    first: int,
+    last: int,
+    thread: int,
+    block: int,
+    tokens: Array,
+    spans: Array,
+    slots: Array,
+    before: Array,
+    row_chunks: Array,
+    windows: Array,
+    template: Array,
+    bounds: Array,
+    pad_left: int,
+    pad_id: int,
+    pad_type: int,
+    ids: Array,
+    attention: Array,
+    types: Array,
+    special: Array,
+    offsets: Array,
+) -> None:
+    """Fill the output cells, `block` to an item, so that one long row is shared like many short ones.
+
+    Output row `r` takes the cells from `bounds[r]`. `before[c]` counts the tokens ahead of chunk `c`,
+    whose own start at `slots[c]`. A plane with no cells is not wanted.
+    """
+    lane = thread % WIDTH
+    low = first * block
+    high = min(last * block, len(ids))
+    rows = windows.shape[0]
+    parts = template.shape[0]
+    r = find(bounds, 0, rows, low)
+    while r < rows:
+        cell = bounds[ix(r)]
+        if cell >= high:
+            break
+        padding = bounds[ix(r + 1)] - cell
+        for part in range(parts):
+            token = template[ix(part), 0]
+            padding -= (
+                1 if token >= 0 else windows[ix(r), ix((FIRST_SEQUENCE - token) * WINDOW_FIELDS + KEEP)]
+            )
+
+        start = cell + padding * pad_left
+        stop = bounds[ix(r + 1)] - padding * (1 - pad_left)
+        _fill(attention, max(start, low) + lane, min(stop, high), 1)
+        if padding > 0:
+            a = cell if pad_left else stop
+            b = min(a + padding, high)
+            a = max(a, low)
+            _fill(ids, a + lane, b, pad_id)
+            _fill(attention, a + lane, b, 0)
+            _fill(types, a + lane, b, pad_type)
+            _fill(special, a + lane, b, 1)
+            _fill(offsets, 2 * a + lane, 2 * b, 0)
+
+        for part in range(parts):
+            token = template[ix(part), 0]
+            window = max(0, FIRST_SEQUENCE - token) * WINDOW_FIELDS
+            stop = start + (1 if token >= 0 else windows[ix(r), ix(window + KEEP)])
+            a = max(start, low)
+            b = min(stop, high)
+            _fill(types, a + lane, b, template[ix(part), 1])
+            _fill(special, a + lane, b, 1 if token >= 0 else 0)
+            if token >= 0:
+                if a < b:
+                    ids[ix(a)] = token
+                _fill(offsets, 2 * a + lane, 2 * b, 0)
+            else:
+                row = windows[ix(r), ix(window + ROW)]
+                c = row_chunks[ix(row)]
+                shift = before[ix(c)] + windows[ix(r), ix(window + SKIP)] - start  # from a cell to its token
+                c = find(before, c, row_chunks[ix(row + 1)], a + shift)
+                while a < b:
+                    end = min(b, before[ix(c + 1)] - shift)
+                    source = shift + slots[ix(c)] - before[ix(c)]
+                    _copy(tokens, source, ids, a + lane, end)
+                    if len(offsets) > 0:
+                        _copy(spans, 2 * source, offsets, 2 * a + lane, 2 * end)
+                    a = end
+                    c += 1
+            start = stop
+        r += 1

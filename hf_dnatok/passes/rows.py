@@ -1,0 +1,154 @@
+"""Rows of text as positions in one array of bytes, made from each kind of input without copying it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numba
+import numpy as np
+import pyarrow as pa
+
+from hf_dnatok.engines.base import Engine
+from hf_dnatok.engines.cpu import CPU
+from hf_dnatok.engines.jit import jit
+from hf_dnatok.kernels.formats import Array
+from hf_dnatok.kernels.text import gather_rows
+
+NO_COMPLEMENTS = np.zeros(0, np.uint8)
+
+# From Python's stable ABI.
+_item = numba.types.ExternalFunction("PyTuple_GetItem", numba.intp(numba.intp, numba.intp))
+_utf8 = numba.types.ExternalFunction("PyUnicode_AsUTF8AndSize", numba.intp(numba.intp, numba.intp))
+_clear_error = numba.types.ExternalFunction("PyErr_Clear", numba.void())
+
+
+@dataclass(slots=True)
+class Rows:
+    """Row `r` is the UTF-8 in `text[starts[r]:stops[r]]`. The positions are always on the host."""
+
+    text: Array
+    starts: Array
+    stops: Array
+    owner: object = None  # whatever must outlive `text`
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    @property
+    def on_host(self) -> bool:
+        return isinstance(self.text, np.ndarray)
+
+    def string(self, row: int) -> str:
+        try:
+            return self.text[self.starts[row] : self.stops[row]].tobytes().decode()
+        except UnicodeDecodeError as error:
+            raise ValueError(f"row {row} is not UTF-8: {error.reason} at byte {error.start}") from None
+
+
+class _Memory:
+    """The stretch of this process's memory in which the strings of `owner` lie."""
+
+    def __init__(self, address: int, size: int, owner: object) -> None:
+        self.__array_interface__ = {"data": (address, True), "shape": (size,), "typestr": "|u1", "version": 3}
+        self.owner = owner
+
+
+def _locate(strings: int, starts: Array, stops: Array) -> tuple[int, int, int]:
+    """Find the bytes of each string in a tuple. Returns the first bad row or -1, and the span of them all."""
+    for row in range(len(starts)):
+        starts[row] = _utf8(_item(strings, row), numba.intp(stops.ctypes.data) + 8 * row)
+        if starts[row] == 0:
+            _clear_error()
+            return row, 0, 0
+        stops[row] += starts[row]
+    low, high = starts.min(), stops.max()
+    for row in range(len(starts)):
+        starts[row] -= low
+        stops[row] -= low
+    return -1, low, high - low
+
+
+_locate_strings = jit(_locate, nogil=False)
+
+
+def _read_only(text: Array) -> Array:
+    """Numba compiles again for each kind of array, so all text is made the same kind."""
+    if isinstance(text, np.ndarray):
+        text = text.view()
+        text.flags.writeable = False
+    return text
+
+
+def from_strings(strings: Sequence[str]) -> Rows:
+    """Point at the strings' own bytes, which for ASCII are their UTF-8."""
+    held = tuple(strings)
+    starts, stops = np.empty(len(held), np.int64), np.empty(len(held), np.int64)
+    if not held:
+        return Rows(_read_only(np.zeros(0, np.uint8)), starts, stops)
+    bad, address, size = _locate_strings(id(held), starts, stops)
+    if bad >= 0:
+        found = "a str that is not valid Unicode" if isinstance(held[bad], str) else type(held[bad]).__name__
+        raise TypeError(f"row {bad} must be a str, not {found}")
+    return Rows(np.asarray(_Memory(address, size, held)), starts, stops)
+
+
+def from_bytes(text: Array, offsets: Any = None) -> Rows:
+    """A NumPy or CuPy array of bytes: one row, a row for each line of a matrix, or rows cut at `offsets`."""
+    if text.dtype not in (np.uint8, np.dtype("S1")) or text.ndim not in (1, 2):
+        raise TypeError(
+            f"an array of bases must be uint8 or S1, in 1 or 2 dimensions, not {text.dtype} in {text.ndim}"
+        )
+    if offsets is None:
+        bounds = np.arange(len(text) + 1 if text.ndim == 2 else 2) * text.shape[-1]
+    else:
+        bounds = np.asarray(offsets).astype(np.int64, casting="same_kind")
+        if bounds.ndim != 1 or not len(bounds) or np.diff(bounds, prepend=0, append=text.size).min() < 0:
+            raise ValueError(f"offsets must be one more than the rows, and rise within 0 to {text.size}")
+    return Rows(_read_only(text.ravel().view(np.uint8)), bounds[:-1], bounds[1:])
+
+
+def from_arrow(array: pa.Array | pa.ChunkedArray) -> Rows:
+    if array.null_count:
+        raise ValueError(f"row {np.argmax(array.is_null().to_numpy(zero_copy_only=False))} is null")
+    if array.type in (pa.string_view(), pa.binary_view()) or pa.types.is_dictionary(array.type):
+        array = array.cast(pa.large_binary())
+    if array.type not in (pa.string(), pa.binary(), pa.large_string(), pa.large_binary()):
+        raise TypeError(f"an Arrow array of sequences must hold strings or bytes, not {array.type}")
+    chunks = [chunk for chunk in getattr(array, "chunks", [array]) if len(chunk)]
+    if not chunks:
+        return from_strings(())
+    # The chunks stay where they are, like Python's strings.
+    offset_type = np.int32 if array.type in (pa.string(), pa.binary()) else np.int64
+    bounds = [
+        np.frombuffer(chunk.buffers()[1], offset_type, len(chunk) + 1, chunk.offset * offset_type().itemsize)
+        + np.int64(chunk.buffers()[2].address)
+        for chunk in chunks
+    ]
+    starts, stops = np.concatenate([b[:-1] for b in bounds]), np.concatenate([b[1:] for b in bounds])
+    filled = stops > starts
+    low, high = (
+        (int(starts[filled].min()), int(stops[filled].max())) if filled.any() else (id(chunks), id(chunks))
+    )
+    return Rows(np.asarray(_Memory(low, high - low, chunks)), (starts - low) * filled, (stops - low) * filled)
+
+
+def gather(
+    engine: Engine, rows: Rows, into: Any = None, complements: Array = NO_COMPLEMENTS
+) -> tuple[Rows, Array]:
+    """Copy the rows end to end into `into(size)`. Also returns the marks of `gather_rows`."""
+    bounds = np.concatenate([[0], np.cumsum(rows.stops - rows.starts)])
+    size = int(bounds[-1])
+    text = into(size) if into else engine.empty(size, np.uint8)
+    awkward = engine.xp.zeros(len(rows), np.uint8)
+    block = engine.geometry.block
+    arguments = (rows.text, engine.upload(rows.starts), engine.upload(bounds), engine.upload(complements))
+    engine.run(gather_rows, -(-size // block), size // 2, block, *arguments, text, awkward)
+    return Rows(_read_only(text), bounds[:-1], bounds[1:]), awkward
+
+
+def to_engine(engine: Any, rows: Rows) -> Rows:
+    """The rows where `engine` can read them: for a GPU, staged in pinned memory and on their way."""
+    if engine.xp is np or not rows.on_host:
+        return rows
+    staged, _ = gather(CPU, rows, engine.pinned)
+    return Rows(engine.send(staged.text), staged.starts, staged.stops, staged)

@@ -1,0 +1,142 @@
+"""Which tokens go in which output row, and how wide the rows are, by the rules of the Rust tokenizer."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hf_dnatok.engines.jit import jit
+from hf_dnatok.errors import Unsupported
+from hf_dnatok.kernels.formats import KEEP, ROW, SKIP, WINDOW_FIELDS, Array
+
+STRATEGIES = ("do_not_truncate", "longest_first", "only_first", "only_second")
+NO_TRUNCATION, LONGEST_FIRST, ONLY_FIRST, ONLY_SECOND = range(4)
+NO_PADDING, LONGEST = -2, -1
+
+
+@dataclass(slots=True)
+class Shape:
+    """How rows are truncated and padded."""
+
+    strategy: int = NO_TRUNCATION
+    max_length: int = 0
+    stride: int = 0
+    truncate_left: bool = False
+    overflow: bool = False
+    pad_to: int = NO_PADDING
+    pad_multiple: int = 1
+    pad_left: bool = False
+    pad_token: str = ""
+    pad_id: int = 0
+    pad_type: int = 0
+
+
+@jit
+def _allowances(first: int, second: int, budget: int, strategy: int) -> tuple[int, int]:
+    """How many tokens each sequence keeps. One is negative if the strategy cannot meet the budget."""
+    if strategy == NO_TRUNCATION or first + second <= budget:
+        return first, second
+    if strategy == ONLY_FIRST:
+        return budget - second if budget > second else -1, second
+    if strategy == ONLY_SECOND:
+        return first, budget - first if budget > first else -1
+    shorter = min(first, second, budget // 2)
+    return (budget - shorter, shorter) if first > second else (shorter, budget - shorter)
+
+
+@jit
+def _window_count(count: int, keep: int, stride: int, overflow: bool) -> int:
+    """How many windows a sequence has, or 0 where Rust raises or does something of its own."""
+    if keep >= count:
+        return 1
+    if keep < 0 or 0 < keep <= stride or (keep == 0 and overflow):
+        return 0
+    return 1 + (count - stride - 1) // (keep - stride) if overflow else 1
+
+
+@jit
+def _plan(
+    counts: Array,
+    pair: bool,
+    added: int,
+    strategy: int,
+    budget: int,
+    stride: int,
+    left: bool,
+    overflow: bool,
+    pad_to: int,
+    multiple: int,
+) -> tuple[Array, Array, int, int]:
+    samples = len(counts) // (1 + pair)
+    total = 0
+    for sample in range(samples):
+        first, second = counts[sample], counts[samples + sample] if pair else 0
+        keep_first, keep_second = _allowances(first, second, budget, strategy)
+        made = _window_count(first, keep_first, stride, overflow) * _window_count(
+            second, keep_second, stride, overflow
+        )
+        if made == 0:
+            return np.empty((0, 0), np.int64), counts, -1, -1
+        total += made
+
+    windows, bounds = np.empty((total, WINDOW_FIELDS * (1 + pair)), np.int64), np.zeros(total + 1, np.int64)
+    out = longest = 0
+    for sample in range(samples):
+        sizes = (counts[sample], counts[samples + sample] if pair else 0)
+        keeps = _allowances(sizes[0], sizes[1], budget, strategy)
+        across = _window_count(sizes[1], keeps[1], stride, overflow)
+        made = _window_count(sizes[0], keeps[0], stride, overflow) * across
+        for n in range(made):
+            # Rust's order: the two first windows, then by the first sequence's, with its first one last.
+            cell = 0 if n == 0 else n - 1 + across if n <= made - across else n - made + across
+            length = added
+            for side in range(1 + pair):
+                skip = 0 if n == 0 else (cell % across if side else cell // across) * (keeps[side] - stride)
+                keep = min(keeps[side], sizes[side] - skip)
+                windows[out, side * WINDOW_FIELDS + ROW] = side * samples + sample
+                windows[out, side * WINDOW_FIELDS + SKIP] = sizes[side] - skip - keep if left else skip
+                windows[out, side * WINDOW_FIELDS + KEEP] = keep
+                length += keep
+            bounds[out + 1] = length
+            if n == 0:
+                longest = max(longest, length)
+            out += 1
+
+    least = (
+        0 if pad_to == NO_PADDING else -(-(longest if pad_to == LONGEST else pad_to) // multiple) * multiple
+    )
+    narrowest, widest = 1 << 62, 0
+    for out in range(total):
+        width = max(bounds[out + 1], least)
+        narrowest, widest = min(narrowest, width), max(widest, width)
+        bounds[out + 1] = bounds[out] + width
+    return windows, bounds, narrowest, widest
+
+
+@dataclass(slots=True)
+class Plan:
+    windows: Array  # [output row, (ROW, SKIP, KEEP) for each sequence]
+    bounds: Array  # the first cell of each output row, and one more
+    rectangular: bool
+    widest: int
+
+
+def plan_windows(counts: Array, pair: bool, added: int, shape: Shape) -> Plan:
+    """Plan the output for rows with `counts` tokens. With `pair`, the second sequences are the second half."""
+    budget = shape.max_length - added
+    if shape.strategy != NO_TRUNCATION and budget <= shape.stride:
+        raise Unsupported("max_length leaves no more room than the special tokens and the stride take")
+    windows, bounds, narrowest, widest = _plan(
+        counts,
+        pair,
+        added,
+        shape.strategy,
+        budget,
+        shape.stride,
+        shape.truncate_left,
+        shape.overflow,
+        shape.pad_to,
+        shape.pad_multiple,
+    )
+    if widest < 0:
+        raise Unsupported("truncation would leave a sequence empty, or no longer than the stride")
+    return Plan(windows, bounds, narrowest == widest, widest)
