@@ -7,6 +7,7 @@ import numpy as np
 
 from hf_dnatok.adapter.outputs import destination, to_lists, to_ragged_array
 from hf_dnatok.adapter.requests import LENGTH, SAMPLES, Request
+from hf_dnatok.compiler.program import ScanProgram
 from hf_dnatok.compiler.template import Template
 from hf_dnatok.encoder.encoder import Encoder
 from hf_dnatok.engines.base import Engine
@@ -100,9 +101,8 @@ def compute(
         values |= described
     if OFFSETS in keys:
         offsets = values[OFFSETS] = values[OFFSETS].reshape(-1, 2)
-        if (
-            encoder.program and (gap_id := encoder.program.gap_id) >= 0
-        ):  # Rust gives a gap its last character only
+        # Rust gives a collapsed run the offsets of its last character.
+        if isinstance(encoder.program, ScanProgram) and (gap_id := encoder.program.automaton.gap_id) >= 0:
             gaps = engine.xp.flatnonzero(values[IDS] == gap_id)
             offsets[gaps, 0] = engine.xp.maximum(offsets[gaps, 1] - 1, 0)
     if LENGTH in keys:

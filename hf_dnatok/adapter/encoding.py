@@ -93,10 +93,8 @@ class EncodingMethods(PreTrainedTokenizerFast):
         if (
             BASE_TO_TOKEN not in keys and SOFT_MASK not in keys and not self._overlap
         ):  # which Rust alone cannot give
-            if reason := encoder.objection(CPU):
+            if reason := encoder.objection(CPU, OFFSETS in keys):
                 raise Unsupported(reason)
-            if OFFSETS in keys and encoder.program and not encoder.program.has_spans:
-                raise Unsupported("the merge kernel gives no offsets")
         try:
             rows = from_strings(texts)
         except TypeError as error:

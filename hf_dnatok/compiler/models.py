@@ -10,6 +10,7 @@ from hf_dnatok.compiler.stages import Json
 from hf_dnatok.errors import Unsupported
 from hf_dnatok.kernels.formats import ID_MASK, MAX_STATES, Array
 
+MAX_ID = ID_MASK // 2  # which leaves room for added tokens
 State = TypeVar("State", bound=Hashable)
 
 
@@ -20,7 +21,8 @@ class Model:
     vocab: dict[str, int]
     merges: list[tuple[str, str]] | None
     unknown: int | None  # None where Rust must deal with an unknown character
-    fuse_unknown: bool = False
+    fuse_unknown: bool
+    largest_id: int
 
 
 def byte_spellings() -> dict[str, str]:
@@ -35,8 +37,9 @@ def read_model(stage: Json, *, byte_level: bool) -> Model:
     if kind not in ("BPE", "WordLevel", "WordPiece"):
         raise Unsupported(f"model: {kind}")
     vocab: dict[str, int] = stage["vocab"]
-    if max(vocab.values(), default=0) > ID_MASK:
-        raise Unsupported(f"model: ids above {ID_MASK}")
+    largest_id = max(vocab.values(), default=0)
+    if largest_id > MAX_ID or len(set(vocab.values())) < len(vocab):
+        raise Unsupported(f"model: ids above {MAX_ID:,}, or one id for two tokens")
     unknown = vocab.get(stage["unk_token"])
     if kind == "WordPiece":  # with no pieces that continue a word, it looks words up whole
         if any(token.startswith(stage["continuing_subword_prefix"]) for token in vocab):
@@ -60,7 +63,7 @@ def read_model(stage: Json, *, byte_level: bool) -> Model:
                 (a.translate(table), b.translate(table)) for a, b in merges if spellings.keys() >= set(a + b)
             )
             merges = list(spelled)
-    return Model(vocab, merges, unknown, bool(stage.get("fuse_unk")))
+    return Model(vocab, merges, unknown, bool(stage.get("fuse_unk")), largest_id)
 
 
 @dataclass

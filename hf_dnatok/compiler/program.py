@@ -4,7 +4,7 @@ import json
 import math
 import pickle
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,66 +12,120 @@ import tokenizers
 
 from hf_dnatok import cache
 from hf_dnatok.compiler.automaton import Automaton, add_direct_tables, build_automaton
-from hf_dnatok.compiler.bpe import bpe_machine, merges_within_words
+from hf_dnatok.compiler.bpe import Merges, bpe_machine, merges_within_words
+from hf_dnatok.compiler.byte_level import WordTables, splits_like_gpt2, word_tables
 from hf_dnatok.compiler.context import build_context
-from hf_dnatok.compiler.models import read_model
-from hf_dnatok.compiler.stages import Json, read_added_tokens, read_normalizer, read_pre_tokenizer
+from hf_dnatok.compiler.merges import MergeTables, merge_tables
+from hf_dnatok.compiler.models import Machine, Model, read_model
+from hf_dnatok.compiler.stages import (
+    AddedToken,
+    Json,
+    Normalization,
+    Splitting,
+    read_added_tokens,
+    read_normalizer,
+    read_pre_tokenizer,
+)
 from hf_dnatok.compiler.words import word_machine
 from hf_dnatok.errors import Unsupported
+from hf_dnatok.kernels.formats import ATOM, BREAK, GLUE, ID_MASK, SILENT
 
 _STAGES = ("added_tokens", "normalizer", "pre_tokenizer", "model")
 _WORTH_CACHING_SECONDS = 0.05
 
 
 @dataclass(eq=False)
-class Program:
-    """Everything that the kernels need to turn text into ids."""
+class ScanProgram:
+    """The automaton gives the ids."""
 
     kernel: str  # for people to read
     automaton: Automaton
     token_dtype: type  # the narrowest that holds every id
     bytes_per_token: float  # a generous guess, for DNA
 
-    @property
-    def whole_automaton(self) -> Automaton | None:
-        return self.automaton
 
-    @property
-    def has_spans(self) -> bool:
-        return True
+@dataclass(eq=False)
+class MergeProgram:
+    """The lexer gives symbols, which the merge kernel turns into ids."""
 
-    @property
-    def gap_id(self) -> int:
-        return self.automaton.gap_id
+    kernel: str
+    lexer: Automaton | WordTables
+    merges: MergeTables
+
+
+Program = ScanProgram | MergeProgram
+
+
+@dataclass
+class _Front:
+    """The stages before the model."""
+
+    added: list[AddedToken]
+    norm: Normalization
+    splitting: Splitting
+
+
+def _scan_program(front: _Front, model: Model, machine: Machine, k: int) -> ScanProgram:
+    """`k` is the size of the tokens of clean DNA, if they may all have one size."""
+    context = build_context(front.added, front.norm, machine)
+    automaton = build_automaton(context, machine)
+    if k and not (context.has_pieces or front.norm.strip_right):
+        add_direct_tables(automaton, context, front.norm.chars, machine, k)
+    largest_id = max([model.largest_id, *(token.id for token in front.added)])
+    dtype = np.int16 if largest_id < 2**15 else np.int32
+    if automaton.k:
+        return ScanProgram(
+            f"{automaton.k}-mer lookup" if automaton.k > 1 else "byte lookup", automaton, dtype, automaton.hop
+        )
+    kernel = f"{'BPE' if model.merges else 'word'} automaton, {len(automaton.outputs):,} states"
+    return ScanProgram(kernel, automaton, dtype, math.log(len(model.vocab) + 4, 4) + 0.5)
+
+
+def _letter_lexer(front: _Front, model: Model, merges: Merges) -> Automaton:
+    """An automaton that does all but the merging, and gives the merge kernel's symbols for ids."""
+    letters = frozenset("".join(a + b for a, b in merges))
+    vocab = {
+        char: ord(char) if char in letters else id + ATOM
+        for char, id in model.vocab.items()
+        if len(char) == 1
+    }
+    unknown = None if model.unknown is None else model.unknown + ATOM
+    machine = bpe_machine(replace(model, vocab=vocab, unknown=unknown), front.splitting, [])
+    dropped = machine.outputs & (SILENT | GLUE) == SILENT
+    machine.outputs[dropped] = machine.outputs[dropped] & ~(SILENT | ID_MASK) | BREAK
+    machine.joins |= letters
+    added = [token._replace(id=token.id + ATOM) for token in front.added]
+    return build_automaton(build_context(added, front.norm, machine), machine)
 
 
 def _compile(definition: Json, overlap: int) -> Program:
-    norm = read_normalizer(definition["normalizer"])
-    splitting = read_pre_tokenizer(definition["pre_tokenizer"])
-    model = read_model(definition["model"], byte_level=splitting.byte_level)
     added = read_added_tokens(definition)
-    largest_id = max([*definition["model"]["vocab"].values(), *(token.id for token in added)], default=0)
-    token_dtype = np.int16 if largest_id < 2**15 else np.int32
+    if splits_like_gpt2(definition["pre_tokenizer"]):
+        model = read_model(definition["model"], byte_level=True)
+        if model.merges is None:
+            raise Unsupported("model: not BPE, with a byte-level pre-tokenizer")
+        lexer = word_tables(definition, added)
+        return MergeProgram(
+            "byte-level merge kernel", lexer, merge_tables(model, model.merges, tried_whole=False)
+        )
 
+    front = _Front(
+        added, read_normalizer(definition["normalizer"]), read_pre_tokenizer(definition["pre_tokenizer"])
+    )
+    model = read_model(definition["model"], byte_level=front.splitting.byte_level)
     if model.merges is None:
-        if norm.prefix:
+        if front.norm.prefix:
             raise Unsupported("normalizer: a prefix, with a model other than BPE")
-        machine = word_machine(model, splitting, overlap)
-        runs = {splitting.run_of(norm.chars.get(base, "")) for base in "ACGT"}
+        runs = {front.splitting.run_of(front.norm.chars.get(base, "")) for base in "ACGT"}
         k = overlap or (len(runs) == 1 and (run := runs.pop()) and run.most) or 0
-    else:
-        machine = bpe_machine(model, splitting, merges_within_words(model, splitting))
-        k = 1
-    context = build_context(added, norm, machine)
-    automaton = build_automaton(context, machine)
-    if k and not (context.has_pieces or norm.strip_right):
-        add_direct_tables(automaton, context, norm.chars, machine, k)
+        return _scan_program(front, model, word_machine(model, front.splitting, overlap), k)
 
-    if automaton.k:
-        kernel = f"{automaton.k}-mer lookup" if automaton.k > 1 else "byte lookup"
-        return Program(kernel, automaton, token_dtype, automaton.hop)
-    kernel = f"{'BPE' if model.merges else 'word'} automaton, {len(automaton.outputs):,} states"
-    return Program(kernel, automaton, token_dtype, math.log(len(model.vocab) + 4, 4) + 0.5)
+    merges = merges_within_words(model, front.splitting)
+    try:
+        return _scan_program(front, model, bpe_machine(model, front.splitting, merges), 1)
+    except Unsupported as error:
+        letters = _letter_lexer(front, model, merges)
+        return MergeProgram(f"merge kernel ({error})", letters, merge_tables(model, merges, tried_whole=True))
 
 
 def compile_definition(definition: Json, overlap: int = 0) -> Program:

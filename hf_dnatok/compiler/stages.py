@@ -62,6 +62,17 @@ def _runs(pattern: Json, stage: str) -> list[Run]:
     return runs
 
 
+def _opening(pattern: Json) -> set[str]:
+    """The marks that a choice of phrases such as `\\[A.B\\]|<C>` must start with, or none if it is no such thing."""
+    phrase = rf"(\\\W|[<>])(?:{_ONE})+"
+    regex = pattern.get("Regex", "")
+    return (
+        {mark[-1] for mark in re.findall(phrase, regex)}
+        if re.fullmatch(rf"{phrase}(?:\|{phrase})*", regex)
+        else set()
+    )
+
+
 @dataclass
 class Normalization:
     """A character map, then stripping, a collapsed run and a prefix.
@@ -85,6 +96,9 @@ def read_normalizer(stage: Json | None) -> Normalization:
     result = Normalization()
     for step in steps_of(stage, "normalizers"):
         kind, content = step["type"], step.get("content", "")
+        if kind == "Replace" and result.character_wise and (opening := _opening(step["pattern"])):
+            result.chars = {raw: char for raw, char in result.chars.items() if char not in opening}
+            continue
         is_prefix = kind == "Replace" and step["pattern"] == {"Regex": "^"}
         runs = _runs(step["pattern"], "normalizer") if kind == "Replace" and not is_prefix else []
         one_letter = content in ASCII and content not in WHITE_SPACE

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from hf_dnatok.compiler.program import Program, compile_definition
+from hf_dnatok.compiler.program import MergeProgram, Program, ScanProgram, compile_definition
 from hf_dnatok.compiler.template import BARE, Template, read_template
 from hf_dnatok.encoder.probes import probes, require_same
 from hf_dnatok.encoder.reference import Reference
@@ -72,8 +72,10 @@ class Encoder:
             )
         return self._templates[key]
 
-    def objection(self, engine: Engine) -> str:
+    def objection(self, engine: Engine, spans: bool = False) -> str:
         """Why the kernels cannot be used on `engine`, or "". The first time, they are checked against Rust."""
+        if spans and isinstance(self.program, MergeProgram):
+            return "the merge kernel gives no offsets"
         if engine not in self._verdicts:
             self._verdicts[engine] = self._probe(engine, self.program) if self.program else self._reason
         return self._verdicts[engine]
@@ -117,9 +119,7 @@ class Encoder:
         self, engine: Engine, rows: Rows, *, spans: bool = False, enough: int = 0, validate: float = 0
     ) -> Tokens:
         """The tokens of every row, or more than `enough` of them. `validate` is the share to check."""
-        reason = self.objection(engine)
-        if not reason and spans and self.program and not self.program.has_spans:
-            reason = "the merge kernel gives no offsets"
+        reason = self.objection(engine, spans)
         if reason or not self.program:
             tokens = no_tokens(engine, len(rows))
         else:
@@ -140,9 +140,9 @@ class Encoder:
         """The ids of one short ASCII text with the least overhead, or None if it takes `tokens`."""
         if len(text) > SHORT or not text.isascii() or self.objection(engine):
             return None
-        automaton = self.program and self.program.whole_automaton
-        if not automaton:
+        if not isinstance(self.program, ScanProgram):
             return None
+        automaton = self.program.automaton
         ids, flags = scan_short(text.encode(), automaton.table, automaton.columns, automaton.outputs)
         if flags & (REFUSE | LOWER):
             if flags & REFUSE:

@@ -16,6 +16,7 @@ Vocab = dict[str, int]
 Config = dict[str, Any]
 
 _ANY_CHARACTER = r"[\s\S]"
+_SPACE = r"\s\x1c-\x1f"  # Python's `str.split` also splits at the four separator controls
 _IDS_ONLY = {"model_input_names": ["input_ids"]}
 _WITH_MASK = {"model_input_names": ["input_ids", "attention_mask"]}
 
@@ -73,12 +74,31 @@ def _longest_match(vocab: Vocab, config: Config) -> Tokenizer:
     if not kmers <= vocab.keys() or not set("ACGT") <= set(singles):
         kmers = set()
     letters = re.escape(singles)
-    # Python's `str.split` also splits at the four separator controls.
-    pattern = (f"[ACGT]{{{k}}}|" if kmers else "") + rf"[{letters}]|[^{letters}\s\x1c-\x1f]+"
+    pattern = (f"[ACGT]{{{k}}}|" if kmers else "") + rf"[{letters}]|[^{letters}{_SPACE}]+"
     typed = [token for token in vocab if len(token) > 1 and token not in kmers]
     if any(token[0] in "ACGT" for token in typed) and kmers:  # they compete with the k-mers for the longest
         typed += kmers
-    return _lookup(vocab, config, pattern, typed=typed, fuse=False)
+    tokenizer = _lookup(vocab, config, pattern, typed=typed, fuse=False)
+    if misspellings := _misspellings(typed, singles):
+        tokenizer.normalizer = normalizers.Sequence(misspellings)
+    return tokenizer
+
+
+def _misspellings(typed: list[str], singles: str) -> list[normalizers.Normalizer]:
+    """A fault in the trie of transformers, which models that use it were trained with.
+
+    If a tag holds a letter that is a token too, the trie forgives one stray character after that letter:
+    `[MAxSK]` is one unknown token, and `[MA SK]` is two.
+    """
+    cuts = [(tag, next((i + 1 for i, char in enumerate(tag[:-1]) if char in singles), 0)) for tag in typed]
+    halves = [
+        (re.escape(tag[:cut]), re.escape(tag[cut]), re.escape(tag[cut:])) for tag, cut in cuts if cut > 1
+    ]
+    one = "|".join(rf"{head}[^{after}{_SPACE}]{tail}" for head, after, tail in halves)
+    two = "|".join(rf"{head}[{_SPACE}]{tail}" for head, _, tail in halves)
+    return (
+        [normalizers.Replace(Regex(one), " ? "), normalizers.Replace(Regex(two), " ? ? ")] if halves else []
+    )
 
 
 def _esm(vocab: Vocab, config: Config) -> Tokenizer:

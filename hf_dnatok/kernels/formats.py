@@ -62,3 +62,20 @@ KEEP = 2
 WINDOW_FIELDS = 3
 FIRST_SEQUENCE = -1  # a template part's id, where it stands for a sequence
 SECOND_SEQUENCE = -2
+
+# The merge kernel reads symbols: a letter's number below BREAK, or an id plus ATOM for a finished token.
+BREAK = 256  # ends a word and emits nothing
+ATOM = 257
+WORD_START = 1 << 30  # added to a letter
+ID_BITS = 23
+PLACE_BITS = 11  # of a position in a piece, below the rank of the merge there
+
+# The classes of characters in byte-level text.
+OTHER = 0
+LETTER = 1
+NUMBER = 2
+SPACE = 3
+DIGIT = 4  # a number that is split off before the rest
+INVALID = 5
+END = 6  # of the row, or an added token
+CHECK = 8  # added to the class of a byte that needs a closer look

@@ -77,7 +77,10 @@ def plan_chunks(
         chunks[c, ENTRY] = GUESS if offset > 0 else 1
 
 
-def _continues(chunks: Array, c: int) -> bool:
+def continues(chunks: Array, c: int) -> bool:
+    """Whether there is a chunk `c`, and it goes on with the row of the one before."""
+    if c >= chunks.shape[0]:
+        return False
     return chunks[c, START] != chunks[c, ORIGIN]
 
 
@@ -87,12 +90,12 @@ def check_seams(
     """Correct each wrong guess and mark its chunk pending. Entries come from `entries` if it has any."""
     for c in range(first, last):
         pending = 0
-        if check_steps and c + 1 < chunks.shape[0] and _continues(chunks, c + 1):  # noqa: SIM102
+        if check_steps and continues(chunks, c + 1):  # noqa: SIM102
             if chunks[c, STEP_IN] != chunks[c + 1, STEP_OUT]:
                 chunks[c, STEP_IN] = chunks[c + 1, STEP_OUT]
                 report[WRONG_STEP] = 1
                 pending = 1
-        if _continues(chunks, c):
+        if continues(chunks, c):
             entry = int64(entries[c]) if len(entries) > 0 else chunks[c - 1, EXIT]
             if chunks[c, ENTRY] != entry:
                 chunks[c, ENTRY] = entry
@@ -106,9 +109,7 @@ def check_seams(
 def start_maps(first: int, last: int, thread: int, chunks: Array, hop: int, maps: Array) -> None:
     """Write the maps from entry to exit that need no scan, and mark the other chunks pending."""
     for c in range(first, last):
-        ends_row = c + 1 == chunks.shape[0]
-        if not ends_row:
-            ends_row = not _continues(chunks, c + 1)
+        ends_row = not continues(chunks, c + 1)
         chunks[c, PENDING] = int64(not ends_row)
         size = chunks[c, STOP] - chunks[c, START]
         if ends_row or not chunks[c, DIRTY]:

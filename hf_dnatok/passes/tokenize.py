@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from hf_dnatok.compiler.program import Program
+from hf_dnatok.compiler.program import MergeProgram, Program
 from hf_dnatok.engines.base import Engine
+from hf_dnatok.passes.merge import merge
 from hf_dnatok.passes.rows import Rows, to_engine
 from hf_dnatok.passes.scan import scan
 from hf_dnatok.passes.tokens import Tokens
@@ -13,6 +14,8 @@ _SPACE = 32
 
 def tokenize(engine: Engine, program: Program, rows: Rows, *, spans: bool = False, enough: int = 0) -> Tokens:
     """All tokens of each row or, if `enough` is not 0, more than that many of its first."""
+    if isinstance(program, MergeProgram):
+        return merge(engine, program, to_engine(engine, rows))
     automaton = program.automaton
     if enough and automaton.lookahead and rows.on_host:
         sizes = rows.stops - rows.starts

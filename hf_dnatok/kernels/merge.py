@@ -1,0 +1,266 @@
+"""BPE by merging, for any merge list. Words run in parallel; within one, merges keep Rust's order.
+
+A long word is encoded a piece at a time. Each piece starts over from a few tokens back, and stands if its
+first token comes out as before: all neighbouring tokens are then compatible, which makes them the encoding.
+"""
+
+from hf_dnatok.kernels.formats import (
+    ATOM,
+    BREAK,
+    COUNT,
+    ENTRY,
+    FLAGS,
+    ID_BITS,
+    ID_MASK,
+    LENGTH_BITS,
+    LENGTH_MASK,
+    PLACE_BITS,
+    REFUSE,
+    SLOT,
+    START,
+    STOP,
+    WIDTH,
+    WORD_START,
+    Array,
+    int64,
+    ix,
+)
+from hf_dnatok.kernels.seams import continues
+
+NO_MERGE = (1 << 31) - 1
+PIECE = 48  # letters that are merged in one go, where the automaton cannot take them
+ROLL_BACK = 12  # letters that the next piece covers again, at first
+# A thread's scratch holds these arrays, each of `room` cells.
+LETTERS, TOKENS, NEXT, PREVIOUS, PRODUCTS, TREE = range(6)
+ARRAYS = 7  # TREE takes two
+
+
+def mix(key: int, value: int) -> int:
+    """One step of a 31-bit hash. The compiler calls this too, to fill the tables."""
+    product = ((key ^ value) & 0x7FFFFFFF) * 0x9E3779B1
+    return (product ^ (product >> 29)) & 0x7FFFFFFF
+
+
+def _cell(base: int, room: int, array: int, index: int) -> int:
+    return ix(base + (array * room + index) * WIDTH)
+
+
+def _rank(pairs: Array, scratch: Array, base: int, room: int, size: int, i: int) -> None:
+    """Set the leaf of position `i` to the rank of merging it with the next, above its place."""
+    key = NO_MERGE
+    right = int64(scratch[_cell(base, room, NEXT, i)])
+    if right < size:
+        a = int64(scratch[_cell(base, room, TOKENS, i)])
+        b = int64(scratch[_cell(base, room, TOKENS, right)])
+        pair = (a << ID_BITS) | b
+        slot = (2 * mix(mix(1, a), b)) & (len(pairs) - 1)
+        while pairs[ix(slot)] != pair and pairs[ix(slot)] >= 0:
+            slot = (slot + 2) & (len(pairs) - 1)
+        if pairs[ix(slot)] == pair:
+            key = ((pairs[ix(slot + 1)] >> ID_BITS) << PLACE_BITS) | i
+            scratch[_cell(base, room, PRODUCTS, i)] = pairs[ix(slot + 1)] & ID_MASK
+    scratch[_cell(base, room, TREE, size + i)] = key
+
+
+def _lift(scratch: Array, base: int, room: int, leaf: int) -> None:
+    """Bring the tree of minima up to date above one leaf."""
+    node = leaf
+    least = scratch[_cell(base, room, TREE, node)]
+    while node > 1:
+        least = min(least, scratch[_cell(base, room, TREE, node ^ 1)])
+        node >>= 1
+        scratch[_cell(base, room, TREE, node)] = least
+
+
+def _merge(pairs: Array, letter_ids: Array, scratch: Array, base: int, room: int, size: int) -> int:
+    """Turn LETTERS into TOKENS, lowest rank and leftmost first. Returns their count."""
+    for i in range(size):
+        scratch[_cell(base, room, TOKENS, i)] = letter_ids[ix(scratch[_cell(base, room, LETTERS, i)])]
+        scratch[_cell(base, room, NEXT, i)] = i + 1
+        scratch[_cell(base, room, PREVIOUS, i)] = i - 1
+    for i in range(size):
+        _rank(pairs, scratch, base, room, size, i)
+    for node in range(size - 1, 0, -1):
+        least = min(
+            scratch[_cell(base, room, TREE, 2 * node)], scratch[_cell(base, room, TREE, 2 * node + 1)]
+        )
+        scratch[_cell(base, room, TREE, node)] = least
+    while scratch[_cell(base, room, TREE, 1)] != NO_MERGE:
+        i = int64(scratch[_cell(base, room, TREE, 1)]) & ((1 << PLACE_BITS) - 1)
+        gone = int64(scratch[_cell(base, room, NEXT, i)])
+        right = int64(scratch[_cell(base, room, NEXT, gone)])
+        left = int64(scratch[_cell(base, room, PREVIOUS, i)])
+        scratch[_cell(base, room, TOKENS, i)] = scratch[_cell(base, room, PRODUCTS, i)]
+        scratch[_cell(base, room, NEXT, i)] = right
+        if right < size:
+            scratch[_cell(base, room, PREVIOUS, right)] = i
+        scratch[_cell(base, room, TREE, size + gone)] = NO_MERGE
+        _lift(scratch, base, room, size + gone)
+        _rank(pairs, scratch, base, room, size, i)
+        _lift(scratch, base, room, size + i)
+        if left >= 0:
+            _rank(pairs, scratch, base, room, size, left)
+            _lift(scratch, base, room, size + left)
+    count = 0
+    i = 0
+    while i < size:
+        scratch[_cell(base, room, TOKENS, count)] = scratch[_cell(base, room, TOKENS, i)]
+        count += 1
+        i = int64(scratch[_cell(base, room, NEXT, i)])
+    return count
+
+
+def _scan_dna(
+    table: Array, columns: Array, outputs: Array, scratch: Array, base: int, room: int, size: int
+) -> int:
+    """`_merge` for letters that are all bases, by the automaton of the vocabulary's DNA tokens."""
+    step = 0
+    for i in range(size - 1, -1, -1):
+        step = int64(table[ix(columns[ix(scratch[_cell(base, room, LETTERS, i)])] + (step >> LENGTH_BITS))])
+        scratch[_cell(base, room, NEXT, i)] = step
+    count = 0
+    i = 0
+    while i < size:
+        step = int64(scratch[_cell(base, room, NEXT, i)])
+        scratch[_cell(base, room, TOKENS, count)] = outputs[ix(step >> LENGTH_BITS)]
+        count += 1
+        i += step & LENGTH_MASK
+    return count
+
+
+def _whole_word(symbols: Array, start: int, stop: int, words: Array, bounds: Array, spellings: Array) -> int:
+    """The token that the word encodes to, if that is just one, or -1."""
+    key = 1
+    for p in range(start, stop):
+        key = mix(key, int64(symbols[ix(p)]))
+    slot = key & (len(words) - 1)
+    while words[ix(slot)] >= 0:
+        if (words[ix(slot)] >> ID_BITS) == key:
+            token = words[ix(slot)] & ID_MASK
+            spelling = int64(bounds[ix(token)])
+            if bounds[ix(token + 1)] - spelling == stop - start:
+                differs = 0
+                for i in range(stop - start):
+                    differs |= symbols[ix(start + i)] ^ spellings[ix(spelling + i)]
+                if differs == 0:
+                    return token
+        slot = (slot + 1) & (len(words) - 1)
+    return -1
+
+
+def find_words(first: int, last: int, thread: int, chunks: Array, symbols: Array) -> None:
+    """Set each chunk's ENTRY to the distance to the first word that starts in it, or -1."""
+    for c in range(first, last):
+        entry = 0
+        if continues(chunks, c):
+            size = chunks[c, STOP] - chunks[c, START]
+            while entry < size:
+                if symbols[ix(chunks[c, SLOT] + entry)] >= BREAK:
+                    break
+                entry += 1
+            if entry == size:
+                entry = -1
+        chunks[c, ENTRY] = entry
+
+
+def merge_words(
+    first: int,
+    last: int,
+    thread: int,
+    chunks: Array,
+    symbols: Array,
+    letter_ids: Array,
+    pairs: Array,
+    words: Array,
+    bounds: Array,
+    spellings: Array,
+    table: Array,
+    columns: Array,
+    outputs: Array,
+    longest: int,
+    room: int,
+    scratch: Array,
+) -> None:
+    """Replace the words that start in each chunk by their tokens, in place."""
+    base = (thread // WIDTH) * WIDTH * ARRAYS * room + thread % WIDTH
+    for c in range(first, last):
+        if chunks[c, ENTRY] < 0:
+            continue
+        p = chunks[c, SLOT] + chunks[c, ENTRY]
+        later = c + 1
+        while continues(chunks, later):
+            if chunks[later, ENTRY] >= 0:
+                break
+            later += 1
+        stop = chunks[later - 1, SLOT] + chunks[later - 1, STOP] - chunks[later - 1, START]
+        if continues(chunks, later):
+            stop += chunks[later, ENTRY]
+        out = p
+        while p < stop:
+            symbol = int64(symbols[ix(p)]) & (WORD_START - 1)
+            if symbol >= BREAK:
+                symbols[ix(out)] = symbol - ATOM
+                out += int64(symbol != BREAK)
+                p += 1
+                continue
+            symbols[ix(p)] = symbol
+            end = p + 1
+            while end < stop:
+                if symbols[ix(end)] >= BREAK:
+                    break
+                end += 1
+            token = int64(letter_ids[ix(symbol)]) if end - p == 1 else -1
+            if end - p > 1 and end - p <= longest:
+                token = _whole_word(symbols, p, end, words, bounds, spellings)
+            if token >= 0:
+                symbols[ix(out)] = token
+                out += 1
+                p = end
+                continue
+
+            word = out
+            reach = ROLL_BACK
+            while p < end:
+                back = out
+                size = 0
+                while back > word and size < reach:
+                    back -= 1
+                    size += bounds[ix(symbols[ix(back)] + 1)] - bounds[ix(symbols[ix(back)])]
+                if size + PIECE > room:
+                    break
+                size = 0
+                signs = 0  # negative once a letter is not a base
+                for t in range(back, out):
+                    for i in range(int64(bounds[ix(symbols[ix(t)])]), int64(bounds[ix(symbols[ix(t)] + 1)])):
+                        scratch[_cell(base, room, LETTERS, size)] = spellings[ix(i)]
+                        signs |= columns[ix(spellings[ix(i)])]
+                        size += 1
+                taken = 0
+                while taken < min(end - p, room - size):
+                    letter = symbols[ix(p + taken)]
+                    if (signs | columns[ix(letter)]) < 0:
+                        if taken >= PIECE:
+                            break
+                        signs = -1
+                        if letter_ids[ix(letter)] < 0:
+                            break
+                    scratch[_cell(base, room, LETTERS, size + taken)] = letter
+                    taken += 1
+                if taken == 0:
+                    break
+                if signs < 0:
+                    count = _merge(pairs, letter_ids, scratch, base, room, size + taken)
+                else:
+                    count = _scan_dna(table, columns, outputs, scratch, base, room, size + taken)
+                if back > word and scratch[_cell(base, room, TOKENS, 0)] != symbols[ix(back)]:
+                    reach = 2 * size
+                    continue
+                for t in range(count):
+                    symbols[ix(back + t)] = scratch[_cell(base, room, TOKENS, t)]
+                out = back + count
+                p += taken
+                reach = ROLL_BACK
+            if p < end:  # a byte that has no token, or merges that reach further back than there is room
+                chunks[c, FLAGS] = REFUSE
+                break
+        chunks[c, COUNT] = out - chunks[c, SLOT] - chunks[c, ENTRY]

@@ -1,0 +1,62 @@
+"""Rows to tokens through a lexer and the merge kernel."""
+
+import numpy as np
+
+from hf_dnatok.compiler.byte_level import WordTables
+from hf_dnatok.compiler.program import MergeProgram
+from hf_dnatok.compiler.template import BARE
+from hf_dnatok.engines.base import Engine
+from hf_dnatok.kernels.byte_level import split_words
+from hf_dnatok.kernels.formats import ENTRY, PLACE_BITS, SLOT
+from hf_dnatok.kernels.merge import ARRAYS, find_words, merge_words
+from hf_dnatok.passes.chunks import Chunks
+from hf_dnatok.passes.layout import IDS, lay_out_planes
+from hf_dnatok.passes.rows import Rows
+from hf_dnatok.passes.scan import scan
+from hf_dnatok.passes.tokens import Tokens
+from hf_dnatok.passes.windows import Shape, plan_windows
+
+_TO_ROW_END = 1 << 60
+_LEAST_ROOM = 384
+_MOST_THREADS = 1 << 15  # each has at least 10 KB of scratch
+
+
+def merge(engine: Engine, program: MergeProgram, rows: Rows) -> Tokens:
+    lexer, size, lexed = program.lexer, engine.geometry.chunk, None
+    if isinstance(lexer, WordTables):
+        chunks = Chunks(engine, rows, rows.stops, size, _TO_ROW_END, 1, True)
+        symbols = engine.empty(chunks.slots, np.int32)
+        tables = map(engine.resident, vars(lexer).values())
+        engine.run(split_words, chunks.count, 2 * chunks.slots, rows.text, chunks.records, *tables, symbols)
+    else:
+        lexed = scan(engine, lexer, rows, rows.stops, np.int32, False)
+        plan = plan_windows(lexed.counts, False, 0, Shape())
+        symbols = lay_out_planes(engine, lexed, plan, BARE, Shape(), (), wide=False, allocate=engine.empty)[
+            IDS
+        ]
+        lines = Rows(symbols, plan.bounds[:-1], plan.bounds[1:])
+        chunks = Chunks(engine, lines, lines.stops, size, 0, 1, True)
+
+    records = chunks.records
+    engine.run(find_words, chunks.count, chunks.slots // 2, records, symbols)
+    *arrays, longest = vars(program.merges).values()
+    room = min(max(size, _LEAST_ROOM), 1 << PLACE_BITS)
+    team = min(engine.team(chunks.count, 8 * chunks.slots), _MOST_THREADS)
+    scratch = engine.empty(team * ARRAYS * room, np.int32)
+    engine.launch(
+        merge_words,
+        chunks.count,
+        team,
+        records,
+        symbols,
+        *map(engine.resident, arrays),
+        longest,
+        room,
+        scratch,
+    )
+    tokens = chunks.tokens(
+        symbols, engine.empty(0, np.int32), records[:, SLOT] + engine.xp.maximum(records[:, ENTRY], 0)
+    )
+    if lexed:
+        tokens.flags, tokens.refused = lexed.flags, sorted({*lexed.refused, *tokens.refused})
+    return tokens
