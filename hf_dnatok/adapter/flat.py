@@ -55,6 +55,8 @@ def read_rows(sequences: Any, offsets: Any, engine: Engine | None) -> Rows:
         return from_bytes(engine.xp.asarray(sequences), offsets)
     if isinstance(sequences, bytes | bytearray | memoryview):
         return from_bytes(np.frombuffer(sequences, np.uint8), offsets)
+    if isinstance(sequences, np.ndarray) and sequences.dtype.kind == "S" and sequences.itemsize > 1:
+        sequences = sequences.tolist()
     if _is_tensor(sequences) or (isinstance(sequences, np.ndarray) and sequences.dtype.kind not in "OUT"):
         return from_bytes(np.asarray(sequences), offsets)
     if offsets is not None:

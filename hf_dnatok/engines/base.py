@@ -22,6 +22,9 @@ class Geometry:
     block: int  # output cells to an item
 
 
+GPU_GEOMETRY = Geometry(chunk=480, warm=60, patience=8, block=1024)  # not yet tuned on hardware
+
+
 class Engine(abc.ABC):
     name: str
     geometry: Geometry

@@ -15,12 +15,11 @@ import cupyx
 import numpy as np
 from cupyx import jit
 
-from hf_dnatok.engines.base import Engine, Function, Geometry, Rebuilder
+from hf_dnatok.engines.base import GPU_GEOMETRY, Engine, Function, Geometry, Rebuilder
 from hf_dnatok.kernels.formats import Array
 
 WARP = 32
 BLOCK = 128
-GEOMETRY = Geometry(chunk=480, warm=60, patience=8, block=1024)
 _SCRATCH_THREADS = 1 << 16  # each has about 3 KB of scratch
 _THREADS = 1 << 20
 
@@ -63,7 +62,7 @@ class CudaEngine(Engine):
     width = WARP
     lanes = 1
 
-    def __init__(self, index: int, geometry: Geometry = GEOMETRY) -> None:
+    def __init__(self, index: int, geometry: Geometry = GPU_GEOMETRY) -> None:
         self.index, self.name, self.geometry = index, f"cuda:{index}", geometry
         self._tables: dict[int, Array] = {}
 

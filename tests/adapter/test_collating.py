@@ -1,0 +1,158 @@
+"""Padding, masks and decoding, and the training loop that uses them."""
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from hf_dnatok.adapter.padding import pad_to_arrays
+from tests.checkpoints import dna
+from tests.equivalence import on_kernels, outcome, rust_form, texts
+
+pad_options = st.fixed_dictionaries(
+    {"return_tensors": st.sampled_from(["pt", "np", None])},
+    optional={
+        "padding": st.sampled_from([True, False, "max_length"]),
+        "max_length": st.integers(0, 200),
+        "pad_to_multiple_of": st.sampled_from([None, 8]),
+        "padding_side": st.sampled_from(["left", "right"]),
+        "return_attention_mask": st.booleans(),
+    },
+)
+
+
+@pytest.mark.parametrize("name", ["bpe", "hyena"])
+def test_pad(name, load):
+    tok = load(name)
+    stock = rust_form(tok)
+
+    @settings(max_examples=5 * settings().max_examples)
+    @given(
+        st.lists(texts, min_size=1, max_size=4),
+        pad_options,
+        st.sampled_from([list, tuple, np.array, torch.tensor]),
+        st.booleans(),
+        st.booleans(),
+    )
+    def check(batch, options, container, masks, by_key):
+        def features():
+            encoded = [
+                tok(text, return_special_tokens_mask=masks, return_token_type_ids=masks) for text in batch
+            ]
+            rows = [{key: container(value) for key, value in row.items()} | {"label": 0.5} for row in encoded]
+            return {key: [row[key] for row in rows] for key in rows[0]} if by_key else rows
+
+        assert outcome(tok.pad, features(), **options) == outcome(stock.pad, features(), **options)
+
+    check()
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [[1, 2.5], [1]],
+        [[1, None], [1]],
+        [[True], [False]],
+        [[1], "ab"],
+        [[2**70], [1]],
+        [[], []],
+        [[[1]], [[2]]],
+    ],
+    ids=str,
+)
+def test_pad_of_odd_values(rows, load):
+    tok = load("bpe")
+    assert outcome(tok.pad, {"input_ids": rows}, return_tensors="pt") == outcome(
+        rust_form(tok).pad, {"input_ids": rows}, return_tensors="pt"
+    )
+
+
+def test_collators_take_the_fast_path(load):
+    tok = load("bpe")
+    stock = rust_form(tok)
+    features = [dict(tok(dna(400 + size, size))) for size in range(5)]
+    assert outcome(pad_to_arrays, tok, features, True, None, None, None, None, "pt") == outcome(
+        stock.pad, features, return_tensors="pt"
+    )
+    results = []
+    for tokenizer in (tok, stock):
+        torch.manual_seed(0)
+        results.append(outcome(transformers.DataCollatorForLanguageModeling(tokenizer), features))
+    assert results[0] == results[1]
+    assert isinstance(results[0], list)
+
+
+def test_template_methods(load):
+    tok = load("bpe")
+    assert tok.build_inputs_with_special_tokens([7], [8, 9]) == [1, 7, 2, 8, 9, 2]
+    assert tok.get_special_tokens_mask([7], [8, 9]) == [1, 0, 1, 0, 0, 1]
+    assert tok.get_special_tokens_mask([]) == [1, 1]
+
+
+def test_decoding(name, load):
+    tok = load(name)
+    stock = rust_form(tok)
+    stock.clean_up_tokenization_spaces = tok.clean_up_tokenization_spaces
+    ids = st.integers(0, min(len(tok), 127) - 1) | st.integers(0, len(tok) + 1)
+
+    @settings(max_examples=10)
+    @given(st.lists(st.lists(ids, max_size=6), max_size=8), st.booleans())
+    def check(rows, skip):
+        rows = [tok.encode(dna(600)), *rows, tok.encode("GAT " * 70)]
+        assert tok.batch_decode(rows, skip_special_tokens=skip) == stock.batch_decode(
+            rows, skip_special_tokens=skip
+        )
+        for row in (rows[-1], torch.tensor(rows[-1]), rows[1], 3):
+            assert tok.decode(row, skip) == stock.decode(row, skip)
+        matrix = np.array(rows[-1:] * 2)
+        assert tok.batch_decode(matrix, skip) == stock.batch_decode(matrix, skip)
+
+    check()
+    assert tok._tracker.decoder(vars(tok))
+
+
+def test_bytes_decode_controls_as_spaces(load):
+    tok = load("bytes")
+    assert tok.encode("ACgN\né") == [65, 67, 103, 78, 10, 195, 169]
+    assert tok.decode(tok.encode("ACgN\né")) == "ACgN é"
+
+
+def test_trainer_gives_the_same_losses(load, tmp_path):
+    pytest.importorskip("accelerate")
+    tok = load("bpe")
+
+    def losses(tokenizer):
+        transformers.set_seed(0)
+        config = transformers.BertConfig(
+            vocab_size=len(tok),
+            hidden_size=16,
+            num_hidden_layers=1,
+            num_attention_heads=2,
+            intermediate_size=16,
+        )
+        rows = [tokenizer(dna(50 + 9 * seed, seed), truncation=True, max_length=48) for seed in range(24)]
+        arguments = transformers.TrainingArguments(
+            str(tmp_path),
+            max_steps=6,
+            per_device_train_batch_size=4,
+            logging_steps=1,
+            report_to=[],
+            use_cpu=True,
+            disable_tqdm=True,
+        )
+        trainer = transformers.Trainer(
+            transformers.BertForMaskedLM(config),
+            arguments,
+            transformers.DataCollatorForLanguageModeling(tokenizer),
+            rows,
+            processing_class=tokenizer,
+        )
+        trainer.train()
+        return [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
+
+    expected = losses(rust_form(tok))
+    with on_kernels(tok):
+        assert losses(tok) == expected
+    assert len(expected) == 6
