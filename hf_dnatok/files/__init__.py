@@ -1,0 +1,7 @@
+"""Readers of sequence files: FASTA, FASTQ, 2bit, tables and BED."""
+
+from hf_dnatok.files.batch import Batch
+from hf_dnatok.files.reader import Record, read_batches, read_sequences
+from hf_dnatok.files.source import FormatError
+
+__all__ = ["Batch", "FormatError", "Record", "read_batches", "read_sequences"]

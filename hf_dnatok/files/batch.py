@@ -1,0 +1,64 @@
+"""What every reader yields, and its view as NumPy arrays."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+# A batch ends with the record that takes it to either limit.
+BASES = 1 << 23
+RECORDS = 1 << 16
+
+T = TypeVar("T")
+
+
+class Batch(NamedTuple):
+    """Whole records, in file order."""
+
+    names: pa.LargeStringArray
+    sequences: pa.LargeStringArray
+    columns: pa.Table | None = None
+    """A table's other columns, where they were asked for."""
+
+
+def strings(data: np.ndarray, offsets: np.ndarray) -> pa.LargeStringArray:
+    """Bytes and their int64 offsets as an Arrow array, without a copy or a check."""
+    return pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data))
+
+
+def buffers(array: pa.LargeStringArray) -> tuple[np.ndarray, np.ndarray]:
+    """The bytes and offsets of `array`, read-only and without a copy. Offsets need not start at 0."""
+    _, offsets, data = array.buffers()
+    return (
+        np.frombuffer(memoryview(data or b"").toreadonly(), np.uint8),
+        np.frombuffer(memoryview(offsets).toreadonly(), np.int64, len(array) + 1, 8 * array.offset),
+    )
+
+
+def grouped(records: Iterable[T], size: Callable[[T], int]) -> Iterator[list[T]]:
+    """`records` in lists of a batch each."""
+    group, total = [], 0
+    for record in records:
+        group.append(record)
+        total += size(record)
+        if total >= BASES or len(group) == RECORDS:
+            yield group
+            group, total = [], 0
+    if group:
+        yield group
+
+
+def offsets_of(sizes: np.ndarray | list[int]) -> np.ndarray:
+    """The offsets of items of these sizes, laid end to end."""
+    return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
+
+
+def runs(sizes: np.ndarray) -> Iterator[slice]:
+    """Cut items of these sizes into runs that fit a batch. An item that fits none is a run of its own."""
+    offsets, first = offsets_of(sizes), 0
+    while first < len(sizes):
+        fitting = int(np.searchsorted(offsets, offsets[first] + BASES, "right")) - 1
+        stop = min(max(fitting, first + 1), first + RECORDS)
+        yield slice(first, stop)
+        first = stop

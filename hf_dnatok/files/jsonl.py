@@ -1,0 +1,48 @@
+"""JSON Lines. Arrow's own reader would turn text that looks like a date into a timestamp."""
+
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from hf_dnatok.files import batch, header
+from hf_dnatok.files.source import FormatError, open_text
+
+
+def _objects(path: Path, lines: Iterable[str]) -> Iterator[tuple[int, int, dict[str, Any]]]:
+    """The line number, size and content of each row."""
+    for number, line in enumerate(lines, 1):
+        if line.isspace():
+            continue
+        try:
+            row = json.loads(line)
+        except json.JSONDecodeError as error:
+            raise FormatError(
+                f"{path}, line {number}: expected one JSON object a line ({error.msg})"
+            ) from error
+        if not isinstance(row, dict):
+            raise FormatError(f"{path}, line {number}: expected one JSON object a line")
+        yield number, len(line), row
+
+
+def _array(values: list[Any]) -> pa.Array:
+    try:
+        return pa.array(values)
+    except (pa.ArrowException, OverflowError):  # Mixed types, such as chromosomes 1 and "X", become text.
+        return pa.array([v if v is None or isinstance(v, str) else json.dumps(v) for v in values])
+
+
+def read(path: Path, column: str | None, others: bool) -> Iterator[tuple[pa.Table, list[int]]]:
+    """Runs of rows, each with its line numbers."""
+    keys: dict[str, Any] = {}
+    with open_text(path) as lines:
+        for group in batch.grouped(_objects(path, lines), lambda row: row[1]):
+            for _, _, row in group:
+                keys.update(row)
+            wanted = list(keys)
+            if not others and header.sequence_column(wanted, column) is not None:
+                wanted = header.needed(wanted, column)
+            table = pa.table({key: _array([row[2].get(key) for row in group]) for key in wanted})
+            yield table, [row[0] for row in group]

@@ -1,0 +1,75 @@
+"""Opening an input, compressed or not, so that every failure names it."""
+
+import contextlib
+import io
+import lzma
+import os
+import sys
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO, TextIO
+
+from isal import isal_zlib
+from xopen import xopen
+
+if sys.version_info >= (3, 14):
+    from compression.zstd import ZstdError
+else:
+    from backports.zstd import ZstdError
+
+_COMPRESSED = (".gz", ".bgz", ".bgzf", ".zst", ".zstd", ".bz2", ".xz")
+_DAMAGE: tuple[type[Exception], ...] = (
+    EOFError,
+    OSError,
+    zlib.error,
+    isal_zlib.error,
+    lzma.LZMAError,
+    ZstdError,
+)
+_BGZIP_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
+
+
+class FormatError(ValueError):
+    """An input file is malformed or ambiguous. The message names the file and the place."""
+
+
+def format_suffix(path: Path) -> str:
+    """The lower-cased suffix that comes before any compression suffix."""
+    return (path.with_suffix("") if path.suffix.lower() in _COMPRESSED else path).suffix.lower()
+
+
+def _check_ending(path: Path) -> None:
+    """Catch the two truncations that leave a valid stream: no bytes at all, and whole bgzip blocks."""
+    with path.open("rb") as file:
+        head = file.read(16)
+        if not head and path.suffix.lower() in _COMPRESSED:
+            raise EOFError("it has no bytes")
+        if head[:4] == _BGZIP_END[:4] and head[12:] == _BGZIP_END[12:16]:
+            file.seek(max(file.seek(0, os.SEEK_END) - len(_BGZIP_END), 0))
+            if file.read() != _BGZIP_END:
+                raise EOFError("bgzip's end-of-file block is missing")
+
+
+@contextlib.contextmanager
+def open_bytes(path: Path) -> Iterator[BinaryIO]:
+    """The decompressed bytes of `path`, which may be a pipe."""
+    with path.open("rb") as raw:
+        try:
+            if path.is_file():
+                _check_ending(path)
+            # No threads or helper programs: those report a damaged file late, or only on closing.
+            with xopen(raw, "rb", threads=0) as stream:
+                yield stream
+        except _DAMAGE as error:
+            raise FormatError(f"{path}: the file is truncated or damaged ({error})") from error
+
+
+@contextlib.contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    """The lines of `path`, with their ends as they are."""
+    with open_bytes(path) as stream:
+        try:
+            yield io.TextIOWrapper(stream, "utf-8-sig", newline="")
+        except UnicodeDecodeError as error:
+            raise FormatError(f"{path}: the file is not UTF-8 text; save it as UTF-8 ({error})") from error
