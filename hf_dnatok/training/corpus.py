@@ -60,13 +60,13 @@ class Corpus:
 
     def merge(self, key: int, made: int) -> None:
         left, right = pair_cells(key)
-        if right in self._token_buckets and left not in self._token_buckets:
+        # A pair with a token of this batch was not there at the pass, but lies in that token's bucket.
+        if left in self._token_buckets:
+            plan = (self._token_buckets[left], left, right, 1, made)
+        elif right in self._token_buckets:
             plan = (self._token_buckets[right], right, left, -1, made)
         else:
-            buckets, name = (
-                (self._token_buckets, left) if left in self._token_buckets else (self._pair_buckets, key)
-            )
-            plan = (buckets[name], left, right, 1, made)
+            plan = (self._pair_buckets[key], left, right, 1, made)
         self._token_buckets[made] = plan[0]
 
         total = self._tallies[0]
@@ -95,9 +95,9 @@ class Corpus:
         if not len(keys):
             return False
 
-        # Places take 4 bytes, so a quarter of the first size is a byte for each character.
-        most_places = min(self._size // 4, sum(len(shard.cells) for shard in self._shards) // 3)
-        size = np.count_nonzero((counts.cumsum() <= most_places) & (counts * _COUNT_SPREAD >= counts[0]))
+        # A place takes 4 bytes, so these come to half a byte for each character read.
+        most_places = min(self._size // 8, sum(len(shard.cells) for shard in self._shards) // 3)
+        size = int(np.sum((counts.cumsum() <= most_places) & (counts * _COUNT_SPREAD >= counts[0])))
         if size:
             keys = keys[:size].copy()
             bucket_of = np.zeros(max(_SLOTS_PER_PAIR * size, _MIN_SLOTS), np.uint16)

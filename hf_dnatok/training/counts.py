@@ -134,7 +134,7 @@ class PairCounts:
         """Start again from compact cells, counting in a table of about `table_bytes`."""
         self.floor = self._min_count
         pairs = np.empty((0, 2), np.int64)
-        present = np.count_nonzero(self._lengths)
+        present = int(np.count_nonzero(self._lengths))
         # A part can shrink to one pair for each token and no further, so the table must hold those.
         rows = max(_MIN_ROWS, 2 * present, min(2 * present**2, table_bytes // 16))
         for part in _count_in_parts(shards, rows):

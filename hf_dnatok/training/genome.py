@@ -66,6 +66,31 @@ def _assemble(vocab: dict[str, int], merges: list[tuple[str, str]]) -> Tokenizer
     return tokenizer
 
 
+def _check_folder(folder: Path, overwrite: bool) -> None:
+    if folder.exists() and any(folder.iterdir()) and not overwrite:
+        raise FileExistsError(f"{folder} is not empty; choose another folder, or pass --overwrite")
+    nearest = next(place for place in (folder, *folder.absolute().parents) if place.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise PermissionError(f"cannot save to {folder}: {nearest} is not a folder that can be written")
+
+
+def _save(tokenizer: Tokenizer, folder: Path) -> None:
+    """Write both files before replacing either, so that a full disk spares an older tokenizer."""
+    config = {"tokenizer_class": "PreTrainedTokenizerFast", **_SPECIAL_TOKENS}
+    files = {
+        "tokenizer.json": tokenizer.to_str(pretty=True),
+        "tokenizer_config.json": json.dumps(config, indent=2),
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder) as draft:
+        for name, content in files.items():
+            Path(draft, name).write_text(content + "\n")
+        for name in files:
+            Path(draft, name).replace(folder / name)
+    for name in _STALE_FILES:
+        (folder / name).unlink(missing_ok=True)
+
+
 def train_on_files(
     inputs: Sequence[str | os.PathLike[str]],
     output: str | os.PathLike[str],
@@ -88,33 +113,19 @@ def train_on_files(
         raise ValueError(
             f"a vocabulary of {vocab_size} is too small: the special tokens and A, C, G, T need {smallest}"
         )
-    if folder.exists() and any(folder.iterdir()) and not overwrite:
-        raise FileExistsError(f"{folder} is not empty; choose another folder, or pass --overwrite")
+    _check_folder(folder, overwrite)
     for path in paths:
         path.stat()  # a mistyped last name should not wait for the other files to be read
 
-    # The draft shows before training that the place can be written, and a failure changes nothing there.
-    nearest = next(place for place in (folder, *folder.absolute().parents) if place.exists())
-    with tempfile.TemporaryDirectory(dir=nearest, prefix=".hf-dnatok-") as draft:
-        vocab, merges = train_bpe(
-            _blocks(paths, column),
-            vocab_size,
-            special_tokens=_SPECIAL_TOKENS.values(),
-            initial_alphabet=_BASES,
-            min_frequency=min_frequency,
-            max_token_length=max_token_length,
-            show_progress=show_progress,
-        )
-        config = {"tokenizer_class": "PreTrainedTokenizerFast", **_SPECIAL_TOKENS}
-        files = {
-            "tokenizer.json": _assemble(vocab, merges).to_str(pretty=True),
-            "tokenizer_config.json": json.dumps(config, indent=2),
-        }
-        for name, content in files.items():
-            Path(draft, name).write_text(content + "\n")
-        folder.mkdir(parents=True, exist_ok=True)
-        for name in files:
-            Path(draft, name).replace(folder / name)
-        for name in _STALE_FILES:
-            (folder / name).unlink(missing_ok=True)
+    vocab, merges = train_bpe(
+        _blocks(paths, column),
+        vocab_size,
+        special_tokens=_SPECIAL_TOKENS.values(),
+        initial_alphabet=_BASES,
+        min_frequency=min_frequency,
+        max_token_length=max_token_length,
+        show_progress=show_progress,
+    )
+    _check_folder(folder, overwrite)  # another run may have saved there by now
+    _save(_assemble(vocab, merges), folder)
     return len(vocab)

@@ -1,7 +1,9 @@
 """From text to cells. The text is UTF-8 with `WORD_END`, a byte that UTF-8 never uses, after each word."""
 
-import itertools
+import mmap
 import sys
+from collections import Counter, deque
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,61 +16,86 @@ Bytes = NDArray[np.uint8]
 
 _END_BYTE = WORD_END[0]
 _END_CODE = sys.maxunicode + 1
+_PIECE = 1 << 21  # bytes; the least text that gets a thread
 
 
 @jit
-def _decode(text: Bytes, at: int) -> tuple[int, int]:
-    """The code point of the character that starts with the non-ASCII byte at `at`, and its size."""
-    lead = int(text[at])
-    if lead == _END_BYTE:
-        return _END_CODE, 1
-    size = 2 if lead < 0xE0 else 3 if lead < 0xF0 else 4
-    code = lead & (0x7F >> size)
-    for follower in text[at + 1 : at + size]:
-        code = code << 6 | follower & 0x3F
-    return code, size
+def _step(code: int, missing: int, byte: int) -> tuple[int, int]:
+    """Decode one more byte. The code point is whole when no byte is missing."""
+    if byte < 0x80:
+        return byte, 0
+    if byte < 0xC0:
+        return code << 6 | byte & 0x3F, missing - 1
+    if byte == _END_BYTE:
+        return _END_CODE, 0
+    missing = 1 if byte < 0xE0 else 2 if byte < 0xF0 else 3
+    return byte & 0x3F >> missing, missing
 
 
 @jit
-def _count(text: Bytes, counts: Integers) -> None:
-    at = 0
-    while at < len(text):
-        byte = text[np.uint64(at)]
-        code, size = (np.int64(byte), 1) if byte < 0x80 else _decode(text, at)
-        counts[np.uint64(code)] += 1
-        at += size
+def _count(piece: Bytes, counts: Integers) -> None:
+    code = missing = 0
+    for byte in piece:
+        code, missing = _step(code, missing, np.int64(byte))
+        if not missing:
+            counts[np.uint64(code)] += 1
 
 
 @jit
-def _translate(text: Bytes, cell_of: Cells, cells: Cells) -> int:
-    cells[0] = BREAK
-    at, filled = 0, 1
-    while at < len(text):
-        byte = text[np.uint64(at)]
-        code, size = (np.int64(byte), 1) if byte < 0x80 else _decode(text, at)
-        cells[np.uint64(filled)] = cell = cell_of[np.uint64(code)]
-        filled += cell != HOLE
-        at += size
-    cells[filled] = BREAK
-    return filled + 1
+def _translate(piece: Bytes, cell_of: Cells, cells: Cells, filled: int) -> int:
+    code = missing = 0
+    for byte in piece:
+        code, missing = _step(code, missing, np.int64(byte))
+        if not missing:
+            cells[np.uint64(filled)] = cell = cell_of[np.uint64(code)]
+            filled += cell != HOLE
+    return filled
 
 
-def split_between_words(text: bytearray, pieces: int) -> list[Bytes]:
-    """Up to `pieces` views of `text`, as equal in size as its words allow."""
-    cuts = {text.find(WORD_END, len(text) * piece // pieces) + 1 for piece in range(1, pieces)}
-    edges = [0, *sorted(cuts - {0, len(text)}), len(text)]
-    return [np.frombuffer(text, np.uint8)[start:stop] for start, stop in itertools.pairwise(edges)]
+def _store(blocks: list[bytes | memoryview]) -> list[Bytes]:
+    """`blocks` as pieces of whole words, in memory that, unlike malloc's, goes back to the system."""
+    memory = mmap.mmap(-1, sum(map(len, blocks)), access=mmap.ACCESS_COPY)
+    for block in blocks:
+        memory.write(block)
+    pieces, start = [], 0
+    while start < len(memory):
+        stop = memory.find(WORD_END, start + _PIECE) + 1 or len(memory)
+        pieces.append(np.frombuffer(memory, np.uint8)[start:stop])
+        start = stop
+    return pieces
 
 
-def count_characters(text: Bytes) -> dict[str, int]:
+def gather(blocks: Iterable[bytes | memoryview], most_shares: int) -> list[deque[Bytes]]:
+    """Read blocks of whole words, and deal them out in shares as equal as the words allow."""
+    pieces, waiting, size = [], [], 0
+    for block in blocks:
+        waiting.append(block)
+        if (size := size + len(block)) >= _PIECE:
+            pieces += _store(waiting)
+            waiting, size = [], 0
+    if size:
+        pieces += _store(waiting)
+    shares: dict[int, deque[Bytes]] = {}
+    total, done = sum(map(len, pieces)), 0
+    for piece in pieces:
+        shares.setdefault((done + len(piece) // 2) * most_shares // total, deque()).append(piece)
+        done += len(piece)
+    return list(shares.values())
+
+
+def count_characters(share: deque[Bytes]) -> Counter[str]:
     counts = np.zeros(_END_CODE + 1, np.int64)
-    _count(text, counts)
-    return {chr(code): int(counts[code]) for code in np.flatnonzero(counts[:_END_CODE])}
+    for piece in share:
+        _count(piece, counts)
+    return Counter({chr(code): int(counts[code]) for code in np.flatnonzero(counts[:_END_CODE])})
 
 
-def to_cells(text: Bytes, alphabet: dict[str, int], dtype: type[np.unsignedinteger]) -> Cells:
-    """The cell of each character. As in Rust, one outside `alphabet` vanishes and its neighbours meet."""
+def to_cells(share: deque[Bytes], alphabet: dict[str, int], dtype: type[np.unsignedinteger]) -> Cells:
+    """Use up `share`, freeing it on the way. As in Rust, a character outside `alphabet` just vanishes."""
     cell_of = np.zeros(_END_CODE + 1, dtype)
     cell_of[[*map(ord, alphabet), _END_CODE]] = [*alphabet.values(), BREAK]
-    cells = np.empty(len(text) + 2, dtype)
-    return cells[: _translate(text, cell_of, cells)]
+    cells = np.empty(1 + sum(map(len, share)), dtype)
+    cells[0], filled = BREAK, 1
+    while share:
+        filled = _translate(share.popleft(), cell_of, cells, filled)
+    return cells[:filled]

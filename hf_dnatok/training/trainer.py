@@ -1,19 +1,18 @@
 """BPE training with the result of the Rust `BpeTrainer`, ties included."""
 
 from collections import Counter
-from collections.abc import Iterable
-from concurrent.futures import Executor, ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from tqdm.auto import tqdm
 
 from hf_dnatok.engines.threads import thread_count
-from hf_dnatok.training.cells import FIRST, Cells, pair_cells
+from hf_dnatok.training.cells import FIRST, pair_cells
 from hf_dnatok.training.corpus import Corpus
 from hf_dnatok.training.counts import PairCounts
-from hf_dnatok.training.text import count_characters, split_between_words, to_cells
+from hf_dnatok.training.text import count_characters, gather, to_cells
 
-_MIN_SHARD = 1 << 21  # characters that are worth a thread
 _PAIRS_PER_TOKEN = 8  # pairs counted for each token asked for; with fewer, genomes need recounts
 
 
@@ -24,27 +23,11 @@ def _alphabet(counts: Counter[str], initial: Iterable[str], limit: int | None) -
     return sorted(ranked[:limit])
 
 
-def _read(
-    blocks: Iterable[bytes | memoryview],
-    vocab_size: int,
-    special_tokens: Iterable[str],
-    initial_alphabet: Iterable[str],
-    limit_alphabet: int | None,
-    pool: Executor,
-    show_progress: bool,
-) -> tuple[list[str], list[Cells]]:
-    """The tokens that precede all merges, and the text as shards of their cells."""
-    text = bytearray()
-    with tqdm(desc="Reading", unit="b", unit_scale=True, disable=not show_progress) as progress:
+def _with_progress(blocks: Iterable[bytes | memoryview]) -> Iterator[bytes | memoryview]:
+    with tqdm(desc="Reading", unit="b", unit_scale=True) as progress:
         for block in blocks:
-            text += block
             progress.update(len(block))
-    pieces = split_between_words(text, min(thread_count(), len(text) // _MIN_SHARD))
-    characters = sum(map(Counter, pool.map(count_characters, pieces)), Counter[str]())
-    tokens = list(dict.fromkeys([*special_tokens, *_alphabet(characters, initial_alphabet, limit_alphabet)]))
-    letters = {token: cell for cell, token in enumerate(tokens, FIRST) if len(token) == 1}
-    dtype = np.uint16 if FIRST + max(vocab_size, len(tokens)) <= 2**16 else np.uint32
-    return tokens, list(pool.map(lambda piece: to_cells(piece, letters, dtype), pieces))
+            yield block
 
 
 def train_bpe(
@@ -58,19 +41,24 @@ def train_bpe(
     limit_alphabet: int | None = None,
     show_progress: bool = True,
 ) -> tuple[dict[str, int], list[tuple[str, str]]]:
-    """The vocabulary and merges of the words in `blocks`: valid UTF-8, with `WORD_END` after each word.
+    """The vocabulary and merges of the words in `blocks`: UTF-8 whole words, each with `WORD_END` after it.
 
     The options mean what they do for `tokenizers.trainers.BpeTrainer`.
     """
+    shares = gather(_with_progress(blocks) if show_progress else blocks, thread_count())
     with ThreadPoolExecutor(thread_count(), "hf_dnatok_training") as pool:
-        tokens, shards = _read(
-            blocks, vocab_size, special_tokens, initial_alphabet, limit_alphabet, pool, show_progress
+        characters = sum(pool.map(count_characters, shares), Counter[str]())
+        tokens = list(
+            dict.fromkeys([*special_tokens, *_alphabet(characters, initial_alphabet, limit_alphabet)])
         )
         vocab = {token: index for index, token in enumerate(tokens)}
         merges: list[tuple[str, str]] = []
-        if len(tokens) >= vocab_size:
+        if len(tokens) >= vocab_size or not shares:
             return vocab, merges
 
+        letters = {token: FIRST + index for token, index in vocab.items() if len(token) == 1}
+        dtype = np.uint16 if FIRST + vocab_size <= 2**16 else np.uint32
+        shards = list(pool.map(lambda share: to_cells(share, letters, dtype), shares))
         size = sum(map(len, shards))
         cell_count = FIRST + min(vocab_size, len(tokens) + size)
         lengths = np.zeros(cell_count, np.int64)

@@ -35,7 +35,7 @@ def _steps(stage: dict[str, Any] | None) -> list[Step]:
         case {"type": "Lowercase"}:
             return [bytes.lower]
         case {"type": "Strip", "strip_left": left, "strip_right": right}:
-            return [bytes.lstrip] * left + [bytes.rstrip] * right
+            return [strip for strip, wanted in ((bytes.lstrip, left), (bytes.rstrip, right)) if wanted]
         case {"type": "Replace", "pattern": {"Regex": "^"}, "content": content} if content.isascii():
             return [lambda text: _mark_lines(text, content.encode())]
         case {"type": "Replace", "pattern": {"Regex": regex}, "content": content} if content.isascii() and (

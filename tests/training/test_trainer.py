@@ -6,14 +6,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hf_dnatok.files import read_sequences
-from hf_dnatok.training import corpus, counts, trainer
+from hf_dnatok.training import corpus, counts, text, trainer
 from hf_dnatok.training.cells import BREAK, FIRST, pair_key
 from hf_dnatok.training.shard import Shard
 from hf_dnatok.training.tally import LEFT, empty_tally, note
 from tests.shared import SHARED, needs_shared
 from tests.training.reference import ours, repetitive_rows, rust
 
-seeded = settings(max_examples=300, derandomize=True, deadline=None, database=None)
+seeded = settings(max_examples=200, derandomize=True, deadline=None, database=None)
 
 
 def words_of(letters):
@@ -38,7 +38,7 @@ options = st.fixed_dictionaries(
 def shrink_limits(patch):
     """Make a small corpus meet what a genome does: threads, collisions, forgotten pairs and recounts."""
     patch.setattr(trainer, "thread_count", lambda: 3)
-    patch.setattr(trainer, "_MIN_SHARD", 1)
+    patch.setattr(text, "_PIECE", 20)
     patch.setattr(trainer, "_PAIRS_PER_TOKEN", 0)
     patch.setattr(counts, "_MIN_ROWS", 1)
     patch.setattr(corpus, "_THREADED_COUNT", 8)

@@ -1,0 +1,147 @@
+"""Time `hf-dnatok train` against the Rust `BpeTrainer`, each in a fresh process, imports included.
+
+The corpus is new sequence, not copies: a Markov chain fitted to a real genome, with families of
+diverged repeats and microsatellites laid over it. Peak memory is read from /proc, so this needs Linux.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numba
+import numpy as np
+
+from hf_dnatok.files import read_sequences
+
+GENOME = Path(__file__).parents[3] / "shared/genomes/human_hg38_chr2_softmasked.fa.gz"
+ORDER = 8
+CHUNK = 1_000_000
+ROW = 1000
+
+PEAK = """
+import atexit, re
+atexit.register(lambda: print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]))
+"""
+OUR_IMPORTS = "import hf_dnatok.training\nfrom hf_dnatok_cli import app\n"
+OURS = OUR_IMPORTS + "app()"
+RUST_IMPORTS = "import sys\nfrom tokenizers import Tokenizer, models, trainers\n"
+RUST = f"""{RUST_IMPORTS}
+special = ["[UNK]", "[CLS]", "[SEP]", "[PAD]", "[MASK]"]
+trainer = trainers.BpeTrainer(vocab_size=int(sys.argv[2]), special_tokens=special, show_progress=False)
+tokenizer = Tokenizer(models.BPE())
+tokenizer.train_from_iterator((line.strip() for line in open(sys.argv[1]) if line[0] != ">"), trainer)
+tokenizer.save(sys.argv[3])
+"""
+
+
+class Cost(NamedTuple):
+    seconds: float
+    peak_bytes: int
+
+
+@numba.njit
+def _walk(thresholds: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    bases, context = np.empty(len(draws), np.uint8), 0
+    for at, draw in enumerate(draws):
+        row = thresholds[context]
+        bases[at] = base = int(draw > row[0]) + int(draw > row[1]) + int(draw > row[2])
+        context = (4 * context + base) % len(thresholds)
+    return bases
+
+
+def _chunks(genome: Path, count: int) -> Iterator[np.ndarray]:
+    """`count` megabases, as the numbers 0 to 3."""
+    text = "".join(record.sequence for record in read_sequences(genome)).upper()
+    real = np.frombuffer(text.encode().translate(bytes.maketrans(b"ACGT", bytes(range(4)))), np.uint8)
+    real = real[real < 4]
+    kmers = np.convolve(real, 4 ** np.arange(ORDER + 1), "valid")
+    counts = np.bincount(kmers, minlength=4 ** (ORDER + 1)).reshape(-1, 4) + 0.25
+    thresholds = (counts / counts.sum(1, keepdims=True)).cumsum(1)
+    rng = np.random.default_rng(0)
+    families = [real[start : start + 300] for start in rng.integers(len(real) - 300, size=200)]
+    for _ in range(count):
+        chunk = _walk(thresholds, rng.random(CHUNK))
+        for start in rng.integers(CHUNK - 300, size=800):  # a fifth of the bases; one family has over a third
+            copy = families[rng.zipf(1.5) % len(families)]
+            chunk[start : start + 300] = np.where(rng.random(300) < 0.15, rng.integers(4, size=300), copy)
+        for start in rng.integers(CHUNK - 300, size=300):
+            repeat = np.tile(rng.integers(4, size=rng.integers(1, 6)), rng.integers(5, 25))
+            chunk[start : start + len(repeat)] = repeat
+        yield chunk
+
+
+def write_corpus(path: Path, genome: Path, megabases: int, *, rows: bool) -> str:
+    """Write FASTA in 1 kb records, or as one. Returns the most frequent pair of bases."""
+    pairs = np.zeros(16, np.int64)
+    with path.open("wb") as file:
+        file.write(b"" if rows else b">chromosome\n")
+        for chunk in _chunks(genome, megabases):
+            lines = chunk.reshape(-1, ROW)
+            pairs += np.bincount((4 * lines[:, :-1] + lines[:, 1:]).ravel(), minlength=16)
+            for line in np.frombuffer(b"ACGT", np.uint8)[lines]:
+                file.write(b">row\n" * rows + line.tobytes() + b"\n")
+    return "".join("ACGT"[base] for base in divmod(pairs.argmax(), 4))
+
+
+def _run(program: str, *arguments: object) -> Cost:
+    start = time.perf_counter()
+    output = subprocess.check_output([sys.executable, "-c", PEAK + program, *map(str, arguments)])
+    return Cost(time.perf_counter() - start, 1024 * int(output))
+
+
+def _model(path: Path) -> tuple[dict[str, int], list[list[str]]]:
+    model = json.loads(path.read_text())["model"]
+    return model["vocab"], model["merges"]
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--megabases", type=int, default=50, help="size of the corpus that Rust gets too")
+    parser.add_argument("--scale", type=int, default=10, help="how many times larger the large corpus is")
+    parser.add_argument("--genome", type=Path, default=GENOME, help="real sequence to imitate")
+    options = parser.parse_args(arguments)
+    small, large = options.megabases, options.megabases * options.scale
+
+    with tempfile.TemporaryDirectory() as scratch:
+        corpus, folder, reference = (Path(scratch, name) for name in ("corpus.fa", "ours", "rust.json"))
+
+        def train(tokens: int) -> Cost:
+            return _run(OURS, "train", corpus, "--vocab-size", tokens, "-o", folder, "--overwrite", "--quiet")
+
+        write_corpus(corpus, options.genome, 5, rows=True)
+        train(4096)  # compiles the kernels
+        imports, rust_imports = _run(OUR_IMPORTS), _run(RUST_IMPORTS)
+        print(f"Times include {imports.seconds:.1f} s of imports. Memory is the peak above the imports.\n")
+        print("| Corpus | Tokens | Seconds | Mb/s | Bytes/base | Rust seconds | Rust bytes/base | Speed-up |")
+        print("| --- |" + " ---: |" * 7)
+        for megabases, rows in [(small, True), (large, True), (small, False), (large, False)]:
+            first_merge = write_corpus(corpus, options.genome, megabases, rows=rows)
+            name = f"{megabases} Mb, {'1 kb rows' if rows else 'one word'}"
+            for tokens in (4096, 32_000) if rows else (4096,):
+                cost = train(tokens)
+                vocab, merges = result = _model(folder / "tokenizer.json")
+                if len(vocab) != tokens or "".join(merges[0]) != first_merge:
+                    raise SystemExit(f"wrong vocabulary from {megabases} Mb")
+                compared = " | | "
+                if rows and megabases == small:  # Rust has no room for more, and is quadratic in a word
+                    rust = _run(RUST, corpus, tokens, reference)
+                    if result != _model(reference):
+                        raise SystemExit(f"the {tokens} tokens differ from Rust's")
+                    memory = (rust.peak_bytes - rust_imports.peak_bytes) / (megabases * CHUNK)
+                    compared = f"{rust.seconds:.1f} | {memory:.0f} | {rust.seconds / cost.seconds:.1f}x"
+                memory = (cost.peak_bytes - imports.peak_bytes) / (megabases * CHUNK)
+                print(
+                    f"| {name} | {tokens:,} | {cost.seconds:.1f} "
+                    f"| {megabases / cost.seconds:.0f} | {memory:.1f} | {compared} |",
+                    flush=True,
+                )
+
+
+if __name__ == "__main__":
+    main()
