@@ -1,6 +1,6 @@
 """What every reader yields, and its view as NumPy arrays."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -20,6 +20,16 @@ class Batch(NamedTuple):
     sequences: pa.LargeStringArray
     columns: pa.Table | None = None
     """A table's other columns, where they were asked for."""
+    progress: float = 0.0
+    """Roughly the share of the file that has been read, or 0 if that is unknown."""
+
+
+class Rows(NamedTuple):
+    """A run of a table's rows, with the line or row number of each."""
+
+    table: pa.Table
+    places: Sequence[int]
+    progress: float
 
 
 def strings(data: np.ndarray, offsets: np.ndarray) -> pa.LargeStringArray:

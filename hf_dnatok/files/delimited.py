@@ -8,7 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from hf_dnatok.files import batch, header
-from hf_dnatok.files.source import FormatError, format_suffix, open_text
+from hf_dnatok.files.source import FormatError, format_suffix, open_text, share_read
 
 _TITLE_LINES = 100
 
@@ -58,8 +58,8 @@ def _rows(
         yield first, len(line), cells
 
 
-def read(path: Path, column: str | None, others: bool) -> Iterator[tuple[pa.Table, list[int]]]:
-    """Runs of rows, each with its line numbers."""
+def read(path: Path, column: str | None, others: bool) -> Iterator[batch.Rows]:
+    """The sequence and name columns, and with `others` the rest."""
     csv.field_size_limit(2**31 - 1)  # The default is 131,072 characters.
     with open_text(path) as lines:
         if (found := _find_header(path, lines, column)) is None:
@@ -72,4 +72,5 @@ def read(path: Path, column: str | None, others: bool) -> Iterator[tuple[pa.Tabl
             # A column with neither a name nor a value is a stray separator.
             kept = [i for i in kept if names[i] or any(row[2][i] for row in group)]
             arrays = [pa.array([row[2][i] for row in group], pa.large_string()) for i in kept]
-            yield pa.table(arrays, [labels[i] for i in kept]), [row[0] for row in group]
+            table = pa.table(arrays, [labels[i] for i in kept])
+            yield batch.Rows(table, [row[0] for row in group], share_read(lines))

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from hf_dnatok.files import batch, header
-from hf_dnatok.files.source import FormatError, open_text
+from hf_dnatok.files.source import FormatError, open_text, share_read
 
 
 def _objects(path: Path, lines: Iterable[str]) -> Iterator[tuple[int, int, dict[str, Any]]]:
@@ -34,8 +34,8 @@ def _array(values: list[Any]) -> pa.Array:
         return pa.array([v if v is None or isinstance(v, str) else json.dumps(v) for v in values])
 
 
-def read(path: Path, column: str | None, others: bool) -> Iterator[tuple[pa.Table, list[int]]]:
-    """Runs of rows, each with its line numbers."""
+def read(path: Path, column: str | None, others: bool) -> Iterator[batch.Rows]:
+    """The sequence and name columns, and with `others` the rest."""
     keys: dict[str, Any] = {}
     with open_text(path) as lines:
         for group in batch.grouped(_objects(path, lines), lambda row: row[1]):
@@ -45,4 +45,4 @@ def read(path: Path, column: str | None, others: bool) -> Iterator[tuple[pa.Tabl
             if not others and header.sequence_column(wanted, column) is not None:
                 wanted = header.needed(wanted, column)
             table = pa.table({key: _array([row[2].get(key) for row in group]) for key in wanted})
-            yield table, [row[0] for row in group]
+            yield batch.Rows(table, [row[0] for row in group], share_read(lines))

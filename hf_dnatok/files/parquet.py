@@ -21,17 +21,18 @@ def opened(path: Path) -> Iterator[pq.ParquetFile]:
             raise FormatError(f"{path}: the file is not Parquet, or is damaged ({error})") from error
 
 
-def read(path: Path, column: str | None, others: bool) -> Iterator[tuple[pa.Table, range]]:
-    """Runs of rows, each with its row numbers."""
+def read(path: Path, column: str | None, others: bool) -> Iterator[batch.Rows]:
+    """The sequence and name columns, and with `others` the rest."""
     with opened(path) as file:
         names = file.schema_arrow.names
         if header.sequence_column(names, column) is None:
             raise FormatError(f"{path}: {header.no_sequence_column(names, column)}")
         wanted = None if others else header.needed(names, column)
-        first = 1
+        done = 0
         for index in range(file.num_row_groups):
             group = file.metadata.row_group(index)
             rows = min(batch.BASES * group.num_rows // max(group.total_byte_size, 1) + 1, batch.RECORDS)
             for run in file.iter_batches(rows, [index], wanted, use_threads=False):
-                yield pa.table(run), range(first, first + len(run))
-                first += len(run)
+                places = range(done + 1, done + 1 + len(run))
+                done += len(run)
+                yield batch.Rows(pa.table(run), places, done / file.metadata.num_rows)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from hf_dnatok.files import alphabet, fasta, fastq, fastx, tables, twobit
 from hf_dnatok.files.batch import Batch
-from hf_dnatok.files.source import format_suffix, open_bytes
+from hf_dnatok.files.source import format_suffix, open_bytes, share_read
 
 
 class Record(NamedTuple):
@@ -36,7 +36,8 @@ def read_batches(
             block, line = fastx.opening(path, stream)
             if block:
                 read = fasta.read if block.startswith(b">") else fastq.read
-                yield from read(stream, block, fastx.Builder(path, line), letters)
+                for batch in read(stream, block, fastx.Builder(path, line), letters):
+                    yield batch._replace(progress=share_read(stream))
 
 
 def read_sequences(path: str | os.PathLike[str], *, column: str | None = None) -> Iterator[Record]:

@@ -4,11 +4,12 @@ import contextlib
 import io
 import lzma
 import os
+import stat
 import sys
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO, TextIO
+from typing import IO, Any, BinaryIO, TextIO
 
 from isal import isal_zlib
 from xopen import xopen
@@ -19,7 +20,7 @@ else:
     from backports.zstd import ZstdError
 
 _COMPRESSED = (".gz", ".bgz", ".bgzf", ".zst", ".zstd", ".bz2", ".xz")
-_DAMAGE: tuple[type[Exception], ...] = (
+_DAMAGE: tuple[Any, ...] = (
     EOFError,
     OSError,
     zlib.error,
@@ -37,6 +38,14 @@ class FormatError(ValueError):
 def format_suffix(path: Path) -> str:
     """The lower-cased suffix that comes before any compression suffix."""
     return (path.with_suffix("") if path.suffix.lower() in _COMPRESSED else path).suffix.lower()
+
+
+def share_read(stream: IO[Any]) -> float:
+    """How far the file under `stream` has been read, from 0 to 1. For a pipe it is 0."""
+    status = os.fstat(stream.fileno())
+    if not stat.S_ISREG(status.st_mode):
+        return 0.0
+    return os.lseek(stream.fileno(), 0, os.SEEK_CUR) / max(status.st_size, 1)
 
 
 def _check_ending(path: Path) -> None:

@@ -1,6 +1,6 @@
 """From the rows of a table, in any format, to records."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,7 @@ from hf_dnatok.files import alphabet, batch, delimited, header, jsonl, parquet
 from hf_dnatok.files.fastx import copy_bases
 from hf_dnatok.files.source import FormatError, format_suffix
 
-Reader = Callable[[Path, str | None, bool], Iterator[tuple[pa.Table, Sequence[int]]]]
+Reader = Callable[[Path, str | None, bool], Iterator[batch.Rows]]
 READERS: dict[str, Reader] = {
     **dict.fromkeys([".csv", ".tsv", ".tab"], delimited.read),
     **dict.fromkeys([".jsonl", ".ndjson", ".json"], jsonl.read),
@@ -67,9 +67,9 @@ def _records(table: pa.Table, column: str | None, letters: np.ndarray, first: in
 def read(path: Path, column: str | None, letters: np.ndarray, others: bool) -> Iterator[batch.Batch]:
     """The rows of a table. Without a name column, a row is named by its index."""
     reader, first = READERS[format_suffix(path)], 0
-    for table, places in reader(path, column, others):
+    for table, places, progress in reader(path, column, others):
         try:
-            yield _records(table, column, letters, first)
+            yield _records(table, column, letters, first)._replace(progress=progress)
         except _BadRow as error:
             row, reason = error.args
             unit = "row" if reader is parquet.read else "line"

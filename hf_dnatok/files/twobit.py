@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from hf_dnatok.engines.jit import jit
 from hf_dnatok.files import batch
-from hf_dnatok.files.source import FormatError
+from hf_dnatok.files.source import FormatError, share_read
 
 _BYTE_ORDERS = {b"\x43\x27\x41\x1a": "<", b"\x1a\x41\x27\x43": ">"}
 _FOUR_BASES = np.frombuffer(b"TCAG", np.uint8)[(np.arange(256)[:, None] >> [6, 4, 2, 0]) & 3]
@@ -83,4 +83,5 @@ def read(path: Path, uppercase: bool) -> Iterator[batch.Batch]:
             names, sequences = zip(*group, strict=True)
             offsets = batch.offsets_of([len(sequence) for sequence in sequences])
             bases = sequences[0] if len(sequences) == 1 else np.concatenate(sequences)
-            yield batch.Batch(pa.array(names, pa.large_string()), batch.strings(bases, offsets))
+            labels = pa.array(names, pa.large_string())
+            yield batch.Batch(labels, batch.strings(bases, offsets), progress=share_read(file))
