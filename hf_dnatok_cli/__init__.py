@@ -6,9 +6,11 @@ Each command imports the library in its own body.
 
 import typer
 
+from hf_dnatok_cli.check import check
 from hf_dnatok_cli.train import train
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(check)
 app.command()(train)
 
 

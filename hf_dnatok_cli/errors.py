@@ -7,10 +7,10 @@ import typer
 
 
 @contextlib.contextmanager
-def reported() -> Iterator[None]:
+def reported(*others: type[Exception]) -> Iterator[None]:
     """Turn bad input, a missing extra or a failing disk into one line on stderr and exit status 1."""
     try:
         yield
-    except (ValueError, OSError, ImportError) as error:
+    except (ValueError, OSError, ImportError, *others) as error:
         typer.echo(f"error: {error}", err=True)
         raise typer.Exit(1) from error

@@ -7,7 +7,7 @@ from typing import Any
 from transformers import BatchEncoding, PreTrainedTokenizerFast
 
 from hf_dnatok.adapter import versions
-from hf_dnatok.adapter.calls import encode_batch, encode_short, oriented
+from hf_dnatok.adapter.calls import Planes, compute, encode_batch, encode_short, oriented
 from hf_dnatok.adapter.flat import (
     FlatEncoding,
     Windows,
@@ -17,7 +17,7 @@ from hf_dnatok.adapter.flat import (
     window_ranges,
 )
 from hf_dnatok.adapter.loading import FAMILY_KEY
-from hf_dnatok.adapter.outputs import LazyEncodings, batch_encoding
+from hf_dnatok.adapter.outputs import LazyEncodings, batch_encoding, destination
 from hf_dnatok.adapter.requests import OWN_OPTIONS, Request, read_request, read_texts
 from hf_dnatok.adapter.routing import route
 from hf_dnatok.adapter.tracking import Tracker
@@ -27,7 +27,7 @@ from hf_dnatok.engines.base import Engine
 from hf_dnatok.engines.cpu import CPU
 from hf_dnatok.errors import Unsupported
 from hf_dnatok.passes.layout import BASE_TO_TOKEN, IDS, OFFSETS, SOFT_MASK
-from hf_dnatok.passes.rows import from_strings
+from hf_dnatok.passes.rows import Rows, from_strings
 from hf_dnatok.passes.tokens import Tokens
 from hf_dnatok.passes.windows import LONGEST_FIRST, Plan, Shape
 
@@ -103,6 +103,29 @@ class EncodingMethods(PreTrainedTokenizerFast):
             self._check_pairs_allowed()
         with route(self._device, rows, request.tensors == "pt", self._tracker.rates) as engine:
             return encode_batch(encoder, engine, texts, rows, pair, request, self._validate)
+
+    def _encode_rows(self, rows: Rows, pair: bool, options: dict[str, Any]) -> Planes:
+        """A call with the arguments of `__call__`, from rows to flat planes on the host. May be `Unsupported`."""
+        padding, truncation, max_length, _ = self._get_padding_truncation_strategies(**options)
+        options = {key: value for key, value in options.items() if key not in ("padding", "truncation")}
+        options |= {"padding_strategy": padding, "truncation_strategy": truncation, "max_length": max_length}
+        request = read_request(self, **options)
+        if pair and request.add_special_tokens:
+            self._check_pairs_allowed()
+        with route(self._device, rows, False, self._tracker.rates) as engine:
+            allocate, finish = destination(engine, None)
+            planes = compute(
+                self._encoder(),
+                engine,
+                rows,
+                pair,
+                request,
+                wide=False,
+                allocate=allocate,
+                validate=self._validate,
+            )
+            planes.values = {key: finish(plane) for key, plane in planes.values.items()}
+        return planes
 
     def _check_pairs_allowed(self) -> None:
         if (

@@ -21,6 +21,7 @@ from hf_dnatok.errors import Unsupported
 from hf_dnatok.families.normalizers import with_uppercase
 from hf_dnatok.families.published import FAMILIES
 from hf_dnatok.families.spaced import spaced_kmer_size
+from hf_dnatok.training import train_like
 
 _OPTIONS = ("device", "validate", "uppercase", "overlapping_kmers")
 _FEW_IDS = 64  # for which the stock methods are as quick
@@ -277,6 +278,13 @@ class DNATokenizerFast(EncodingMethods):
             return self._decode_rows(sequences, skip_special_tokens, **kwargs)
         return self._stock_twin(self.__dict__["_tokenizer"]).batch_decode(
             sequences, skip_special_tokens, **kwargs
+        )
+
+    def train_new_from_iterator(self, *args: Any, **kwargs: Any) -> Self:
+        """Train a tokenizer like this one, with the stock method's arguments and result."""
+        trained = train_like(self._stock_twin(self.__dict__["_tokenizer"]), *args, **kwargs)
+        return (
+            type(self).__new__(type(self))._adopt(vars(trained), device=self._device, validate=self._validate)
         )
 
     @classmethod

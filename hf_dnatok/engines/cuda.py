@@ -16,6 +16,7 @@ import numpy as np
 from cupyx import jit
 
 from hf_dnatok.engines.base import GPU_GEOMETRY, Engine, Function, Geometry, Rebuilder
+from hf_dnatok.kernels import COOPERATIVE
 from hf_dnatok.kernels.formats import Array
 
 WARP = 32
@@ -42,7 +43,7 @@ _for_cuda = Rebuilder(_translate, WIDTH=WARP, LANES=1)
 
 
 def _share(kernel: Function) -> int:
-    return WARP if getattr(kernel, "cooperative", False) else 1
+    return WARP if kernel in COOPERATIVE else 1
 
 
 @functools.cache

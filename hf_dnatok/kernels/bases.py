@@ -8,7 +8,6 @@ LOWER_A = 97
 LOWER_Z = 122
 
 
-@cooperative
 def describe_bases(
     first: int,
     last: int,
@@ -18,7 +17,7 @@ def describe_bases(
     starts: Array,
     stops: Array,
     windows: Array,
-    template: Array,
+    parts: Array,
     bounds: Array,
     firsts: Array,
     offsets: Array,
@@ -37,11 +36,11 @@ def describe_bases(
     rows = windows.shape[0]
     for r in range(find(bounds, 0, rows, low), find(bounds, 0, rows, high - 1) + 1):
         start = firsts[r]
-        for part in range(template.shape[0]):
-            if template[part, 0] >= 0:
+        for part in range(parts.shape[0]):
+            if parts[part, 0] >= 0:
                 start += 1
                 continue
-            window = (FIRST_SEQUENCE - template[part, 0]) * WINDOW_FIELDS
+            window = (FIRST_SEQUENCE - parts[part, 0]) * WINDOW_FIELDS
             row = windows[r, window + ROW]
             source = starts[row]
             size = stops[row] - source
@@ -63,3 +62,6 @@ def describe_bases(
                     for i in range(a, b):
                         base_to_token[ix(target + (size - 1 - i if mirrored else i))] = cell - bounds[r]
             start = stop
+
+
+cooperative(describe_bases)

@@ -59,7 +59,6 @@ def _look_up(
     return seen
 
 
-@cooperative
 def look_up_chunks(
     first: int,
     last: int,
@@ -147,3 +146,6 @@ def look_up_chunks(
         chunks[c, ENTRY] = entry
         chunks[c, EXIT] = 2 * (p - stop)
         chunks[c, SPAN_START] = p - origin
+
+
+cooperative(look_up_chunks)

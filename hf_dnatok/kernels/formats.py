@@ -16,7 +16,7 @@ LANES = 1  # independent scans that one thread interleaves to hide the latency o
 LENGTH_BITS = 11
 LENGTH_MASK = (1 << LENGTH_BITS) - 1
 MAX_STATES = 1 << 20
-BOUNDARY = 255  # never part of UTF-8; it takes the automaton back to state 0
+BOUNDARY = np.uint8(255)  # never part of UTF-8; it takes the automaton back to state 0
 FRESH_COLUMN = 256  # the column of the virtual byte "a piece of text starts here"
 
 # A state's output is a token id below these flags.

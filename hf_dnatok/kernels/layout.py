@@ -16,7 +16,6 @@ def _copy(source: Array, shift: int, plane: Array, low: int, high: int) -> None:
         plane[ix(cell)] = source[ix(cell + shift)]
 
 
-@cooperative
 def lay_out(
     first: int,
     last: int,
@@ -28,7 +27,7 @@ def lay_out(
     before: Array,
     row_chunks: Array,
     windows: Array,
-    template: Array,
+    parts: Array,
     bounds: Array,
     pad_left: int,
     pad_id: int,
@@ -48,15 +47,14 @@ def lay_out(
     low = first * block
     high = min(last * block, len(ids))
     rows = windows.shape[0]
-    parts = template.shape[0]
     r = find(bounds, 0, rows, low)
     while r < rows:
         cell = bounds[ix(r)]
         if cell >= high:
             break
         padding = bounds[ix(r + 1)] - cell
-        for part in range(parts):
-            token = template[ix(part), 0]
+        for part in range(parts.shape[0]):
+            token = parts[ix(part), 0]
             padding -= (
                 1 if token >= 0 else windows[ix(r), ix((FIRST_SEQUENCE - token) * WINDOW_FIELDS + KEEP)]
             )
@@ -74,13 +72,13 @@ def lay_out(
             _fill(special, a + lane, b, 1)
             _fill(offsets, 2 * a + lane, 2 * b, 0)
 
-        for part in range(parts):
-            token = template[ix(part), 0]
+        for part in range(parts.shape[0]):
+            token = parts[ix(part), 0]
             window = max(0, FIRST_SEQUENCE - token) * WINDOW_FIELDS
             stop = start + (1 if token >= 0 else windows[ix(r), ix(window + KEEP)])
             a = max(start, low)
             b = min(stop, high)
-            _fill(types, a + lane, b, template[ix(part), 1])
+            _fill(types, a + lane, b, parts[ix(part), 1])
             _fill(special, a + lane, b, 1 if token >= 0 else 0)
             if token >= 0:
                 if a < b:
@@ -101,3 +99,6 @@ def lay_out(
                     c += 1
             start = stop
         r += 1
+
+
+cooperative(lay_out)

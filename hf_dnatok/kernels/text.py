@@ -5,7 +5,6 @@ from hf_dnatok.kernels.formats import BOUNDARY, WIDTH, Array, ix
 from hf_dnatok.kernels.seams import find
 
 
-@cooperative
 def gather_rows(
     first: int,
     last: int,
@@ -37,8 +36,11 @@ def gather_rows(
             for i in range(a, b, WIDTH):
                 found |= gathered[ix(i)] == BOUNDARY
             if found:
-                awkward[r] = 1
+                awkward[r] = True
         else:
             shift = starts[r] - bounds[r]
             for i in range(a, b, WIDTH):
                 gathered[ix(i)] = text[ix(i + shift)]
+
+
+cooperative(gather_rows)

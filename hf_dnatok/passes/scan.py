@@ -146,7 +146,7 @@ class _Scan:
         while True:
             if patience == 0:
                 self._correct(self._map_entries(dirty))
-                patience = self.engine.geometry.patience
+                patience = -1
             wrong, of_steps = self._correct(self.engine.xp.empty(0, np.int16))
             if not wrong:
                 return

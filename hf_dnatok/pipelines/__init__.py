@@ -1,0 +1,1 @@
+"""Routes by which sequence reaches a model, built on the tokenizer."""

@@ -1,0 +1,125 @@
+"""The CUDA engine gives the results of the CPU engine: on each GPU present, and always under emulation."""
+
+import shutil
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+cupy = pytest.importorskip("cupy")
+
+from hf_dnatok.adapter import routing  # noqa: E402
+from hf_dnatok.engines import cuda, devices  # noqa: E402
+from hf_dnatok.engines.base import Geometry  # noqa: E402
+from tests.checkpoints import OWN, dna  # noqa: E402
+from tests.cuda import emulator  # noqa: E402
+from tests.equivalence import any_texts, long_texts, on_kernels, outcome, rows_of  # noqa: E402
+
+EVERYTHING = {
+    "padding": True,
+    "return_tensors": "pt",
+    "return_token_type_ids": True,
+    "return_special_tokens_mask": True,
+    "return_offsets_mapping": True,
+    "return_length": True,
+    "return_base_to_token": True,
+    "return_soft_mask": True,
+}
+
+
+@pytest.fixture(params=["emulated", *range(devices.gpu_count())])
+def gpu(request, monkeypatch):
+    """An engine, its device's name, and the list of the kernels that it launches."""
+    index, entry_point, launched = request.param, cuda.entry_point, []
+    if index == "emulated":
+        if not shutil.which("g++"):
+            pytest.skip("emulation needs g++")
+        index, entry_point, engine = 0, emulator.emulated(entry_point), cuda.CudaEngine(0)
+        engine.xp, engine.name = emulator.cupy, "cpu"  # where torch then puts its tensors
+        monkeypatch.setattr(cuda, "cupy", emulator.cupy)
+        monkeypatch.setattr(cuda, "cupyx", emulator.cupyx)
+        monkeypatch.setattr(cuda, "sys", SimpleNamespace(modules={}))
+        monkeypatch.setattr(devices, "gpu_count", lambda: 1)
+        monkeypatch.setattr(devices, "cuda_engine", lambda index: engine)
+    monkeypatch.setattr(
+        cuda, "entry_point", lambda kernel: launched.append(kernel.__name__) or entry_point(kernel)
+    )
+    return SimpleNamespace(engine=devices.cuda_engine(index), device=f"cuda:{index}", launched=launched)
+
+
+@pytest.mark.parametrize("name", OWN)
+def test_long_rows(name, gpu, load):
+    tok, batch = load(name, device=gpu.device, validate=True), long_texts(40_000)
+    with on_kernels(tok):
+        found = tok.encode_flat(batch, return_tensors="pt")
+    assert rows_of(found) == rows_of(load(name).encode_flat(batch))
+    assert "lay_out" in gpu.launched
+
+
+@pytest.mark.parametrize("name", [name for name in OWN if name != "bytes"])
+def test_calls(name, gpu, load, monkeypatch):
+    tok, host = load(name, device=gpu.device), load(name)
+    assert "Rust" not in tok.explain().kernel
+    choices = {
+        "truncation": st.booleans(),
+        "max_length": st.integers(4, 60),
+        "reverse_complement": st.booleans(),
+        "padding_side": st.sampled_from(["left", "right"]),
+        "return_overflowing_tokens": st.booleans(),
+    }
+
+    @settings(max_examples=15)
+    @given(
+        st.lists(any_texts, min_size=1, max_size=4),
+        st.fixed_dictionaries(choices),
+        st.integers(1, 90),
+        st.booleans(),
+    )
+    def check(batch, options, chunk, everything):
+        monkeypatch.setattr(gpu.engine, "geometry", Geometry(chunk, 3, 2, 50))
+        options |= EVERYTHING if everything else {"padding": True, "return_tensors": "pt"}
+        batch = [*batch, dna(700)]
+        gpu.launched.clear()
+        found = outcome(tok, batch, **options)
+        assert "lay_out" in gpu.launched
+        assert isinstance(found, list)
+        assert found == outcome(host, batch, **options)
+
+    check()
+
+
+@pytest.mark.parametrize("name", ["bpe", "hyena", "byte-level"])
+def test_bytes_on_the_device_stay_there(name, gpu, load):
+    tok, rows = load(name), [dna(9000), "", "ACé", "AC[MASK]"]
+    bounds = np.cumsum([0, *(len(row.encode()) for row in rows)])
+    with gpu.engine.session():
+        data, offsets = map(gpu.engine.upload, (np.frombuffer("".join(rows).encode(), np.uint8), bounds))
+    for reverse in (False, True):
+        found = tok.encode_flat(data, offsets=offsets, reverse_complement=reverse)
+        assert type(found.ids) is type(found.row_offsets) is type(data)
+        assert rows_of(found) == tok(rows, reverse_complement=reverse)["input_ids"]
+    on_device, on_host = (
+        tok.encode_windows(data, 100, stride=7),
+        tok.encode_windows("".join(rows), 100, stride=7),
+    )
+    assert all(map(np.array_equal, on_device, on_host))
+
+
+def test_output_for_the_host_takes_the_faster_engine(gpu, load, monkeypatch):
+    gpu.engine.name = gpu.device
+    tok, batch = load("bpe", device=gpu.device), [dna(5000)] * 3
+    expected = load("bpe")(batch)
+    assert tok(batch) == expected
+    assert not gpu.launched
+    monkeypatch.setattr(routing, "_WORTH_RACING", 1000)
+    assert all(tok(batch) == expected for _ in range(6))
+    rates = tok._tracker.rates
+    assert [len(heats) for heats in rates.values()] == [3, 3]
+    for winner in rates:
+        rates[winner][0] = 2 * max(max(heats) for heats in rates.values())
+        gpu.launched.clear()
+        assert tok(batch) == expected
+        assert bool(gpu.launched) == (winner != "cpu")
+    assert not tok.pad([{"input_ids": [1]}], return_tensors="pt")["input_ids"].is_cuda
