@@ -66,8 +66,12 @@ def read(path: Path, column: str | None, others: bool) -> Iterator[batch.Rows]:
             return
         number, separator, names = found
         labels = [name or f"column_{i}" for i, name in enumerate(names, 1)]
+        sequence = labels.index(str(header.sequence_column(labels, column)))
         wanted = labels if others else header.needed(labels, column)
         for group in batch.grouped(_rows(path, lines, number, separator, names), lambda row: row[1]):
+            # An empty cell is a missing value, or marks a row of totals or units.
+            if lacking := [row[0] for row in group if not row[2][sequence].strip()]:
+                raise FormatError(f"{path}, line {lacking[0]}: {labels[sequence]!r} has no value")
             kept = [i for i, label in enumerate(labels) if label in wanted]
             # A column with neither a name nor a value is a stray separator.
             kept = [i for i in kept if names[i] or any(row[2][i] for row in group)]

@@ -75,7 +75,9 @@ def _record(
         if following > len(text):
             return fastx.NEEDS_INPUT, i, 0, 0, 0
         quality, lines, i = quality + end - i, lines + 1, following
-    return _RECORD if quality == size else _QUALITY_LENGTH, i, lines, size, title_end
+    if quality > size:
+        return _QUALITY_LENGTH, i, 0, 0, 0
+    return _RECORD, i, lines, size, title_end
 
 
 @jit

@@ -21,7 +21,7 @@ def sequence_column(header: Sequence[str], column: str | None) -> str | None:
 
 def no_sequence_column(header: Sequence[str], column: str | None) -> str:
     """Why `sequence_column` found nothing."""
-    wanted = " or ".join(map(repr, _SEQUENCE_COLUMNS)) if column is None else repr(column)
+    wanted = repr(_SEQUENCE_COLUMNS[0] if column is None else column)
     present = ", ".join(repr(name[:40]) for name in header[:30])
     return (
         f"no column is called {wanted}; the columns are {present}. Name one with --column (column= in Python)"

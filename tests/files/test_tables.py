@@ -1,0 +1,116 @@
+import csv
+import gzip
+import io
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hf_dnatok.files import columns, read_batches, read_sequences
+from tests.files.helpers import quick, read, saved, tiny
+
+CLEAN = [("007", "ACgt"), ("b", "GGN")]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", "name,sequence\n007,ACgt\nb,GGN\n"),
+        ("a.CSV.gz", gzip.compress(b"name,sequence\n007,ACgt\nb,GGN")),
+        ("a.csv", "\ufeffName;Sequence;\r\n007;ACgt;\r\n;;\r\n\r\nb;GGN\r\n"),
+        ("a.csv", 'My promoters, v2\n\n"name", "seq"\r"007", "AC\ngt"\rb , GGN \r'),
+        ("a.csv", "sequence,name\nACgt,007\nsequence,name\nGGN,b,,\n"),
+        ("a.tsv", 'name\tnote\ttext\n007\t5" end, cut\tACgt\nb\t\tGGN\n'),
+        (
+            "a.jsonl",
+            '\ufeff{"name": "007", "sequence": "ACgt"}\r\n\r\n{"sequence": "GGN", "name": "b", "x": 1}',
+        ),
+    ],
+)
+def test_spellings_of_one_table(tmp_path, name, content):
+    assert read(tmp_path, name, content) == CLEAN
+    with tiny():
+        assert read(tmp_path, name, content) == CLEAN
+
+
+@quick
+@given(
+    st.lists(st.tuples(st.text("ACGT", min_size=1), st.text('a1,;"\n\t')), max_size=8),
+    st.sampled_from(",;\t"),
+)
+def test_cells_survive_the_csv_module(tmp_path_factory, rows, separator):
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator).writerows([("sequence", "note"), *rows])
+    with tiny():
+        batches = list(
+            read_batches(saved(tmp_path_factory.getbasetemp(), "a.csv", text.getvalue()), others=True)
+        )
+    pairs = (zip(b.sequences.to_pylist(), b.columns["note"].to_pylist(), strict=True) for b in batches)
+    assert [row for pair in pairs for row in pair] == rows
+
+
+def test_a_long_quoted_cell(tmp_path):
+    assert read(tmp_path, "a.csv", f'sequence\n"{"A" * 200_000}"\n') == [("0", "A" * 200_000)]
+
+
+@pytest.mark.parametrize("kind", [pa.string(), pa.large_binary(), pa.dictionary(pa.int32(), pa.string())])
+def test_parquet_rows_are_named_by_index(tmp_path, kind):
+    sequences = ["AC", "", "GGT", "t", "N"]
+    pq.write_table(pa.table({"dna": pa.array(sequences).cast(kind)}), path := tmp_path / "a.parquet", 2)
+    assert list(read_sequences(path, column="dna")) == [(str(i), s) for i, s in enumerate(sequences)]
+
+
+def test_parquet_faults(tmp_path):
+    pq.write_table(
+        pa.table({"sequence": ["A", "C", None], "ids": [[1]] * 3}), path := tmp_path / "a.parquet", 2
+    )
+    with pytest.raises(ValueError, match=r"a\.parquet, row 3: 'sequence' has no value"):
+        list(read_sequences(path))
+    with pytest.raises(ValueError, match=r"'ids' holds list.*not text"):
+        list(read_sequences(path, column="ids"))
+    with pytest.raises(ValueError, match=r"cut\.parquet: .* damaged"):
+        read(tmp_path, "cut.parquet", path.read_bytes()[:-9])
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "reason"),
+    [
+        ("a.csv", "id,dna\n1,ACGT\n", "line 1: no column .* 'id', 'dna'. Name one with --column"),
+        ("a.csv", "sequence,label\nAC,1\n\nGT\n", "line 4: 1 cells, but the header has 2"),
+        ("a.csv", "sequence,label\nAC,1,2\n", "line 2: 3 cells"),
+        ("a.csv", 'sequence,label\nAC,"1\nGT,2\n', "line 2: the quotes"),
+        ("a.csv", 'sequence,label\nAC,"1\n2"\nG3,2\n', "line 4: '3' is not sequence"),
+        ("a.csv", "name,sequence\na,AC\nTotal,\n", "line 3: 'sequence' has no value"),
+        ("a.csv", "sequence,sequence\nAC,GT\n", "two columns"),
+        ("a.csv", "sequence\nAC\n".encode("utf-16"), "not UTF-8"),
+        ("a.tsv", "sequence\nACG CGT GTA\n", "line 2: ' ' is not sequence"),
+        ("a.jsonl", '{"sequence": "A"}\n\n{"other": 1}\n', "line 3: 'sequence' has no value"),
+        ("a.jsonl", '{"sequence": "A"}\n{"sequence": "A', "line 2: expected one JSON object"),
+        ("a.json", '[{"sequence": "A"}]', "line 1: expected one JSON object"),
+        ("a.jsonl", '{"dna": "A"}', "line 1: no column .* 'dna'"),
+    ],
+)
+def test_a_fault_is_named_with_its_line(tmp_path, name, content, reason):
+    with pytest.raises(ValueError, match=f"{name}.*{reason}"):
+        read(tmp_path, name, content)
+
+
+def test_other_columns_get_types_that_fit_every_row(tmp_path):
+    paths = [
+        saved(tmp_path, "a.csv", "sequence,label,score,chrom,code\nA,1,2,1,7\nC,NA,0.5,X,007\n"),
+        saved(tmp_path, "b.jsonl", '{"seq": "G", "chrom": 2, "day": "2024-01-02", "label": 3}\n'),
+    ]
+    with tiny(records=1):
+        schema = columns.common_schema(paths, None)
+        batches = [(path, batch) for path in paths for batch in read_batches(path, others=True)]
+    table = pa.concat_tables(columns.conform(path, batch.columns, 1, schema) for path, batch in batches)
+    assert table.schema.types[:2] == [pa.int64(), pa.float64()]
+    assert table.to_pydict() == {
+        "label": [1, None, 3],
+        "score": [2.0, 0.5, None],
+        "chrom": ["1", "X", "2"],
+        "code": ["7", "007", None],
+        "day": [None, None, "2024-01-02"],
+    }
