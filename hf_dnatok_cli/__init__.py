@@ -6,7 +6,10 @@ Each command imports the library in its own body.
 
 import typer
 
+from hf_dnatok_cli.encode import encode
+
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(encode)
 
 
 @app.callback()

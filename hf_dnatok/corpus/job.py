@@ -1,0 +1,62 @@
+"""What a run is asked to do, and what it reports."""
+
+import dataclasses
+import operator
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Options:
+    """The settings that shape the output. Each is the command's option of the same name."""
+
+    format: Literal["parquet", "megatron"] = "parquet"
+    column: str | None = None
+    window: int | None = None
+    max_length: int | None = None
+    overlap: int = 0
+    both_strands: bool = False
+    max_n: float | None = None
+    special_tokens: bool = True
+    keep_case: bool = False
+    shard_size: int = 128_000_000
+
+    def __post_init__(self) -> None:
+        if self.window is not None and self.max_length is not None:
+            raise ValueError("give --window (in bases) or --max-length (in tokens), not both")
+        sizes = {"--window": self.window, "--max-length": self.max_length, "--shard-size": self.shard_size}
+        for option, size in sizes.items():
+            if size is not None and not 1 <= size < 2**48:
+                raise ValueError(f"{option} must be a positive size, not {size}")
+        if not 0 <= self.overlap < (self.window or self.max_length or 1):
+            raise ValueError(
+                "--overlap needs a --window or --max-length larger than it, and cannot be negative"
+            )
+        if self.max_n is not None and not 0 <= self.max_n <= 1:
+            raise ValueError(f"--max-n is a share from 0 to 1, such as 0.1, not {self.max_n:g}")
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """Everything that the output depends on."""
+
+    model: str
+    inputs: Sequence[Path]
+    options: Options = dataclasses.field(default_factory=Options)
+    bed: Path | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Counts:
+    """Records (or BED intervals) and bases read; rows, tokens and unknown tokens written; rows dropped."""
+
+    records: int = 0
+    bases: int = 0
+    rows: int = 0
+    tokens: int = 0
+    unknown: int = 0
+    dropped: int = 0
+
+    def __add__(self, other: "Counts") -> "Counts":
+        return Counts(*map(operator.add, vars(self).values(), vars(other).values()))

@@ -1,0 +1,65 @@
+"""The token windows of a chromosome, computed a piece at a time so that memory stays small.
+
+Each piece starts at a window of the one before, which is a token boundary, and must reproduce that
+window. A tokenizer that fails the check, as one that marks the start of a text does, gets the whole
+chromosome in one call instead.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from hf_dnatok.files import batch
+
+# Tokens this close to the end of a piece may depend on what follows. GENA-LM, the worst case among
+# published models, looks 821 bases ahead.
+MARGIN = 1 << 15
+
+
+class Windows(NamedTuple):
+    """Rows of ids, each with its source text and the range of that text that it covers."""
+
+    ids: pa.LargeListArray
+    sources: np.ndarray
+    starts: np.ndarray
+    ends: np.ndarray
+
+    def part(self, start: int, stop: int | None = None) -> "Windows":
+        return Windows._make(field[start:stop] for field in self)
+
+
+def _settled(windows: Windows, end: int) -> int:
+    """The last window that text after `end` cannot change, or -1."""
+    return int(np.searchsorted(windows.ends[:-1], end - MARGIN, "right")) - 1
+
+
+def _same_first(one: Windows, other: Windows) -> bool:
+    return all(a[0] == b[0] for a, b in zip(one, other, strict=True))
+
+
+def in_pieces(encode: Callable[[int, int], Windows], length: int) -> Iterator[Windows]:
+    """The windows of `encode(0, length)`, from calls on shorter ranges."""
+
+    def piece(start: int, size: int) -> tuple[Windows, int]:
+        """At least two settled windows from `start` on, or all that are left, and where they stop."""
+        while True:
+            end = min(start + size, length)
+            windows = encode(start, end)
+            if end == length or _settled(windows, end) > 0:
+                return windows, end
+            size *= 2
+
+    windows, end = piece(0, batch.BASES)
+    done = 0
+    while end < length:
+        seam = _settled(windows, end)
+        start = int(windows.starts[seam])
+        following, end = piece(start, max(batch.BASES, 8 * (int(windows.ends[seam]) - start)))
+        if not _same_first(windows.part(seam), following):
+            windows = encode(0, length).part(done)
+            break
+        yield windows.part(0, seam)
+        windows, done = following, done + seam
+    yield windows

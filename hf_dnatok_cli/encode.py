@@ -1,0 +1,83 @@
+"""`hf-dnatok encode`."""
+
+import enum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from hf_dnatok_cli.errors import reported
+
+
+class Format(enum.StrEnum):
+    parquet = "parquet"
+    megatron = "megatron"
+
+
+def encode(
+    model: Annotated[str, Argument(help="A tokenizer folder, or a model on the Hugging Face Hub.")],
+    inputs: Annotated[
+        list[Path], Argument(help="FASTA, FASTQ, 2bit, CSV, TSV, JSON Lines or Parquet files.", exists=True)
+    ],
+    output: Annotated[Path, Option("--output", "-o", help="A new folder, or that of a run to resume.")],
+    format: Annotated[
+        Format, Option(help="Parquet shards, or Megatron .bin and .idx pairs.")
+    ] = Format.parquet,
+    column: Annotated[str | None, Option(help="The sequence column of a table.")] = None,
+    bed: Annotated[
+        Path | None, Option(help="Encode only these intervals, each on its strand.", exists=True)
+    ] = None,
+    window: Annotated[int | None, Option(help="Cut sequences into rows of this many bases.")] = None,
+    max_length: Annotated[
+        int | None, Option(help="Cut sequences into rows of this many tokens, special tokens included.")
+    ] = None,
+    overlap: Annotated[
+        int, Option(help="Bases (--window) or tokens (--max-length) shared by neighbouring rows.")
+    ] = 0,
+    both_strands: Annotated[
+        bool, Option("--both-strands", help="Also encode the reverse complement.")
+    ] = False,
+    max_n: Annotated[
+        float | None, Option(help="Drop rows with more than this share of N, from 0 to 1.")
+    ] = None,
+    special_tokens: Annotated[bool, Option(help="Add the model's special tokens to each row.")] = True,
+    keep_case: Annotated[bool, Option("--keep-case", help="Do not upper-case the sequence.")] = False,
+    shard_size: Annotated[int, Option(help="Input bases to a shard. Records are not split.")] = 128_000_000,
+    device: Annotated[str, Option(help="Where to tokenize: cpu, cuda or cuda:N.")] = "cpu",
+    ray: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Tokenize on this Ray cluster; 'local' starts one.")
+    ] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the output of an earlier run.")] = False,
+    progress: Annotated[bool, Option(help="Show a progress bar.")] = True,
+) -> None:
+    """Tokenize sequence files into shards for training. The same command resumes an interrupted run."""
+    with reported():
+        from hf_dnatok.corpus import Job, Options, encode_corpus
+
+        options = Options(
+            format=format.value,
+            column=column,
+            window=window,
+            max_length=max_length,
+            overlap=overlap,
+            both_strands=both_strands,
+            max_n=max_n,
+            special_tokens=special_tokens,
+            keep_case=keep_case,
+            shard_size=shard_size,
+        )
+        job = Job(model, inputs, options, bed)
+        counts = encode_corpus(job, output, device=device, ray=ray, overwrite=overwrite, progress=progress)
+    summary = {
+        "intervals" if bed else "records": f"{counts.records:,}",
+        "bases": f"{counts.bases:,}",
+        "rows": f"{counts.rows:,}",
+        "tokens": f"{counts.tokens:,}",
+        "unknown": f"{counts.unknown / max(counts.tokens, 1):.2%} ({counts.unknown:,})",
+        "windows dropped": f"{counts.dropped:,}",
+    }
+    for label, value in summary.items():
+        typer.echo(f"{label:<16} {value}")
+    if not counts.rows:
+        typer.echo("warning: --max-n dropped every row, so there is no shard", err=True)

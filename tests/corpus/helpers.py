@@ -1,0 +1,67 @@
+import itertools
+import random
+
+import pyarrow.parquet as pq
+from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors
+from transformers import PreTrainedTokenizerFast
+from typer.testing import CliRunner
+
+from hf_dnatok_cli import app
+
+MERGES = [("A", "A"), ("C", "G"), ("T", "A"), ("AA", "AA"), ("G", "TA"), ("CG", "C"), ("T", "T"), ("A", "CG")]
+TRIPLETS = ["".join(letters) for letters in itertools.product("ACGT", repeat=3)]
+TOKENIZERS = ("bpe", "marked", "kmer", "spaced")
+
+
+def save_tokenizer(kind, folder):
+    """BPE; BPE that marks the start of a text; 3-mers; and a vocabulary of spaced 3-mers."""
+    merges = MERGES + [("_", "A")] * (kind == "marked")
+    words = {"kmer": [*"ACGTN", *TRIPLETS], "spaced": TRIPLETS}.get(kind, [*"ACGT_", *map("".join, merges)])
+    vocab = {word: index for index, word in enumerate(["[UNK]", "[CLS]", "[SEP]", *words])}
+    if kind == "kmer":
+        backend = Tokenizer(models.WordLevel(vocab, "[UNK]"))
+        backend.pre_tokenizer = pre_tokenizers.Split(Regex(r"[ACGT]{3}|[\s\S]"), "removed", invert=True)
+    elif kind == "spaced":
+        backend = Tokenizer(models.WordPiece(vocab, unk_token="[UNK]"))
+        backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    else:
+        backend = Tokenizer(models.BPE(vocab, merges, unk_token="[UNK]"))
+    if kind == "marked":
+        backend.normalizer = normalizers.Prepend("_")
+    special = [("[CLS]", 1), ("[SEP]", 2)]
+    backend.post_processor = processors.TemplateProcessing("[CLS] $A [SEP]", special_tokens=special)
+    PreTrainedTokenizerFast(tokenizer_object=backend, unk_token="[UNK]").save_pretrained(folder)
+    return str(folder)
+
+
+def reference(model):
+    return Tokenizer.from_file(f"{model}/tokenizer.json")
+
+
+def reverse_complement(sequence):
+    return sequence[::-1].translate(str.maketrans("ACGTacgt", "TGCAtgca"))
+
+
+def genome(count, length, seed=0):
+    rng = random.Random(seed)
+    return {f"chr{i}": "".join(rng.choices("ACGT", k=length)) for i in range(count)}
+
+
+def fasta(path, records):
+    path.write_text("".join(f">{name} note\n{sequence}\n" for name, sequence in records.items()))
+    return path
+
+
+def run(*arguments, fails=False):
+    """Run the command and return what it printed."""
+    result = CliRunner().invoke(app, ["encode", *map(str, arguments)], catch_exceptions=False)
+    assert result.exit_code == int(fails), result.output
+    return result.output
+
+
+def rows(folder):
+    return [tuple(row.values()) for row in pq.read_table(folder).to_pylist()]
+
+
+def contents(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir() if file.name != ".lock"}
