@@ -1,8 +1,8 @@
 """The output folder: whose it is, which shards are done, and how a file appears in it.
 
 A file is written under a hidden name, flushed to the disk and then renamed. A finished shard adds a
-line to a journal, which is folded into the manifest at the end. Readers of Parquet folders skip names
-that start with a dot or an underscore.
+line to a journal, which is folded into the manifest at the end. All but the shards have names that
+start with a dot, the only ones that both pyarrow and datasets skip.
 """
 
 import contextlib
@@ -20,10 +20,10 @@ from hf_dnatok.corpus import manifest
 from hf_dnatok.corpus.job import Counts
 from hf_dnatok.corpus.writers import SUFFIXES
 
-MANIFEST = "_manifest.json"
+MANIFEST = ".manifest.json"
 _JOURNAL, _LOCK = ".journal", ".lock"
 _SHARD = re.compile(r"part-\d{6,}\.(parquet|bin|idx)")
-_DRAFT = re.compile(rf"\.({_SHARD.pattern}|{MANIFEST})\.draft")
+_DRAFT = re.compile(rf"\.({_SHARD.pattern}|{re.escape(MANIFEST)})\.draft")
 
 
 def _flush(file: IO[Any]) -> None:

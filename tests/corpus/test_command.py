@@ -30,7 +30,7 @@ def test_records_become_rows_in_input_order(model, tmp_path):
     assert " ".join(printed.split()).endswith(summary)
     assert "100%" in printed
 
-    manifest = json.loads((out / "_manifest.json").read_text())
+    manifest = json.loads((out / ".manifest.json").read_text())
     definition = DNATokenizerFast.from_pretrained(model).backend_tokenizer.to_str()
     assert manifest["tokenizer"]["sha256"] == hashlib.sha256(definition.encode()).hexdigest()
     assert (manifest["format_version"], manifest["complete"], manifest["options"]["shard_size"]) == (
@@ -38,7 +38,7 @@ def test_records_become_rows_in_input_order(model, tmp_path):
         True,
         50,
     )
-    assert sorted(contents(out)) == ["_manifest.json", *(f"part-{i:06d}.parquet" for i in range(13))]
+    assert sorted(contents(out)) == [".manifest.json", *(f"part-{i:06d}.parquet" for i in range(13))]
 
 
 @pytest.mark.parametrize("shard_size", [1, 1000])

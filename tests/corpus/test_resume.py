@@ -44,7 +44,7 @@ def test_resume_after_a_kill(command, tmp_path):
     )
     before = stamps(out)
     assert sorted(before) == ["part-000000.parquet", "part-000001.parquet"]
-    assert not json.loads((out / "_manifest.json").read_text())["complete"]
+    assert not json.loads((out / ".manifest.json").read_text())["complete"]
     with (out / ".journal").open("a") as journal:
         journal.write('{"index": 2, "fi')
     assert run(*command, out, "--no-progress") == summary
@@ -95,7 +95,7 @@ def test_another_run_needs_overwrite(command, models, tmp_path):
     )
     assert contents(out) == before
     run(*command[:2], "-o", out, "--overwrite")
-    assert sorted(contents(out)) == ["_manifest.json", "notes.txt", "part-000000.parquet"]
+    assert sorted(contents(out)) == [".manifest.json", "notes.txt", "part-000000.parquet"]
 
 
 def test_shards_without_a_manifest_are_never_touched(command, tmp_path):
@@ -118,4 +118,4 @@ def test_a_truncated_input_leaves_only_whole_shards(model, tmp_path):
             model, path, "-o", out, "--shard-size", 100_000, fails=True
         )
     assert len(rows(out)) in (5, 10, 15)
-    assert not json.loads((out / "_manifest.json").read_text())["complete"]
+    assert not json.loads((out / ".manifest.json").read_text())["complete"]

@@ -96,7 +96,7 @@ def test_a_chromosome_goes_in_pieces_unless_its_start_is_marked(models, tmp_path
     job = Job(models[kind], [fasta(tmp_path / "a.fa", genome(1, 20_000))], Options(max_length=16))
     whole = encoded(job, tmp_path)
     spy = mock.patch.object(
-        DNATokenizerFast, "encode_windows", autospec=True, wraps=DNATokenizerFast.encode_windows
+        DNATokenizerFast, "encode_windows", autospec=True, side_effect=DNATokenizerFast.encode_windows
     )
     with tiny(1000, bases=1000), mock.patch.object(pieces, "MARGIN", 50), spy as calls:
         assert encoded(job, tmp_path) == whole
