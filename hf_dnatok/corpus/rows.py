@@ -53,7 +53,7 @@ class Encoder:
                 counted += bases
                 table, counts = self._rows(records, rows, windows.ids)
                 yield Encoded(table, counts + Counts(bases=bases))
-        yield Encoded(table[:0], Counts(records=count, bases=total - counted))
+        yield Encoded(pa.table({}), Counts(records=count, bases=total - counted))
 
     def _tokenize(self, data: np.ndarray, spans: Spans) -> Windows:
         """Tokenize spans that are all on one strand."""

@@ -10,7 +10,7 @@ from hf_dnatok.files import delimited, header, parquet, tables
 from hf_dnatok.files.reader import read_batches
 from hf_dnatok.files.source import FormatError, format_suffix
 
-_MISSING = pa.array(["", "NA", "N/A", "NaN", "nan", "null", "NULL"])
+_MISSING = ["", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL"]
 # Leading zeros and long runs of digits mark an identifier, which must stay text.
 _NUMBERS = {
     pa.int64(): r"^(0|-?[1-9]\d{0,17})$",
@@ -20,7 +20,7 @@ _NUMBERS = {
 
 def _numerals(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     cells = pc.utf8_trim_whitespace(cells)
-    return pc.if_else(pc.is_in(cells, _MISSING), None, cells)
+    return pc.if_else(pc.is_in(cells, pa.array(_MISSING)), None, cells)
 
 
 def _narrowest(cells: pa.ChunkedArray) -> pa.DataType:

@@ -31,7 +31,7 @@ def _scan(
         byte = text[i]
         starting = mode <= _AFTER_CR
         if letters[byte] and (starting or mode == _SEQUENCE):
-            copied = copy_bases(text[i:], letters, bases[size:])
+            copied = copy_bases(text, i, letters, bases, size)
             i, size, mode = i + copied, size + copied, _SEQUENCE
             continue
         if byte == LF:

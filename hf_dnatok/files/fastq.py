@@ -47,7 +47,7 @@ def _record(
     title_end, i = _line(text, i)
     lines, size = 1, 0
     while i < len(text) and text[i] != _PLUS:
-        copied = copy_bases(text[i:], letters, bases[size:])
+        copied = copy_bases(text, i, letters, bases, size)
         i, size = i + copied, size + copied
         if i < len(text) and text[i] in (SPACE, TAB):
             i += 1

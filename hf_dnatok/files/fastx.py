@@ -1,6 +1,7 @@
 """What FASTA and FASTQ share: telling them apart, and the arrays that their scanners fill."""
 
 import codecs
+import functools
 import re
 from pathlib import Path
 from typing import BinaryIO
@@ -39,15 +40,18 @@ def opening(path: Path, stream: BinaryIO) -> tuple[bytes, int]:
     return block[start:], line
 
 
-@jit
-def copy_bases(text: np.ndarray, letters: np.ndarray, bases: np.ndarray) -> int:
-    """Copy bases from the start of `text` up to the first byte that is none, and return how many."""
-    for i in range(len(text)):
-        base = letters[text[i]]
+@functools.partial(jit, inline="always")
+def copy_bases(text: np.ndarray, start: int, letters: np.ndarray, bases: np.ndarray, size: int) -> int:
+    """Copy `text[start:]` to `bases[size:]` up to the first byte that is no base, and return how many."""
+    # Slices or signed indices would make a FASTA scan three times slower.
+    source, target, end, one = np.uint64(start), np.uint64(size), np.uint64(len(text)), np.uint64(1)
+    while source < end:
+        base = letters[text[source]]
         if base == 0:
-            return i
-        bases[i] = base
-    return len(text)
+            break
+        bases[target] = base
+        source, target = source + one, target + one
+    return int(np.int64(source)) - start
 
 
 class Builder:
@@ -100,6 +104,6 @@ class Builder:
 def _with_room(array: np.ndarray, used: int, room: int) -> np.ndarray:
     if used + room <= len(array):
         return array
-    larger = np.empty(max(2 * len(array), used + room), np.uint8)
+    larger = np.empty(max(4 * len(array), used + room), np.uint8)
     larger[:used] = array[:used]
     return larger

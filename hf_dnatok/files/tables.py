@@ -35,7 +35,7 @@ def _sequences(cells: pa.LargeStringArray, letters: np.ndarray, tidied: bool = F
     data, offsets = batch.buffers(cells)
     text, offsets = data[offsets[0] : offsets[-1]], offsets - offsets[0]
     bases = np.empty(len(text), np.uint8)
-    copied = copy_bases(text, letters, bases)
+    copied = copy_bases(text, 0, letters, bases, 0)
     if copied == len(text):
         return batch.strings(bases, offsets)
     if tidied:
