@@ -1,5 +1,6 @@
 """JSON Lines. Arrow's own reader would turn text that looks like a date into a timestamp."""
 
+import contextlib
 import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -28,10 +29,14 @@ def _objects(path: Path, lines: Iterable[str]) -> Iterator[tuple[int, int, dict[
 
 
 def _array(values: list[Any]) -> pa.Array:
-    try:
-        return pa.array(values)
-    except (pa.ArrowException, OverflowError):  # Mixed types, such as chromosomes 1 and "X", become text.
-        return pa.array([v if v is None or isinstance(v, str) else json.dumps(v) for v in values])
+    """Mixed types, such as chromosomes 1 and "X", become text. So do objects, whose keys vary by row."""
+    with contextlib.suppress(pa.ArrowException, OverflowError):
+        array = pa.array(values)
+        if "struct<" not in str(array.type):
+            return array
+    return pa.array(
+        [v if v is None or isinstance(v, str) else json.dumps(v, ensure_ascii=False) for v in values]
+    )
 
 
 def read(path: Path, column: str | None, others: bool) -> Iterator[batch.Rows]:

@@ -53,7 +53,7 @@ def test_datasets_opens_the_folder(model, tmp_path, shard_size):
 
 def test_a_tables_other_columns_follow_its_windows(model, tmp_path):
     one = saved(tmp_path, "a.csv", "dna,label,start,id\nAACG,1,100,007\n")
-    two = saved(tmp_path, "b.jsonl", '{"name": "x", "dna": "T", "label": 0.5, "tags": ["a"]}\n')
+    two = saved(tmp_path, "b.jsonl", '{"name": "x", "dna": "T", "label": 0.5, "tags": ["a"], "meta": {}}\n')
     run(model, one, two, "-o", out := tmp_path / "out", "--column", "dna", "--window", 2, "--shard-size", 1)
     assert pq.read_table(out).drop_columns(["input_ids", "strand", "end"]).to_pydict() == {
         "name": ["0", "0", "x"],
@@ -62,6 +62,7 @@ def test_a_tables_other_columns_follow_its_windows(model, tmp_path):
         "source_start": [100, 100, None],
         "id": ["007", "007", None],
         "tags": [None, None, ["a"]],
+        "meta": [None, None, "{}"],
     }
 
 

@@ -68,6 +68,7 @@ def cases(draw):
     return records, intervals, options
 
 
+@pytest.mark.filterwarnings("ignore:.*lower-case")
 @pytest.mark.parametrize("kind", ["bpe", "marked", "kmer"])
 @quick
 @given(case=cases(), batch_size=st.sampled_from([20, 1000]))
