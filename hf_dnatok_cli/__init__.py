@@ -6,10 +6,17 @@ Each command imports the library in its own body.
 
 import typer
 
+<<<<<<< HEAD
 from hf_dnatok_cli.encode import encode
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(encode)
+=======
+from hf_dnatok_cli.train import train
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(train)
+>>>>>>> main
 
 
 @app.callback()

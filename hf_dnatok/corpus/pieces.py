@@ -11,8 +11,6 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from hf_dnatok.files import batch
-
 # Tokens this close to the end of a piece may depend on what follows. GENA-LM, the worst case among
 # published models, looks 821 bases ahead.
 MARGIN = 1 << 15
@@ -39,7 +37,7 @@ def _same_first(one: Windows, other: Windows) -> bool:
     return all(a[0] == b[0] for a, b in zip(one, other, strict=True))
 
 
-def in_pieces(encode: Callable[[int, int], Windows], length: int) -> Iterator[Windows]:
+def in_pieces(encode: Callable[[int, int], Windows], length: int, usual_size: int) -> Iterator[Windows]:
     """The windows of `encode(0, length)`, from calls on shorter ranges."""
 
     def piece(start: int, size: int) -> tuple[Windows, int]:
@@ -51,12 +49,13 @@ def in_pieces(encode: Callable[[int, int], Windows], length: int) -> Iterator[Wi
                 return windows, end
             size *= 2
 
-    windows, end = piece(0, batch.BASES)
+    usual_size = max(usual_size, 4 * MARGIN)
+    windows, end = piece(0, usual_size)
     done = 0
     while end < length:
         seam = _settled(windows, end)
         start = int(windows.starts[seam])
-        following, end = piece(start, max(batch.BASES, 8 * (int(windows.ends[seam]) - start)))
+        following, end = piece(start, max(usual_size, 8 * (int(windows.ends[seam]) - start)))
         if not _same_first(windows.part(seam), following):
             windows = encode(0, length).part(done)
             break

@@ -75,7 +75,8 @@ class Encoder:
                 windows = self._tokenize(data, spans.narrow(np.array([start]), np.array([end])))
                 return windows._replace(starts=windows.starts + start, ends=windows.ends + start)
 
-            yield from in_pieces(encode, int(spans.ends[0] - spans.starts[0]))
+            length = int(spans.ends[0] - spans.starts[0])
+            yield from in_pieces(encode, length, batch.BASES // self.options.repeats)
         elif spans.minus.all() or not spans.minus.any():
             yield self._tokenize(data, spans)
         else:
