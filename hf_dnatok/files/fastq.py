@@ -47,7 +47,7 @@ def _record(
     title_end, i = _line(text, i)
     lines, size = 1, 0
     while i < len(text) and text[i] != _PLUS:
-        copied = copy_bases(text[i:], letters, bases[size:])
+        copied = copy_bases(text, i, letters, bases, size)
         i, size = i + copied, size + copied
         if i < len(text) and text[i] in (SPACE, TAB):
             i += 1
@@ -75,7 +75,9 @@ def _record(
         if following > len(text):
             return fastx.NEEDS_INPUT, i, 0, 0, 0
         quality, lines, i = quality + end - i, lines + 1, following
-    return _RECORD if quality == size else _QUALITY_LENGTH, i, lines, size, title_end
+    if quality > size:
+        return _QUALITY_LENGTH, i, 0, 0, 0
+    return _RECORD, i, lines, size, title_end
 
 
 @jit
