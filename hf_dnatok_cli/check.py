@@ -36,6 +36,4 @@ def check(
         typer.echo(tokenizer.explain())
         typer.echo(f"check: the same ids as Rust on {compared:,} characters")
         ours, rust = checking.rates(tokenizer)
-        typer.echo(
-            f"speed: {ours / 1e6:,.0f} Mbp/s, {ours / rust:,.0f}x the stock tokenizer (1,024 rows of 1 kb to NumPy)"
-        )
+        typer.echo(f"speed on 1,024 x 1 kb: {ours / 1e6:,.0f} Mbp/s, {ours / rust:,.0f}x the stock tokenizer")

@@ -27,6 +27,9 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
+if os.environ.get("HF_DNATOK_TEST_NO_POOL"):  # for compute-sanitizer
+    pytest.importorskip("cupy").cuda.set_allocator(None)
+
 DEVICES = ["cpu", *(f"cuda:{index}" for index in range(gpu_count()))]
 
 

@@ -51,7 +51,9 @@ def test_tables_are_built_once(folder, load, monkeypatch):
 def test_concurrent_writers_and_readers(folder):
     script = (
         "import runpy, sys; cache = runpy.run_path(sys.argv[1])\n"
-        "for _ in range(200): cache['store']('key', sys.argv[2].encode() * 100_000); assert len(set(cache['load']('key'))) == 1"
+        "for _ in range(200):\n"
+        "    cache['store']('key', sys.argv[2].encode() * 100_000)\n"
+        "    assert len(set(cache['load']('key'))) == 1"
     )
     processes = [
         subprocess.Popen([sys.executable, "-P", "-c", script, cache.__file__, letter]) for letter in "abc"

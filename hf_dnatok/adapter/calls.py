@@ -131,10 +131,10 @@ def encode_batch(
     )
     data, count, convert = {}, len(planes.plan.windows), request.tensors is not None and not arrays
     for key, plane in planes.values.items():
-        bounds = planes.bounds.get(key)
-        if bounds is None:
+        if key not in planes.bounds:
             data[key] = finish(plane) if arrays else plane.tolist()
             continue
+        bounds = planes.bounds[key]
         rectangular = planes.plan.rectangular if key != BASE_TO_TOKEN else np.ptp(np.diff(bounds)) == 0
         if arrays and rectangular and len(plane):
             data[key] = finish(plane.reshape(count, -1, *plane.shape[1:]))

@@ -90,11 +90,9 @@ class EncodingMethods(PreTrainedTokenizerFast):
         self, encoder: Encoder, texts: tuple, pair: bool, request: Request
     ) -> tuple[dict, Plan, bool]:
         keys = request.keys
-        if (
-            BASE_TO_TOKEN not in keys and SOFT_MASK not in keys and not self._overlap
-        ):  # which Rust alone cannot give
-            if reason := encoder.objection(CPU, OFFSETS in keys):
-                raise Unsupported(reason)
+        beyond_rust = BASE_TO_TOKEN in keys or SOFT_MASK in keys or self._overlap
+        if (reason := encoder.objection(CPU, OFFSETS in keys)) and not beyond_rust:
+            raise Unsupported(reason)
         try:
             rows = from_strings(texts)
         except TypeError as error:
@@ -105,7 +103,7 @@ class EncodingMethods(PreTrainedTokenizerFast):
             return encode_batch(encoder, engine, texts, rows, pair, request, self._validate)
 
     def _encode_rows(self, rows: Rows, pair: bool, options: dict[str, Any]) -> Planes:
-        """A call with the arguments of `__call__`, from rows to flat planes on the host. May be `Unsupported`."""
+        """A call with the arguments of `__call__`, to flat planes on the host. May be `Unsupported`."""
         padding, truncation, max_length, _ = self._get_padding_truncation_strategies(**options)
         options = {key: value for key, value in options.items() if key not in ("padding", "truncation")}
         options |= {"padding_strategy": padding, "truncation_strategy": truncation, "max_length": max_length}
@@ -260,7 +258,7 @@ class EncodingMethods(PreTrainedTokenizerFast):
         add_special_tokens: bool = True,
         reverse_complement: bool = False,
     ) -> Windows:
-        """Cut each sequence into windows of at most `max_length` ids that share `stride` tokens, as NumPy arrays.
+        """Cut each sequence into windows of at most `max_length` ids that share `stride` tokens.
 
         Nothing is dropped, and an empty sequence gives one window. `sequences` is as for `encode_flat`.
         """
@@ -269,7 +267,8 @@ class EncodingMethods(PreTrainedTokenizerFast):
             template = encoder.template(False, bool(add_special_tokens))
             if not 0 <= stride < max_length - template.added:
                 raise ValueError(
-                    f"max_length ({max_length}) must exceed the {template.added} special tokens plus the stride ({stride})"
+                    f"max_length ({max_length}) must exceed the {template.added} special tokens "
+                    f"plus the stride ({stride}), which must not be negative"
                 )
             shape = Shape(LONGEST_FIRST, int(max_length), int(stride), overflow=True)
             flat, plan = lay_out_flat(engine, tokens, template, shape, tensors)

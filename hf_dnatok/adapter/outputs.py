@@ -136,7 +136,7 @@ class TorchMemory:
 
 
 def destination(engine: Engine, tensors: Any) -> tuple[Callable[[int, Any], Array], Callable[[Array], Any]]:
-    """How to allocate output on `engine`, and how to turn it into a tensor if `tensors` is "pt", or else NumPy."""
+    """How to allocate output on `engine`, and how to turn it into a tensor for "pt", or else NumPy."""
     if tensors != "pt":
         return engine.empty, lambda array: array if isinstance(array, np.ndarray) else engine.download(array)
     if engine.xp is np:

@@ -37,8 +37,8 @@ def finish_folder(tokenizer: Any, config_file: str, overlapping: bool) -> str:
     if overlapping:
         config[OVERLAP_KEY] = True
         warnings.warn(
-            'overlapping_kmers=True is saved, but it needs hf_dnatok: load this folder with tokenizer_type="dnatok". '
-            "Loaded any other way, the tokenizer expects k-mers that are already cut and spaced.",
+            "overlapping_kmers=True is saved, but it needs hf_dnatok. Unless this folder is loaded with "
+            'tokenizer_type="dnatok", the tokenizer expects k-mers that are already cut and spaced.',
             stacklevel=4,
         )
     path.write_text(json.dumps(config, indent=2, sort_keys=True, ensure_ascii=False) + "\n", encoding="utf-8")

@@ -58,7 +58,7 @@ class DNATokenizerFast(EncodingMethods):
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
-        vars(self).update(_tracker=Tracker(), _device="cpu", _validate=0.0, _overlap=0)
+        self.__dict__.update(_tracker=Tracker(), _device="cpu", _validate=0.0, _overlap=0)
         return self
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -77,7 +77,7 @@ class DNATokenizerFast(EncodingMethods):
         trust_remote_code: bool | None = None,
         **kwargs: Any,
     ) -> Self:
-        """Load a hub name or folder. With `trust_remote_code`, the checkpoint's own code is run and compared."""
+        """Load a hub name or folder. With `trust_remote_code`, its own code is run and compared."""
         options = {name: kwargs.pop(name) for name in _OPTIONS if name in kwargs}
         if kwargs.pop("_from_auto", False) and trust_remote_code is None:
             trust_remote_code = versions.swallowed_trust(inspect.currentframe().f_back)  # type: ignore[union-attr]
@@ -175,7 +175,7 @@ class DNATokenizerFast(EncodingMethods):
 
     @property
     def needs_spaced_kmers(self) -> bool:
-        """Whether the text must be k-mers with spaces between them, so that raw sequence is one unknown token."""
+        """Whether the text must be spaced k-mers, so that raw sequence is one unknown token."""
         return not self._overlap and bool(spaced_kmer_size(self.__dict__["_tokenizer"]))
 
     @property
@@ -227,7 +227,7 @@ class DNATokenizerFast(EncodingMethods):
         token_ids_1: list[int] | None = None,
         already_has_special_tokens: bool = False,
     ) -> list[int]:
-        """1 for each special token and 0 for the rest, of ids that have their template or once they get it."""
+        """1 for each special token and 0 for the rest, once the ids are inside their template."""
         if not already_has_special_tokens:
             blanks = [None if ids is None else [-1] * len(ids) for ids in (token_ids_0, token_ids_1)]
             return [int(id >= 0) for id in self.build_inputs_with_special_tokens(blanks[0] or [], blanks[1])]

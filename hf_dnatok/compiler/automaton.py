@@ -112,7 +112,7 @@ def _first_steps(automaton: Automaton, texts: Array) -> tuple[Array, Array]:
 def add_direct_tables(
     automaton: Automaton, context: Context, chars: dict[str, str], machine: Machine, k: int
 ) -> None:
-    """Add the shortcut for text that is all tokens of `k` bytes, whatever follows them, if there is such text."""
+    """Add the shortcut for text that is all tokens of `k` bytes, if there can be such text."""
     plain = [
         ord(raw) for raw, char in chars.items() if raw not in context.starters and char in machine.symbols
     ]

@@ -102,7 +102,7 @@ class _Matches:
         return self._branches[depth, low]
 
     def moves_of(self, depth: int, low: int, high: int, bits: int) -> list[tuple[str, str, int]]:
-        """For each letter that continues the set: the token that it completes or "", and what is left or -1."""
+        """For each letter that continues the set: the token completed or "", and what is left or -1."""
         moves = []
         for char, start, stop in self._split(depth, low, high):
             alive = bits >> (start - low) & ((1 << (stop - start)) - 1)

@@ -63,7 +63,7 @@ def _runs(pattern: Json, stage: str) -> list[Run]:
 
 
 def _opening(pattern: Json) -> set[str]:
-    """The marks that a choice of phrases such as `\\[A.B\\]|<C>` must start with, or none if it is no such thing."""
+    """The marks that a choice of phrases such as `\\[A.B\\]|<C>` must start with, if it is one."""
     phrase = rf"(\\\W|[<>])(?:{_ONE})+"
     regex = pattern.get("Regex", "")
     return (

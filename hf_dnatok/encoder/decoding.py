@@ -30,7 +30,9 @@ def _join(ids: Array, bounds: Array, sizes: Array, firsts: Array, words: Array) 
             size += sizes[ix(token)]
         text_bounds[row + 1] = text_bounds[row] + (0 if unknown[row] else size)
     text = np.empty(text_bounds[-1] + _WORD, np.uint8)
-    for row in np.flatnonzero(~unknown):
+    for row in range(len(unknown)):
+        if unknown[row]:
+            continue
         at = text_bounds[row]
         for token in ids[bounds[row] : bounds[row + 1]]:
             size, word, done = sizes[ix(token)], firsts[ix(token)], 0

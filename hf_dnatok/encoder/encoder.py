@@ -73,7 +73,7 @@ class Encoder:
         return self._templates[key]
 
     def objection(self, engine: Engine, spans: bool = False) -> str:
-        """Why the kernels cannot be used on `engine`, or "". The first time, they are checked against Rust."""
+        """Why the kernels cannot be used on `engine`, or "". At first they are checked against Rust."""
         if spans and isinstance(self.program, MergeProgram):
             return "the merge kernel gives no offsets"
         if engine not in self._verdicts:
@@ -110,8 +110,8 @@ class Encoder:
         if flags & LOWER and not self.tally.warned_of_case:
             self.tally.warned_of_case = True
             warnings.warn(
-                "This vocabulary has no lower-case bases, so they become unknown tokens, as with the model's own "
-                "tokenizer. For soft-masked sequence, load the tokenizer with uppercase=True.",
+                "This vocabulary has no lower-case bases, so they become unknown tokens, as with the "
+                "model's own tokenizer. For soft-masked sequence, load the tokenizer with uppercase=True.",
                 stacklevel=2,
             )
 

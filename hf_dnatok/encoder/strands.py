@@ -31,7 +31,7 @@ class Strands:
         """`reverse` for rows that are where `engine` can read them."""
         text = engine.empty(int((rows.stops - rows.starts).sum()), np.uint8)
         reversed_rows, awkward = gather(engine, rows, lambda size: text, self._table)
-        for row in np.flatnonzero(engine.download(awkward)):
+        for row in np.flatnonzero(engine.download(awkward)).tolist():
             data = np.frombuffer(self.reverse(rows.string(row)).encode(), np.uint8)
             text[reversed_rows.starts[row] : reversed_rows.stops[row]] = engine.upload(data)
         return reversed_rows

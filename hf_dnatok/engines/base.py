@@ -75,7 +75,7 @@ class Rebuilder:
 
     def __call__(self, function: Function) -> Any:
         if function not in self._built:
-            scope = function.__globals__ | self._constants
+            scope: dict[str, Any] = function.__globals__ | self._constants
             for name in function.__code__.co_names:
                 if isinstance(scope.get(name), types.FunctionType):
                     scope[name] = self(scope[name])

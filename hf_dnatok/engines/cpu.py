@@ -48,7 +48,7 @@ def _drive(progress: Array, items: int, claim: int, thread: int, *arguments: Any
         _kernel(first, last, thread, *arguments)
         _fetch_add(progress, _DONE, last - first)
         first = _fetch_add(progress, _CLAIMED, claim)
-    for _ in range(_SPINS if thread == 0 else 0):
+    for _ in range(_SPINS if thread == 0 else 0):  # noqa: SIM110 (Numba has no generator expressions)
         if _fetch_add(progress, _DONE, 0) == items:
             return True
     return False

@@ -45,8 +45,8 @@ def check_device(device: object) -> str:
             )
         if int(name.partition(":")[2] or 0) >= gpu_count():
             raise ValueError(
-                f'device="{name}" is not available: CuPy finds {gpu_count()} GPUs. Check the NVIDIA driver and '
-                f'{_INSTALL}, or use device="auto"'
+                f'device="{name}" is not available: CuPy finds {gpu_count()} GPUs. '
+                f'Check the NVIDIA driver and {_INSTALL}, or use device="auto"'
             )
     return name
 

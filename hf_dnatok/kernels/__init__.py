@@ -2,7 +2,8 @@
 
 An entry point takes `(first, last, thread, ...)` and handles the items `first` to `last`. The code keeps
 to what both Numba and `cupyx.jit` accept: no allocation, slices, chained comparisons, annotated
-locals, or C++ keywords as names. On CUDA a local keeps the type of its first value, so narrow loads are wrapped in `int64`.
+locals, or C++ keywords as names. On CUDA a local keeps the type of its first value, so narrow loads
+are wrapped in `int64`.
 """
 
 from collections.abc import Callable

@@ -256,7 +256,7 @@ def encode_chunks(
                 steps[_at(base, stop)] = chunks[c, STEP_IN]
                 _settle(table, columns, stage, steps, base, filled, stop)
             filled = limit + 1
-            if maps.shape[0] > 0:
+            if len(maps) > 0:
                 _map_exits(table, columns, outputs, steps, base, start, stop, maps, c)
                 continue
             if chunks[c, ENTRY] == GUESS and c > first:

@@ -33,10 +33,10 @@ def describe_bases(
     """
     low = first * block
     high = min(last * block, len(offsets) // 2)
-    rows = windows.shape[0]
+    rows = len(windows)
     for r in range(find(bounds, 0, rows, low), find(bounds, 0, rows, high - 1) + 1):
         start = firsts[r]
-        for part in range(parts.shape[0]):
+        for part in range(len(parts)):
             if parts[part, 0] >= 0:
                 start += 1
                 continue

@@ -28,7 +28,7 @@ D, E, L, M, R, S, T, V = b"delmrstv"
 
 def _added_at(text: Array, p: int, limit: int, added: Array, spellings: Array) -> int:
     """The row of `added`, which is (start, stop, id) longest first, that matches at `p`, or -1."""
-    for row in range(added.shape[0]):
+    for row in range(len(added)):
         size = added[row, 1] - added[row, 0]
         same = 0
         while same < size and p + same < limit:
@@ -80,7 +80,7 @@ def _first_cut(text: Array, chunks: Array, c: int) -> int:
     if chunks[c, START] == chunks[c, ORIGIN]:
         return chunks[c, START]
     for p in range(chunks[c, START], chunks[c, STOP]):
-        if text[ix(p)] <= BLANK and text[ix(p - 1)] > BLANK and text[ix(p - 1)] < DELETE:  # noqa: SIM102
+        if text[ix(p)] <= BLANK and text[ix(p - 1)] > BLANK and text[ix(p - 1)] < DELETE:
             if text[ix(p)] == BLANK or text[ix(p)] == 10:
                 return p
     return -1

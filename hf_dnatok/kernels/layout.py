@@ -46,14 +46,14 @@ def lay_out(
     lane = thread % WIDTH
     low = first * block
     high = min(last * block, len(ids))
-    rows = windows.shape[0]
+    rows = len(windows)
     r = find(bounds, 0, rows, low)
     while r < rows:
         cell = bounds[ix(r)]
         if cell >= high:
             break
         padding = bounds[ix(r + 1)] - cell
-        for part in range(parts.shape[0]):
+        for part in range(len(parts)):
             token = parts[ix(part), 0]
             padding -= (
                 1 if token >= 0 else windows[ix(r), ix((FIRST_SEQUENCE - token) * WINDOW_FIELDS + KEEP)]
@@ -72,7 +72,7 @@ def lay_out(
             _fill(special, a + lane, b, 1)
             _fill(offsets, 2 * a + lane, 2 * b, 0)
 
-        for part in range(parts.shape[0]):
+        for part in range(len(parts)):
             token = parts[ix(part), 0]
             window = max(0, FIRST_SEQUENCE - token) * WINDOW_FIELDS
             stop = start + (1 if token >= 0 else windows[ix(r), ix(window + KEEP)])

@@ -6,6 +6,7 @@ guess equals what the neighbour found, the tokens are those of the whole row, by
 
 from hf_dnatok.kernels.formats import (
     CHUNK_FIELDS,
+    COUNT,
     DIRTY,
     ENTRY,
     EXIT,
@@ -20,7 +21,6 @@ from hf_dnatok.kernels.formats import (
     STEP_IN,
     STEP_OUT,
     STOP,
-    COUNT,
     WRONG_ENTRY,
     WRONG_STEP,
     Array,
@@ -79,7 +79,7 @@ def plan_chunks(
 
 def continues(chunks: Array, c: int) -> bool:
     """Whether there is a chunk `c`, and it goes on with the row of the one before."""
-    if c >= chunks.shape[0]:
+    if c >= len(chunks):
         return False
     return chunks[c, START] != chunks[c, ORIGIN]
 
@@ -90,7 +90,7 @@ def check_seams(
     """Correct each wrong guess and mark its chunk pending. Entries come from `entries` if it has any."""
     for c in range(first, last):
         pending = 0
-        if check_steps and continues(chunks, c + 1):  # noqa: SIM102
+        if check_steps and continues(chunks, c + 1):
             if chunks[c, STEP_IN] != chunks[c + 1, STEP_OUT]:
                 chunks[c, STEP_IN] = chunks[c + 1, STEP_OUT]
                 report[WRONG_STEP] = 1
@@ -121,11 +121,11 @@ def start_maps(first: int, last: int, thread: int, chunks: Array, hop: int, maps
 def compose_maps(first: int, last: int, thread: int, maps: Array, composed: Array) -> None:
     """Compose each group of FAN maps. An item is one entry of one group."""
     for item in range(first, last):
-        group = item // maps.shape[1]
-        entry = item % maps.shape[1]
-        for c in range(group * FAN, min(group * FAN + FAN, maps.shape[0])):
+        group = item // int64(maps.shape[1])
+        entry = item % int64(maps.shape[1])
+        for c in range(group * FAN, min(group * FAN + FAN, len(maps))):
             entry = int64(maps[c, entry])
-        composed[group, item % maps.shape[1]] = entry
+        composed[group, item % int64(maps.shape[1])] = entry
 
 
 def spread_entries(
@@ -134,7 +134,7 @@ def spread_entries(
     """From the entry of each group of FAN maps, find the entry of each map in it."""
     for group in range(first, last):
         entry = int64(group_entries[group])
-        for c in range(group * FAN, min(group * FAN + FAN, maps.shape[0])):
+        for c in range(group * FAN, min(group * FAN + FAN, len(maps))):
             entries[c] = entry
             entry = int64(maps[c, entry])
 

@@ -87,7 +87,8 @@ def describe(
 ) -> tuple[dict[str, Array], Array]:
     """The planes in `keys` that speak of bases, and where each row of BASE_TO_TOKEN starts.
 
-    `rows` is on the engine, with one byte for each character. With `mirrored`, BASE_TO_TOKEN counts bases from their end.
+    `rows` is on the engine, with one byte for each character. With `mirrored`, BASE_TO_TOKEN counts
+    bases from their end.
     """
     bases = (rows.stops - rows.starts)[plan.windows[:, ROW::WINDOW_FIELDS]].sum(axis=1)
     base_bounds = np.concatenate([[0], np.cumsum(np.full_like(bases, bases.max()) if rectangular else bases)])

@@ -118,7 +118,7 @@ def from_arrow(array: pa.Array | pa.ChunkedArray) -> Rows:
     if not chunks:
         return from_strings(())
     # The chunks stay where they are, like Python's strings.
-    offset_type = np.int32 if array.type in (pa.string(), pa.binary()) else np.int64
+    offset_type: Any = np.int32 if array.type in (pa.string(), pa.binary()) else np.int64
     bounds = [
         np.frombuffer(chunk.buffers()[1], offset_type, len(chunk) + 1, chunk.offset * offset_type().itemsize)
         + np.int64(chunk.buffers()[2].address)

@@ -169,7 +169,7 @@ _encode_chunks = for_cpu(encode_chunks)
 
 @jit
 def scan_short(text: bytes, table: Array, columns: Array, outputs: Array) -> tuple[Array, int]:
-    """The ids of one text of up to SHORT bytes, and their flags: one chunk in one call, as calls are its cost."""
+    """The ids of one text of up to SHORT bytes, and their flags, in one call: calls are its main cost."""
     size = len(text)
     chunks = np.zeros((1, CHUNK_FIELDS), np.int64)
     chunks[0, STOP] = chunks[0, LIMIT] = size

@@ -10,7 +10,7 @@ from hf_dnatok.kernels.formats import Array
 
 @dataclass(slots=True)
 class Tokens:
-    """Chunk `c` has `before[c + 1] - before[c]` tokens, from `ids[slots[c]]`. There are gaps between chunks."""
+    """Chunk `c` has `before[c + 1] - before[c]` tokens, from `ids[slots[c]]`. Gaps lie between them."""
 
     ids: Array
     spans: Array  # the start and end in its row of each token, or empty

@@ -121,7 +121,7 @@ class Plan:
 
 
 def plan_windows(counts: Array, pair: bool, added: int, shape: Shape) -> Plan:
-    """Plan the output for rows with `counts` tokens. With `pair`, the second sequences are the second half."""
+    """Plan the output for rows with `counts` tokens. With `pair`, the second half are their partners."""
     budget = shape.max_length - added
     if shape.strategy != NO_TRUNCATION and budget <= shape.stride:
         raise Unsupported("max_length leaves no more room than the special tokens and the stride take")

@@ -1,5 +1,6 @@
 """Batches that are read and tokenized while the caller works on the one before."""
 
+import functools
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -63,11 +64,8 @@ def _prefetched(
         while texts := list(itertools.islice(items, batch_size)):
             if hasattr(texts[0], "sequence"):
                 texts = [record.sequence for record in texts]
-            yield (
-                side.make(lambda: tokenizer(texts, **options))
-                if side
-                else (tokenizer(texts, **options), None)
-            )  # noqa: B023
+            encode = functools.partial(tokenizer, texts, **options)
+            yield side.make(encode) if side else (encode(), None)
 
     source, pool = batches(), ThreadPoolExecutor(1, "hf_dnatok-stream")
     try:

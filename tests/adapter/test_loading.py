@@ -68,7 +68,8 @@ def test_saved_folder_with_trusted_code_and_without_the_package(load, tmp_path):
     assert [path.name for path in (tmp_path / "second").glob("*.py")] == ["tokenization_dnatok.py"]
     script = (
         "import sys; sys.modules['hf_dnatok'] = None; from transformers import AutoTokenizer\n"
-        "for trust in None, True: print(AutoTokenizer.from_pretrained(sys.argv[1], trust_remote_code=trust).encode('acgtac'))"
+        "for trust in None, True:\n"
+        "    print(AutoTokenizer.from_pretrained(sys.argv[1], trust_remote_code=trust).encode('acgtac'))"
     )
     output = subprocess.run(
         [sys.executable, "-c", script, tmp_path / "second"], capture_output=True, text=True, check=True

@@ -99,7 +99,10 @@ def test_fingerprint(load, folder_of):
     tok = load("kmers")
     before = fingerprint.Hasher.hash(tok)
     tok(BATCH, truncation=True, max_length=4)
-    script = "import sys, datasets, hf_dnatok as h; print(datasets.fingerprint.Hasher.hash(h.DNATokenizerFast.from_pretrained(sys.argv[1])))"
+    script = (
+        "import sys, datasets, hf_dnatok as h\n"
+        "print(datasets.fingerprint.Hasher.hash(h.DNATokenizerFast.from_pretrained(sys.argv[1])))"
+    )
     elsewhere = subprocess.run(
         [sys.executable, "-c", script, folder_of("kmers")], capture_output=True, text=True, check=True
     )

@@ -1,5 +1,6 @@
 // Just enough of CUDA and of CuPy's headers to run translated kernels on the host, with every index checked.
 #include <algorithm>
+#include <stddef.h>
 #include <tuple>
 #define __device__
 #define __global__

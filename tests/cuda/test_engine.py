@@ -29,7 +29,7 @@ EVERYTHING = {
 }
 
 
-@pytest.fixture(params=["emulated", *range(devices.gpu_count())])
+@pytest.fixture(params=["emulated", *range(devices.gpu_count())], ids=str)
 def gpu(request, monkeypatch):
     """An engine, its device's name, and the list of the kernels that it launches."""
     index, entry_point, launched = request.param, cuda.entry_point, []

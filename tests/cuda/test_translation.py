@@ -3,6 +3,8 @@
 import importlib
 import inspect
 import pkgutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -53,12 +55,25 @@ def test_no_entry_point_is_left_out(launches):
 
 @pytest.mark.parametrize("arch", ["80", "90"])
 def test_compiles(launches, arch):
+    """With NVRTC and CuPy's headers, as at run time. CuPy's public route to it would ask for a device."""
+    from cuda.pathfinder import find_nvidia_header_directory
     from cupy._core import core
-    from cupy.cuda import compiler
+    from cupy.cuda.compiler import _NVRTCProgram
 
+    bundled = Path(core._get_header_dir_path())
+    folders = [bundled, *bundled.glob("cupy/_cccl/*/"), find_nvidia_header_directory("cudart")]
+    options = (
+        f"-arch=sm_{arch}",
+        "--device-as-default-execution-space",
+        *(f"-I{folder}" for folder in folders),
+    )
     header = "".join(f"#include <{name}>\n" for name in core._cupy_header_list)
-    for kernel, types in launches:
-        result = translate(cuda.entry_point(kernel), types)
-        options = core.assemble_cupy_compiler_options(result.options)
-        binary, _ = compiler.compile_using_nvrtc(header + result.code, options, arch)
-        assert result.func_name.encode() in binary
+    results = [translate(cuda.entry_point(kernel), types) for kernel, types in launches]
+
+    def build(result):
+        return _NVRTCProgram(header + result.code, method="cubin").compile(result.options + options)[0]
+
+    with ThreadPoolExecutor(2) as pool:
+        for result, binary in zip(results, pool.map(build, results), strict=True):
+            assert binary.startswith(b"\x7fELF")
+            assert result.func_name.encode() in binary

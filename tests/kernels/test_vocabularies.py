@@ -1,5 +1,7 @@
 """Vocabularies that nobody has seen, against Rust and against BPE as it is defined."""
 
+from itertools import pairwise
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -16,9 +18,7 @@ def textbook_bpe(text, merges):
     """Merge the pair of lowest rank, leftmost first, until none is left."""
     ranks = {pair: rank for rank, pair in enumerate(merges)}
     tokens = list(text)
-    while found := [
-        (ranks[pair], i) for i, pair in enumerate(zip(tokens, tokens[1:], strict=False)) if pair in ranks
-    ]:  # noqa: RUF007
+    while found := [(ranks[pair], i) for i, pair in enumerate(pairwise(tokens)) if pair in ranks]:
         _, i = min(found)
         tokens[i : i + 2] = [tokens[i] + tokens[i + 1]]
     return tokens

@@ -1,0 +1,41 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+PIP = $(BIN)/python -m pip install --quiet
+# The tests compile for CUDA, which needs no GPU but exists only on Linux.
+CUDA = $(if $(filter Linux,$(shell uname)),cuda12$(COMMA)nvrtc$(COMMA))
+COMMA = ,
+
+.PHONY: demo test test-transformers4 test-bounds lint benchmark
+
+demo: $(VENV)/core
+	$(BIN)/python scripts/demo.py
+
+test: $(VENV)/test
+	$(BIN)/python -m pytest -q $(ARGS)
+
+test-transformers4:
+	$(MAKE) test VENV=.venv-transformers4 PINS="'transformers<5'" ARGS="-m 'not slow' --ignore tests/cuda"
+
+test-bounds: $(VENV)/test
+	NUMBA_BOUNDSCHECK=1 $(BIN)/python -m pytest -q -m 'not slow' -k 'hypothesis or any or random or follow or windows or long_rows or bounds' --ignore tests/cuda
+
+lint: $(VENV)/test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+benchmark: $(VENV)/test
+	$(PIP) -e '.[bench]'
+	$(BIN)/python scripts/benchmark.py $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/core: pyproject.toml | $(BIN)/python
+	$(PIP) -e .
+	touch $@
+
+$(VENV)/test: pyproject.toml | $(BIN)/python
+	$(PIP) -e '.[$(CUDA)datasets,lint,ray,test,torch]' 'torch==2.13.0' $(PINS)
+	touch $@

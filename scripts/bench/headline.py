@@ -1,0 +1,139 @@
+"""`__call__` and `encode_flat` against the stock tokenizer, tokie and the memory floor."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from scripts.bench.common import (
+    KINDS,
+    PADDED,
+    SHARED,
+    Draw,
+    against,
+    bases,
+    folder,
+    genome,
+    pair_of,
+    race_call,
+    require_equal,
+    rows_from,
+    seconds,
+    table,
+    times,
+)
+
+# Rows, bases in each, options, and the target for each of KINDS.
+CALLS: dict[str, tuple[int | None, int, dict[str, Any], tuple[int, ...]]] = {
+    '1,024 x 1 kb, padded, "pt"': (1024, 1000, PADDED, (150, 100, 700, 350)),
+    'One 1 Mbp string, "pt"': (None, 1_000_000, {"return_tensors": "pt"}, (400, 200, 600, 600)),
+    "1,024 x 1 kb, lists": (1024, 1000, {}, (10, 10, 40, 10)),
+    "One 300 bp string, lists": (None, 300, {}, (5, 4, 10, 5)),
+}
+
+
+def floor(draw: Draw, shape: tuple[int, int], planes: int = 2) -> float:
+    """One thread that only joins the strings and fills int64 planes of the output's shape, in one block."""
+
+    def fill(batch: Any) -> None:
+        "".join([batch] if isinstance(batch, str) else batch).encode()
+        np.empty((planes, *shape), np.int64).fill(1)
+
+    return seconds(fill, draw)
+
+
+def tokie_seconds(name: str, draw: Draw) -> float | None:
+    """tokie's best batch call, if it is installed and takes this kind of vocabulary."""
+    if name not in KINDS[:2] or not _tokie(name):
+        return None
+    peer, sample = _tokie(name), draw(0)
+    listed = (lambda seed: [draw(seed)]) if isinstance(sample, str) else draw
+    if peer.encode_batch_flat(listed(0))[0].tolist() != pair_of(name)[0].encode_flat(sample).ids.tolist():
+        return None
+    return min(seconds(call, listed) for call in (peer.encode_batch_flat, peer.encode_batch))
+
+
+@functools.cache
+def _tokie(name: str) -> Any:
+    try:
+        import tokie
+    except ImportError:
+        return None
+    return tokie.Tokenizer.from_json(f"{folder(name)}/tokenizer.json")
+
+
+def _ratios(source: str) -> Iterator[list[str]]:
+    for label, (count, length, options, targets) in CALLS.items():
+        draw = rows_from(genome(source), count, length)
+        results = (race_call(name, draw, **options) for name in KINDS)
+        cell = (lambda ratio, _: times(ratio)) if source == "soft-masked" else against
+        yield [
+            label,
+            *(cell(stock / ours, target) for (ours, stock), target in zip(results, targets, strict=True)),
+        ]
+
+
+def rates() -> dict[str, dict[str, float | None]]:
+    """For each kind, Mbp/s on 1,024 rows of 1 kb of E. coli."""
+    draw, found = rows_from(genome("ecoli"), 1024, 1000), {}
+    for name in KINDS:
+        tokenizer, stock = pair_of(name)
+        require_equal(
+            tokenizer.encode_flat(draw(0)).ids, [id for row in stock(draw(0))["input_ids"] for id in row]
+        )
+        measured = dict(zip(("hf_dnatok", "stock"), race_call(name, draw, **PADDED), strict=True))
+        measured["floor"] = floor(draw, tokenizer(draw(0), **PADDED)["input_ids"].shape)
+        peers = {"encode_flat": seconds(tokenizer.encode_flat, draw), "tokie": tokie_seconds(name, draw)}
+        found[name] = {
+            key: value and bases(draw(0)) / value / 1e6 for key, value in (measured | peers).items()
+        }
+    return found
+
+
+def main() -> dict[str, dict[str, float | None]]:
+    for source in ("ecoli", "human", "soft-masked"):
+        table(f"Times the stock tokenizer (target): {source}", ["Call", *KINDS], _ratios(source))
+    found = rates()
+    rows = [
+        [key, *(f"{row[key]:,.1f}" if row[key] else "" for row in found.values())] for key in found[KINDS[0]]
+    ]
+    flat = [against(row["encode_flat"] / row["tokie"], 15) if row["tokie"] else "" for row in found.values()]
+    to_floor = [f"{row['floor'] / row['hf_dnatok']:.2f}x" for row in found.values()]
+    rows += [["encode_flat over tokie (target)", *flat], ["Time over the floor's", *to_floor]]
+    table("Mbp/s on 1,024 x 1 kb of E. coli", ["", *KINDS], rows)
+    return found
+
+
+def _kind(name: str) -> int:
+    tokenizer = pair_of(name)[0]
+    kernel = tokenizer.explain().kernel
+    return 3 if "byte" in kernel else int(len(tokenizer) > 10_000) if "BPE" in kernel else 2
+
+
+def _spaced(draw: Draw, k: int, hop: int) -> Draw:
+    def cut(text: str) -> str:
+        return " ".join(text[i : i + k] for i in range(0, len(text) - k + 1, hop))
+
+    return functools.cache(
+        lambda seed: cut(rows) if isinstance(rows := draw(seed), str) else list(map(cut, rows))
+    )
+
+
+def families() -> None:
+    """Every published tokenizer. Those that expect spaced k-mers get them."""
+
+    def row(name: str) -> list[str]:
+        cells = [name, pair_of(name)[0].explain().kernel.partition(",")[0]]
+        for count, length, options, targets in CALLS.values():
+            draw = rows_from(genome("ecoli"), count, length)
+            if name.startswith("dnabert1") or name == "mistral-codon":
+                draw = _spaced(draw, *((3, 3) if name == "mistral-codon" else (int(name[-4]), 1)))
+            ours, stock = race_call(name, draw, **options)
+            cells.append(against(stock / ours, targets[_kind(name)]))
+        return cells
+
+    names = sorted(path.name for path in SHARED.glob("tokenizers/*/") if path.is_dir())
+    table(
+        "Every family: times its baseline (target), on E. coli", ["Folder", "Kernel", *CALLS], map(row, names)
+    )
