@@ -20,12 +20,19 @@ from hf_dnatok.passes.layout import (
     IDS,
     OFFSETS,
     SOFT_MASK,
+    SPECIAL,
     TYPES,
     describe,
     lay_out_planes,
+    split_block,
 )
 from hf_dnatok.passes.rows import Rows, from_strings, to_engine
-from hf_dnatok.passes.windows import LONGEST_FIRST, NO_PADDING, NO_TRUNCATION, ONLY_FIRST, Plan, plan_windows
+from hf_dnatok.passes.windows import LONGEST_FIRST, NO_PADDING, ONLY_FIRST, Plan, plan_windows
+
+_MATRICES = (IDS, TYPES, ATTENTION, SPECIAL)
+
+# The data of a `BatchEncoding`, its plan, and whether transformers must still convert lists to tensors.
+Result = tuple[dict[str, Any], Plan, bool]
 
 
 @dataclass(slots=True)
@@ -99,18 +106,50 @@ def compute(
             allocate=allocate,
         )
         values |= described
+    return _complete(encoder, engine, values, bounds, plan, keys)
+
+
+def _complete(
+    encoder: Encoder,
+    engine: Engine,
+    values: dict[str, Array],
+    bounds: dict[str, Array],
+    plan: Plan,
+    keys: list[str],
+) -> Planes:
+    """Add what needs no kernel."""
     if OFFSETS in keys:
         offsets = values[OFFSETS] = values[OFFSETS].reshape(-1, 2)
         # Rust gives a collapsed run the offsets of its last character.
-        if isinstance(encoder.program, ScanProgram) and (gap_id := encoder.program.automaton.gap_id) >= 0:
-            gaps = engine.xp.flatnonzero(values[IDS] == gap_id)
+        gap_id = encoder.program.automaton.gap_id if isinstance(encoder.program, ScanProgram) else -1
+        if gap_id >= 0 and len(gaps := (values[IDS] == gap_id).nonzero()[0]):
             offsets[gaps, 0] = engine.xp.maximum(offsets[gaps, 1] - 1, 0)
     if LENGTH in keys:
-        values[LENGTH] = np.diff(bounds.pop(LENGTH))
+        values[LENGTH] = plan.bounds[1:] - plan.bounds[:-1]
+        del bounds[LENGTH]
     if SAMPLES in keys:
         values[SAMPLES] = plan.windows[:, ROW].copy()
         del bounds[SAMPLES]
     return Planes({key: values[key] for key in keys}, bounds, plan)
+
+
+def _present(planes: Planes, tensors: Any, finish: Any, to_host: Any) -> Result:
+    arrays = tensors in ("np", "pt")
+    data, count, convert = {}, len(planes.plan.windows), tensors is not None and not arrays
+    for key, plane in planes.values.items():
+        if key not in planes.bounds:
+            data[key] = finish(plane) if arrays else plane.tolist()
+            continue
+        bounds = planes.bounds[key]
+        rectangular = planes.plan.rectangular if key != BASE_TO_TOKEN else np.ptp(np.diff(bounds)) == 0
+        if arrays and rectangular and len(plane):
+            data[key] = finish(plane.reshape(count, -1, *plane.shape[1:]))
+        elif tensors == "np" and np.diff(bounds).all():
+            data[key] = to_ragged_array(finish(plane), bounds.tolist())
+        else:  # for ragged or empty tensors, transformers has its own errors and types
+            data[key] = to_lists(to_host(plane), bounds.tolist(), rectangular)
+            convert = tensors is not None
+    return data, planes.plan, convert
 
 
 def encode_batch(
@@ -121,53 +160,37 @@ def encode_batch(
     pair: bool,
     request: Request,
     validate: float,
-) -> tuple[dict[str, Any], Plan, bool]:
-    """The data of the result, its plan, and whether transformers must still convert lists to tensors."""
-    arrays = request.tensors in ("np", "pt")
+) -> Result:
     allocate, finish = destination(engine, request.tensors)
-    to_host = destination(engine, None)[1] if request.tensors == "pt" else finish
+    wide = request.tensors in ("np", "pt")
     planes = compute(
-        encoder, engine, rows, pair, request, wide=arrays, allocate=allocate, validate=validate, texts=texts
+        encoder, engine, rows, pair, request, wide=wide, allocate=allocate, validate=validate, texts=texts
     )
-    data, count, convert = {}, len(planes.plan.windows), request.tensors is not None and not arrays
-    for key, plane in planes.values.items():
-        if key not in planes.bounds:
-            data[key] = finish(plane) if arrays else plane.tolist()
-            continue
-        bounds = planes.bounds[key]
-        rectangular = planes.plan.rectangular if key != BASE_TO_TOKEN else np.ptp(np.diff(bounds)) == 0
-        if arrays and rectangular and len(plane):
-            data[key] = finish(plane.reshape(count, -1, *plane.shape[1:]))
-        elif request.tensors == "np" and np.diff(bounds).all():
-            data[key] = to_ragged_array(finish(plane), bounds.tolist())
-        else:  # for ragged or empty tensors, transformers has its own errors and types
-            data[key] = to_lists(to_host(plane), bounds.tolist(), rectangular)
-            convert = request.tensors is not None
-    return data, planes.plan, convert
+    return _present(planes, request.tensors, finish, destination(engine, None)[1])
 
 
-def encode_short(encoder: Encoder, text: str, request: Request) -> dict[str, Any] | None:
-    """The lists for one short text with nothing to pad, or None where `encode_batch` is needed."""
-    shape, keys = request.shape, request.keys
-    if shape.pad_to != NO_PADDING or shape.stride or request.tensors or request.reverse_complement:
+def encode_small_batch(
+    encoder: Encoder, texts: tuple[str, ...], pair: bool, request: Request
+) -> Result | None:
+    """`encode_batch` on the CPU with the least overhead, or None if the batch is not small and simple."""
+    keys, tensors = request.keys, request.tensors
+    if request.reverse_complement or keys[-1] in (BASE_TO_TOKEN, SOFT_MASK):
         return None
-    if keys[-1] not in (IDS, TYPES, ATTENTION):
+    found = encoder.small(texts, pair, _template(encoder, request, pair), request.shape, keys)
+    if found is None:
         return None
-    head, tail, head_types, kind, tail_types = encoder.template(False, request.add_special_tokens).around
-    budget = shape.max_length - len(head) - len(tail)
-    if shape.strategy != NO_TRUNCATION and (
-        shape.strategy != LONGEST_FIRST or shape.truncate_left or budget < 1
-    ):
-        return None
-    if (ids := encoder.short_ids(CPU, text)) is None:
-        return None
-    if shape.strategy != NO_TRUNCATION:
-        del ids[budget:]
-    data = {IDS: ids}
-    if TYPES in keys:
-        data[TYPES] = head_types + [kind] * len(ids) + tail_types
-    ids[:0] = head
-    ids += tail
-    if ATTENTION in keys:
-        data[ATTENTION] = [1] * len(ids)
-    return data
+    block, plan = found
+    if plan.rectangular and plan.widest and keys[-1] in _MATRICES and tensors in (None, "np", "pt"):
+        matrices = block.reshape(len(keys), -1, plan.widest)
+        if (
+            tensors is None
+            and keys[-1] == ATTENTION
+            and len(texts) == 1
+            and request.shape.pad_to == NO_PADDING
+        ):
+            return dict(zip(keys, [*matrices[:-1].tolist(), [[1] * plan.widest]], strict=True)), plan, False
+        values = matrices.tolist() if tensors is None else map(destination(CPU, tensors)[1], matrices)
+        return dict(zip(keys, values, strict=True)), plan, False
+    values = split_block(block, int(plan.bounds[-1]), keys)
+    planes = _complete(encoder, CPU, values, dict.fromkeys(keys, plan.bounds), plan, keys)
+    return _present(planes, tensors, destination(CPU, tensors)[1], CPU.download)

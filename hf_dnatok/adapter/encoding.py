@@ -7,7 +7,7 @@ from typing import Any
 from transformers import BatchEncoding, PreTrainedTokenizerFast
 
 from hf_dnatok.adapter import versions
-from hf_dnatok.adapter.calls import Planes, compute, encode_batch, encode_short, oriented
+from hf_dnatok.adapter.calls import Planes, Result, compute, encode_batch, encode_small_batch, oriented
 from hf_dnatok.adapter.flat import (
     FlatEncoding,
     Windows,
@@ -18,18 +18,19 @@ from hf_dnatok.adapter.flat import (
 )
 from hf_dnatok.adapter.loading import FAMILY_KEY
 from hf_dnatok.adapter.outputs import LazyEncodings, batch_encoding, destination
-from hf_dnatok.adapter.requests import OWN_OPTIONS, Request, read_request, read_texts
+from hf_dnatok.adapter.requests import LENGTH, OWN_OPTIONS, Request, read_request, read_texts
 from hf_dnatok.adapter.routing import route
 from hf_dnatok.adapter.tracking import Tracker
 from hf_dnatok.encoder.encoder import Encoder
 from hf_dnatok.encoder.reference import map_strings
 from hf_dnatok.engines.base import Engine
 from hf_dnatok.engines.cpu import CPU
+from hf_dnatok.engines.devices import engine_for
 from hf_dnatok.errors import Unsupported
-from hf_dnatok.passes.layout import BASE_TO_TOKEN, IDS, OFFSETS, SOFT_MASK
+from hf_dnatok.passes.layout import BASE_TO_TOKEN, OFFSETS, SOFT_MASK
 from hf_dnatok.passes.rows import Rows, from_strings
 from hf_dnatok.passes.tokens import Tokens
-from hf_dnatok.passes.windows import LONGEST_FIRST, Plan, Shape
+from hf_dnatok.passes.windows import LONGEST_FIRST, Shape
 
 
 class EncodingMethods(PreTrainedTokenizerFast):
@@ -62,43 +63,47 @@ class EncodingMethods(PreTrainedTokenizerFast):
             return self._on_kernels(encoder, texts, pair, batched, request)
         except Unsupported as error:
             reason = str(error)
-        return self._in_rust(text, text_pair, batch_hook, options, reason)
+        result = self._in_rust(text, text_pair, batch_hook, options, reason)
+        if self._device != "cpu" and options.get("return_tensors") == "pt":
+            return result.to(engine_for(self._device).name)
+        return result
 
     def _on_kernels(
         self, encoder: Encoder, texts: tuple, pair: bool, batched: bool, request: Request
     ) -> BatchEncoding:
+        tensors, shape, done = request.tensors, request.shape, None
+        if pair and request.add_special_tokens:
+            self._check_pairs_allowed(encoder)
+        if not self._validate and (
+            tensors != "pt" or self._device == "cpu" or engine_for(self._device) is CPU
+        ):
+            done = encode_small_batch(encoder, texts, pair, request)
+        data, plan, convert = done or self._run_batch(encoder, texts, pair, request)
+        if not batched and tensors is None and not shape.overflow:
+            for key, value in data.items():
+                if key != LENGTH:
+                    data[key] = value[0]
+        if request.warn_if_long and plan.widest > self.model_max_length:
+            self._eventual_warn_about_too_long_sequence(range(plan.widest), None, True)
         strands = encoder.strands if request.reverse_complement else None
-        replay = (encoder.reference, texts, pair, request.shape, request.add_special_tokens, strands)
-        data, count, convert = None, 1, False
-        if len(texts) == 1 and type(texts[0]) is str and not self._validate:
-            data = encode_short(encoder, texts[0], request)
-        if data is not None:
-            widest = len(data[IDS])
-            if batched:
-                data = {key: [value] for key, value in data.items()}
-        else:
-            data, plan, convert = self._run_batch(encoder, texts, pair, request)
-            count, widest = len(plan.windows), plan.widest
-            if not batched and request.tensors is None and not request.shape.overflow:
-                data = {key: value[0] if isinstance(value[0], list) else value for key, value in data.items()}
-        if request.warn_if_long and widest > self.model_max_length:
-            self._eventual_warn_about_too_long_sequence(range(widest), None, True)
-        result = batch_encoding(data, LazyEncodings(count, *replay), 1 + pair)
-        return result.convert_to_tensors(request.tensors) if convert else result
+        encodings = LazyEncodings(
+            len(plan.windows), encoder.reference, texts, pair, shape, request.add_special_tokens, strands
+        )
+        result = batch_encoding(data, encodings, 1 + pair)
+        return result.convert_to_tensors(tensors) if convert else result
 
-    def _run_batch(
-        self, encoder: Encoder, texts: tuple, pair: bool, request: Request
-    ) -> tuple[dict, Plan, bool]:
+    def _run_batch(self, encoder: Encoder, texts: tuple, pair: bool, request: Request) -> Result:
         keys = request.keys
-        beyond_rust = BASE_TO_TOKEN in keys or SOFT_MASK in keys or self._overlap
-        if (reason := encoder.objection(CPU, OFFSETS in keys)) and not beyond_rust:
-            raise Unsupported(reason)
+        if (
+            BASE_TO_TOKEN not in keys and SOFT_MASK not in keys and not self._overlap
+        ):  # so Rust could do it all
+            reason = encoder.objection(CPU, OFFSETS in keys) or encoder.objection_to(texts)
+            if reason:
+                raise Unsupported(reason)
         try:
             rows = from_strings(texts)
         except TypeError as error:
             raise Unsupported("not strings") from error
-        if pair and request.add_special_tokens:
-            self._check_pairs_allowed()
         with route(self._device, rows, request.tensors == "pt", self._tracker.rates) as engine:
             return encode_batch(encoder, engine, texts, rows, pair, request, self._validate)
 
@@ -109,7 +114,7 @@ class EncodingMethods(PreTrainedTokenizerFast):
         options |= {"padding_strategy": padding, "truncation_strategy": truncation, "max_length": max_length}
         request = read_request(self, **options)
         if pair and request.add_special_tokens:
-            self._check_pairs_allowed()
+            self._check_pairs_allowed(self._encoder())
         with route(self._device, rows, False, self._tracker.rates) as engine:
             allocate, finish = destination(engine, None)
             planes = compute(
@@ -125,11 +130,8 @@ class EncodingMethods(PreTrainedTokenizerFast):
             planes.values = {key: finish(plane) for key, plane in planes.values.items()}
         return planes
 
-    def _check_pairs_allowed(self) -> None:
-        if (
-            self.init_kwargs.get(FAMILY_KEY) == "EsmTokenizer"
-            and self._encoder().template(True, True).added < 2
-        ):
+    def _check_pairs_allowed(self, encoder: Encoder) -> None:
+        if self.init_kwargs.get(FAMILY_KEY) == "EsmTokenizer" and encoder.template(True, True).added < 2:
             raise ValueError("Cannot tokenize multiple sequences when EOS token is not set!")
 
     def _stock_twin(self, backend: Any) -> Any:

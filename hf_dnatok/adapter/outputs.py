@@ -12,6 +12,7 @@ from transformers import BatchEncoding
 from hf_dnatok.engines.base import Engine
 from hf_dnatok.kernels.formats import Array
 
+_PAIR = np.dtype("i8,i8")  # whose `tolist` gives tuples
 _SMALL = 256  # Python keeps one object for each integer up to this
 _MANY = 4096  # cells from which sharing objects pays for its table
 
@@ -74,7 +75,7 @@ def _shared_pairs(pairs: Array) -> Array:
 
 
 def _tuples(pairs: Array) -> Array:
-    return pairs.view("i8,i8").ravel()
+    return pairs.view(_PAIR).ravel()
 
 
 def to_lists(plane: Array, bounds: list[int], rectangular: bool) -> list[list[Any]]:

@@ -23,13 +23,6 @@ class Template:
         """How many special tokens it adds."""
         return int((self.parts[:, 0] >= 0).sum())
 
-    @functools.cached_property
-    def around(self) -> tuple[list[int], list[int], list[int], int, list[int]]:
-        """For one sequence: the ids before and after it, and the type ids before, of and after it."""
-        ids, types = self.parts.T.tolist()
-        at = ids.index(FIRST_SEQUENCE)
-        return ids[:at], ids[at + 1 :], types[:at], types[at], types[at + 1 :]
-
 
 BARE = Template(np.array([[FIRST_SEQUENCE, 0]]))
 

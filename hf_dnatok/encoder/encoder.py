@@ -15,14 +15,15 @@ from hf_dnatok.encoder.probes import probes, require_same
 from hf_dnatok.encoder.reference import Reference
 from hf_dnatok.encoder.strands import Strands
 from hf_dnatok.engines.base import Engine
+from hf_dnatok.engines.cpu import CPU
 from hf_dnatok.errors import MismatchError, Unsupported
-from hf_dnatok.kernels.formats import LOWER, REFUSE, Array
+from hf_dnatok.kernels.formats import LOWER, Array
 from hf_dnatok.passes.layout import IDS, lay_out_planes
 from hf_dnatok.passes.rows import Rows, from_strings
-from hf_dnatok.passes.scan import SHORT, scan_short
+from hf_dnatok.passes.small import encode_small, is_small
 from hf_dnatok.passes.tokenize import tokenize
 from hf_dnatok.passes.tokens import Tokens, no_tokens, splice
-from hf_dnatok.passes.windows import Shape, plan_windows
+from hf_dnatok.passes.windows import Plan, Shape, plan_windows
 
 REFUSED_ROW = "the row holds a character or an added token that the tables leave to Rust"
 
@@ -80,6 +81,13 @@ class Encoder:
             self._verdicts[engine] = self._probe(engine, self.program) if self.program else self._reason
         return self._verdicts[engine]
 
+    def objection_to(self, texts: tuple[str, ...]) -> str:
+        """Why it is no use to start the kernels on these texts, or ""."""
+        refused = isinstance(self.program, ScanProgram) and not any(
+            type(t) is str and t.isascii() for t in texts
+        )
+        return REFUSED_ROW if refused and type(texts[0]) is str else ""
+
     def _probe(self, engine: Engine, program: Program) -> str:
         texts = probes(self.reference.added, 2 * engine.geometry.chunk + 500)
         with engine.session():
@@ -136,17 +144,23 @@ class Encoder:
         ids, found = self.reference.encode([rows.string(row) for row in tokens.refused], spans=spans)
         return splice(engine, tokens, tokens.refused, ids, found)
 
-    def short_ids(self, engine: Engine, text: str) -> list[int] | None:
-        """The ids of one short ASCII text with the least overhead, or None if it takes `tokens`."""
-        if len(text) > SHORT or not text.isascii() or self.objection(engine):
+    def small(
+        self, texts: tuple[str, ...], pair: bool, template: Template, shape: Shape, keys: list[str]
+    ) -> tuple[Array, Plan] | None:
+        """The block and plan of a small batch on the CPU, or None if it must go through `tokens`."""
+        if not isinstance(self.program, ScanProgram) or self.objection(CPU):
             return None
-        if not isinstance(self.program, ScanProgram):
-            return None
-        automaton = self.program.automaton
-        ids, flags = scan_short(text.encode(), automaton.table, automaton.columns, automaton.outputs)
-        if flags & (REFUSE | LOWER):
-            if flags & REFUSE:
+        try:
+            if not is_small(texts):
                 return None
+            block, plan, flags = encode_small(self.program.automaton, texts, pair, template, shape, keys)
+        except TypeError:
+            raise Unsupported("not strings") from None
+        except UnicodeEncodeError:
+            plan = None
+        if plan is None:
+            return None
+        if flags & LOWER:
             self._note_case(flags)
-        self.tally.kernel_rows += 1
-        return ids.tolist()
+        self.tally.kernel_rows += len(texts)
+        return block, plan

@@ -18,7 +18,7 @@ from hf_dnatok.engines.base import Engine, Function, Geometry, Rebuilder
 from hf_dnatok.engines.jit import jit
 from hf_dnatok.kernels.formats import Array
 
-LANES = 12
+LANES = 16  # 8 are a quarter slower on a table that misses the L2 cache, and 24 no faster
 # A multiple of every usual k-mer size and repeat period, so that a guessed frame is mostly right.
 GEOMETRY = Geometry(chunk=15360, warm=120, patience=3, block=8192)
 _WORK_PER_THREAD = 96 << 10  # waking a thread takes as long as about this many bytes

@@ -33,8 +33,8 @@ def lay_out(
     pad_id: int,
     pad_type: int,
     ids: Array,
-    attention: Array,
     types: Array,
+    attention: Array,
     special: Array,
     offsets: Array,
 ) -> None:

@@ -107,15 +107,18 @@ def check_seams(
 
 
 def start_maps(first: int, last: int, thread: int, chunks: Array, hop: int, maps: Array) -> None:
-    """Write the maps from entry to exit that need no scan, and mark the other chunks pending."""
+    """Write each chunk's map from entry to exit without a scan, and mark those that a scan should redo.
+
+    That of a clean chunk follows from its size. A dirty one is taken to leave by its last exit.
+    """
     for c in range(first, last):
         ends_row = not continues(chunks, c + 1)
         chunks[c, PENDING] = int64(not ends_row)
         size = chunks[c, STOP] - chunks[c, START]
-        if ends_row or not chunks[c, DIRTY]:
-            for entry in range(maps.shape[1]):
-                beyond = (entry >> 1) - size
-                maps[c, entry] = 1 if ends_row else 2 * max(beyond, beyond % hop)
+        for entry in range(maps.shape[1]):
+            beyond = (entry >> 1) - size
+            leaves = chunks[c, EXIT] if chunks[c, DIRTY] else 2 * max(beyond, beyond % hop)
+            maps[c, entry] = 1 if ends_row else leaves
 
 
 def compose_maps(first: int, last: int, thread: int, maps: Array, composed: Array) -> None:

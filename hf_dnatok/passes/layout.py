@@ -16,9 +16,19 @@ from hf_dnatok.passes.windows import Plan, Shape
 
 IDS, ATTENTION, TYPES, SPECIAL = "input_ids", "attention_mask", "token_type_ids", "special_tokens_mask"
 OFFSETS, BASE_TO_TOKEN, SOFT_MASK = "offset_mapping", "base_to_token", "soft_mask"
-_MASKS = (ATTENTION, TYPES, SPECIAL)
+_MASKS = (TYPES, ATTENTION, SPECIAL)
 
 Allocate = Callable[[int, Any], Array]
+
+
+def split_block(block: Array, cells: int, keys: Collection[str]) -> dict[str, Array]:
+    """The ids, the masks in `keys` and the offsets, which lie end to end."""
+    planes = {IDS: block[:cells]}
+    for key in _MASKS:
+        if key in keys:
+            planes[key] = block[len(planes) * cells : (len(planes) + 1) * cells]
+    planes[OFFSETS] = block[len(planes) * cells :]
+    return planes
 
 
 def lay_out_planes(
@@ -37,12 +47,10 @@ def lay_out_planes(
     masks = [key for key in _MASKS if key in keys]
     if wide:  # one block, which costs fewer page faults than several
         block = allocate(cells * (1 + len(masks) + 2 * (OFFSETS in keys)), np.int64)
-        planes = {key: block[i * cells : (i + 1) * cells] for i, key in enumerate([IDS, *masks])}
-        offsets = block[cells * len(planes) :]
-        unwanted = block[:0]
+        planes, unwanted = split_block(block, cells, keys), block[:0]
     else:
         planes = {IDS: allocate(cells, np.int32)} | {key: allocate(cells, np.int8) for key in masks}
-        offsets = allocate(2 * cells * (OFFSETS in keys), np.int64)
+        planes[OFFSETS] = allocate(2 * cells * (OFFSETS in keys), np.int64)
         unwanted = engine.empty(0, np.int8)
     size = engine.geometry.block
     engine.run(
@@ -62,13 +70,9 @@ def lay_out_planes(
         shape.pad_id,
         shape.pad_type,
         planes[IDS],
-        planes.get(ATTENTION, unwanted),
-        planes.get(TYPES, unwanted),
-        planes.get(SPECIAL, unwanted),
-        offsets,
+        *(planes.get(key, unwanted) for key in _MASKS),
+        planes[OFFSETS],
     )
-    if OFFSETS in keys:
-        planes[OFFSETS] = offsets
     return planes
 
 

@@ -4,25 +4,14 @@ import numpy as np
 
 from hf_dnatok.compiler.automaton import Automaton
 from hf_dnatok.engines.base import Engine
-from hf_dnatok.engines.cpu import GEOMETRY, LANES, for_cpu
-from hf_dnatok.engines.jit import jit
 from hf_dnatok.kernels import seams
 from hf_dnatok.kernels.automaton import encode_chunks
 from hf_dnatok.kernels.direct import look_up_chunks
 from hf_dnatok.kernels.formats import (
     ANY_DIRTY,
-    CHUNK_FIELDS,
-    COUNT,
-    DIRTY,
-    ENTRY,
-    FLAGS,
-    GUESS,
-    LIMIT,
     PENDING,
     REPORT_FIELDS,
     SLOT,
-    STEP_IN,
-    STOP,
     WRONG_ENTRY,
     WRONG_STEP,
     Array,
@@ -30,8 +19,6 @@ from hf_dnatok.kernels.formats import (
 from hf_dnatok.passes.chunks import Chunks
 from hf_dnatok.passes.rows import Rows
 from hf_dnatok.passes.tokens import Tokens
-
-SHORT = GEOMETRY.chunk  # the longest text that `scan_short` takes
 
 
 class _Scan:
@@ -126,11 +113,11 @@ class _Scan:
         self.engine.run(seams.spread_entries, groups, count, maps, group_entries, found)
         return found
 
-    def _map_entries(self, dirty: int) -> Array:
+    def _map_entries(self, *, scan_dirty: bool) -> Array:
         maps = self.engine.xp.empty((self.count, 2 * self.automaton.longest + 2), np.int16)
         self.engine.run(seams.start_maps, self.count, maps.size, self.records, self.automaton.hop, maps)
-        if dirty:
-            self._run_automaton(self.work * dirty // self.count, maps)
+        if scan_dirty:
+            self._run_automaton(self.work, maps)
         return self._compose(maps)
 
     def settle(self) -> None:
@@ -140,12 +127,11 @@ class _Scan:
         advance by one chunk a round, so then all entries are worked out at once from the chunks' maps.
         """
         patience = self.engine.geometry.patience
-        dirty = int(self.records[:, DIRTY].sum())
-        if self.automaton.hop > 1 and 0 < 2 * dirty < self.count:  # mostly frames, whose maps cost nothing
-            patience = 0
+        if self.automaton.hop > 1 and self.report[ANY_DIRTY]:  # what is dirty usually restarts the frame
+            self._correct(self._map_entries(scan_dirty=False))
         while True:
             if patience == 0:
-                self._correct(self._map_entries(dirty))
+                self._correct(self._map_entries(scan_dirty=True))
                 patience = -1
             wrong, of_steps = self._correct(self.engine.xp.empty(0, np.int16))
             if not wrong:
@@ -162,37 +148,3 @@ def scan(engine: Engine, automaton: Automaton, rows: Rows, cuts: Array, dtype: t
         if spans:
             engine.run(seams.join_spans, job.count, job.count, job.records, job.spans)
     return job.chunks.tokens(job.ids, job.spans, job.records[:, SLOT].copy())
-
-
-_encode_chunks = for_cpu(encode_chunks)
-
-
-@jit
-def scan_short(text: bytes, table: Array, columns: Array, outputs: Array) -> tuple[Array, int]:
-    """The ids of one text of up to SHORT bytes, and their flags, in one call: calls are its main cost."""
-    size = len(text)
-    chunks = np.zeros((1, CHUNK_FIELDS), np.int64)
-    chunks[0, STOP] = chunks[0, LIMIT] = size
-    chunks[0, PENDING] = chunks[0, DIRTY] = chunks[0, ENTRY] = 1
-    chunks[0, STEP_IN] = GUESS
-    scratch = size + 2 * LANES + 2
-    ids = np.empty(2 * size, np.int32)
-    _encode_chunks(
-        0,
-        1,
-        0,
-        text,
-        chunks,
-        table,
-        columns,
-        outputs,
-        0,
-        0,
-        size + 1,
-        np.empty(scratch, np.uint8),
-        np.empty(scratch, np.int32),
-        ids,
-        ids[:0],
-        np.empty((0, 0), np.int16),
-    )
-    return ids[: chunks[0, COUNT]], chunks[0, FLAGS]

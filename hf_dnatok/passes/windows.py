@@ -29,6 +29,18 @@ class Shape:
     pad_id: int = 0
     pad_type: int = 0
 
+    def rules(self) -> tuple[int, int, int, bool, bool, int, int]:
+        """The last arguments of `plan_rows`."""
+        return (
+            self.strategy,
+            self.max_length,
+            self.stride,
+            self.truncate_left,
+            self.overflow,
+            self.pad_to,
+            self.pad_multiple,
+        )
+
 
 @jit
 def _allowances(first: int, second: int, budget: int, strategy: int) -> tuple[int, int]:
@@ -54,19 +66,20 @@ def _window_count(count: int, keep: int, stride: int, overflow: bool) -> int:
 
 
 @jit
-def _plan(
+def plan_rows(
     counts: Array,
     pair: bool,
     added: int,
     strategy: int,
-    budget: int,
+    max_length: int,
     stride: int,
     left: bool,
     overflow: bool,
     pad_to: int,
     multiple: int,
 ) -> tuple[Array, Array, int, int]:
-    samples = len(counts) // (1 + pair)
+    """The arguments of `checked_plan`."""
+    samples, budget = len(counts) // (1 + pair), max_length - added
     total = 0
     for sample in range(samples):
         first, second = counts[sample], counts[samples + sample] if pair else 0
@@ -74,7 +87,7 @@ def _plan(
         made = _window_count(first, keep_first, stride, overflow) * _window_count(
             second, keep_second, stride, overflow
         )
-        if made == 0:
+        if made == 0 or (strategy != NO_TRUNCATION and budget <= stride):
             return np.empty((0, 0), np.int64), counts, -1, -1
         total += made
 
@@ -120,23 +133,12 @@ class Plan:
     widest: int
 
 
-def plan_windows(counts: Array, pair: bool, added: int, shape: Shape) -> Plan:
-    """Plan the output for rows with `counts` tokens. With `pair`, the second half are their partners."""
-    budget = shape.max_length - added
-    if shape.strategy != NO_TRUNCATION and budget <= shape.stride:
-        raise Unsupported("max_length leaves no more room than the special tokens and the stride take")
-    windows, bounds, narrowest, widest = _plan(
-        counts,
-        pair,
-        added,
-        shape.strategy,
-        budget,
-        shape.stride,
-        shape.truncate_left,
-        shape.overflow,
-        shape.pad_to,
-        shape.pad_multiple,
-    )
+def checked_plan(windows: Array, bounds: Array, narrowest: int, widest: int) -> Plan:
     if widest < 0:
         raise Unsupported("truncation would leave a sequence empty, or no longer than the stride")
     return Plan(windows, bounds, narrowest == widest, widest)
+
+
+def plan_windows(counts: Array, pair: bool, added: int, shape: Shape) -> Plan:
+    """Plan the output for rows with `counts` tokens. With `pair`, the second half are their partners."""
+    return checked_plan(*plan_rows(counts, pair, added, *shape.rules()))
