@@ -36,6 +36,11 @@ class Options:
         if self.max_n is not None and not 0 <= self.max_n <= 1:
             raise ValueError(f"--max-n is a share from 0 to 1, such as 0.1, not {self.max_n:g}")
 
+    @property
+    def repeats(self) -> int:
+        """In about how many rows a token appears. Less text is tokenized at a time to make up for it."""
+        return self.max_length // (self.max_length - self.overlap) if self.max_length else 1
+
 
 @dataclasses.dataclass(frozen=True)
 class Job:

@@ -52,7 +52,7 @@ def cut(records: Records, options: Options) -> Iterator[Spans]:
         if options.both_strands:
             spans = Spans._make(np.repeat(field, 2) for field in spans)
             spans.minus[1::2] ^= True
-        for run in batch.runs(spans.ends - spans.starts):
+        for run in batch.runs((spans.ends - spans.starts) * options.repeats):
             yield spans.take(run)
 
 
