@@ -1,6 +1,6 @@
 """What every reader yields, and its view as NumPy arrays."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -10,6 +10,7 @@ import pyarrow as pa
 BASES = 1 << 23
 RECORDS = 1 << 16
 
+K = TypeVar("K")
 T = TypeVar("T")
 
 
@@ -46,17 +47,19 @@ def buffers(array: pa.LargeStringArray) -> tuple[np.ndarray, np.ndarray]:
     )
 
 
-def grouped(records: Iterable[T], size: Callable[[T], int]) -> Iterator[list[T]]:
-    """`records` in lists of a batch each."""
-    group, total = [], 0
-    for record in records:
-        group.append(record)
-        total += size(record)
-        if total >= BASES or len(group) == RECORDS:
-            yield group
-            group, total = [], 0
-    if group:
-        yield group
+def grouped(records: Iterable[tuple[K, int, T]]) -> Iterator[tuple[list[K], list[T]]]:
+    """From the label, size and content of each record to the labels and contents of each batch."""
+    # Keeping the triples instead would have the garbage collector take two thirds of a CSV's time.
+    labels, contents, total = [], [], 0
+    for label, size, content in records:
+        labels.append(label)
+        contents.append(content)
+        total += size
+        if total >= BASES or len(labels) == RECORDS:
+            yield labels, contents
+            labels, contents, total = [], [], 0
+    if labels:
+        yield labels, contents
 
 
 def offsets_of(sizes: np.ndarray | list[int]) -> np.ndarray:

@@ -32,7 +32,7 @@ def _find_header(path: Path, lines: Iterator[str], column: str | None) -> tuple[
 
 def _rows(
     path: Path, lines: Iterator[str], number: int, separator: str, names: list[str]
-) -> Iterator[tuple[int, int, list[str]]]:
+) -> Iterator[tuple[int, int, tuple[str, ...]]]:
     """The line number, size and cells of each row."""
     width = len(names)
     while width > 1 and not names[width - 1]:
@@ -55,7 +55,7 @@ def _rows(
             if len(cells) < width or any(map(str.strip, cells[len(names) :])):
                 raise FormatError(f"{path}, line {first}: {len(cells)} cells, but the header has {width}")
             cells = (cells + [""] * len(names))[: len(names)]
-        yield first, len(line), cells
+        yield first, len(line), tuple(cells)
 
 
 def read(path: Path, column: str | None, others: bool) -> Iterator[batch.Rows]:
@@ -68,13 +68,12 @@ def read(path: Path, column: str | None, others: bool) -> Iterator[batch.Rows]:
         labels = [name or f"column_{i}" for i, name in enumerate(names, 1)]
         sequence = labels.index(str(header.sequence_column(labels, column)))
         wanted = labels if others else header.needed(labels, column)
-        for group in batch.grouped(_rows(path, lines, number, separator, names), lambda row: row[1]):
+        for places, rows in batch.grouped(_rows(path, lines, number, separator, names)):
             # An empty cell is a missing value, or marks a row of totals or units.
-            if lacking := [row[0] for row in group if not row[2][sequence].strip()]:
-                raise FormatError(f"{path}, line {lacking[0]}: {labels[sequence]!r} has no value")
+            if lacking := [i for i, row in enumerate(rows) if not row[sequence].strip()]:
+                raise FormatError(f"{path}, line {places[lacking[0]]}: {labels[sequence]!r} has no value")
             kept = [i for i, label in enumerate(labels) if label in wanted]
             # A column with neither a name nor a value is a stray separator.
-            kept = [i for i in kept if names[i] or any(row[2][i] for row in group)]
-            arrays = [pa.array([row[2][i] for row in group], pa.large_string()) for i in kept]
-            table = pa.table(arrays, [labels[i] for i in kept])
-            yield batch.Rows(table, [row[0] for row in group], share_read(lines))
+            kept = [i for i in kept if names[i] or any(row[i] for row in rows)]
+            arrays = [pa.array([row[i] for row in rows], pa.large_string()) for i in kept]
+            yield batch.Rows(pa.table(arrays, [labels[i] for i in kept]), places, share_read(lines))

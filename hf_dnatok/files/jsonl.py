@@ -43,11 +43,11 @@ def read(path: Path, column: str | None, others: bool) -> Iterator[batch.Rows]:
     """The sequence and name columns, and with `others` the rest."""
     keys: dict[str, Any] = {}
     with open_text(path) as lines:
-        for group in batch.grouped(_objects(path, lines), lambda row: row[1]):
-            for _, _, row in group:
+        for places, rows in batch.grouped(_objects(path, lines)):
+            for row in rows:
                 keys.update(row)
             wanted = list(keys)
             if not others and header.sequence_column(wanted, column) is not None:
                 wanted = header.needed(wanted, column)
-            table = pa.table({key: _array([row[2].get(key) for row in group]) for key in wanted})
-            yield batch.Rows(table, [row[0] for row in group], share_read(lines))
+            table = pa.table({key: _array([row.get(key) for row in rows]) for key in wanted})
+            yield batch.Rows(table, places, share_read(lines))

@@ -54,7 +54,7 @@ class _Fields:
         return np.ascontiguousarray(numbers.reshape(2, -1).T, np.int64)
 
 
-def _records(path: Path, file: BinaryIO, uppercase: bool) -> Iterator[tuple[str, np.ndarray]]:
+def _records(path: Path, file: BinaryIO, uppercase: bool) -> Iterator[tuple[str, int, np.ndarray]]:
     if (order := _BYTE_ORDERS.get(file.read(4))) is None:
         raise FormatError(f"{path}: this is not an uncompressed 2bit file")
     fields, place = _Fields(file, order), "its index"
@@ -71,7 +71,7 @@ def _records(path: Path, file: BinaryIO, uppercase: bool) -> Iterator[tuple[str,
             file.seek(offset)
             size, gaps, masks, _ = fields.number(), fields.blocks(), fields.blocks(), fields.number()
             packed = np.frombuffer(fields.bytes((size + 3) // 4), np.uint8)
-            yield name, _unpack(packed, words, gaps, masks[:0] if uppercase else masks)[:size]
+            yield name, size, _unpack(packed, words, gaps, masks[:0] if uppercase else masks)[:size]
     except (EOFError, UnicodeDecodeError) as error:
         raise FormatError(f"{path}: the file is truncated or damaged in {place}") from error
 
@@ -79,8 +79,7 @@ def _records(path: Path, file: BinaryIO, uppercase: bool) -> Iterator[tuple[str,
 def read(path: Path, uppercase: bool) -> Iterator[batch.Batch]:
     """The records of a 2bit file, in the order of its index."""
     with path.open("rb") as file:
-        for group in batch.grouped(_records(path, file, uppercase), lambda record: len(record[1])):
-            names, sequences = zip(*group, strict=True)
+        for names, sequences in batch.grouped(_records(path, file, uppercase)):
             offsets = batch.offsets_of([len(sequence) for sequence in sequences])
             bases = sequences[0] if len(sequences) == 1 else np.concatenate(sequences)
             labels = pa.array(names, pa.large_string())
