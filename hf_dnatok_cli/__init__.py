@@ -8,7 +8,6 @@ import typer
 
 from hf_dnatok_cli.check import check
 from hf_dnatok_cli.encode import encode
-from hf_dnatok_cli.encode import encode
 from hf_dnatok_cli.train import train
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
