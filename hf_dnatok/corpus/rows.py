@@ -59,13 +59,13 @@ class Encoder:
         """Tokenize spans that are all on one strand."""
         options, texts = self.options, spanning.texts(data, spans)
         how = {"add_special_tokens": options.special_tokens, "reverse_complement": bool(spans.minus[0])}
-        if options.max_length is None:
+        lengths, limit = spans.ends - spans.starts, options.max_length
+        if limit is None or lengths.max() < limit:  # Reads nearly always fit, and need no token positions.
             ids, offsets = self.tokenizer.encode_flat(texts, **how)
-            places = [np.arange(len(texts)), np.zeros(len(texts), np.int64), spans.ends - spans.starts]
-        else:
-            ids, offsets, *places = self.tokenizer.encode_windows(
-                texts, options.max_length, stride=options.overlap, **how
-            )
+            if limit is None or np.diff(offsets).max() <= limit:
+                rows = pa.LargeListArray.from_arrays(offsets, ids)
+                return Windows(rows, np.arange(len(texts)), np.zeros_like(lengths), lengths)
+        ids, offsets, *places = self.tokenizer.encode_windows(texts, limit, stride=options.overlap, **how)
         return Windows(pa.LargeListArray.from_arrays(offsets, ids), *places)
 
     def _windows(self, data: np.ndarray, spans: Spans) -> Iterator[Windows]:

@@ -29,6 +29,7 @@ def _write_parquet(tables: Iterator[pa.Table], file: IO[bytes]) -> None:
         first.schema,
         column_encoding=dict.fromkeys(packed, "DELTA_BINARY_PACKED"),
         use_dictionary=others,
+        dictionary_pagesize_limit=1 << 16,  # Gives up early on read names, which never repeat.
         compression=dict.fromkeys(others, "snappy"),
         write_statistics=["start", "end", *others],
     ) as writer:

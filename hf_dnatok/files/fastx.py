@@ -13,7 +13,7 @@ from hf_dnatok.engines.jit import jit
 from hf_dnatok.files import batch
 from hf_dnatok.files.source import FormatError
 
-BLOCK = 1 << 20
+BLOCK = 1 << 18
 
 # Places in the array in which a scanner keeps its progress between calls.
 COUNT, BASES, NAME_BYTES, LINE, MODE = range(5)

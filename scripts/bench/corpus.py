@@ -3,7 +3,7 @@
     python -m scripts.bench.corpus [--size BASES] [--scratch FOLDER]
 
 The command is timed as a new process, start-up included. The loop is timed on the first 20 Mbp, after
-loading, and the command's ids must equal its ids there. The scratch folder needs 2 bytes a base.
+loading, and the command's ids must equal its ids there. The scratch folder needs 3 bytes a base.
 """
 
 import argparse
@@ -102,13 +102,13 @@ def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--size", type=float, default=3e9, help="bases of FASTA; the FASTQ has half as many")
+    parser.add_argument("--size", type=float, default=3e9, help="bases in each generated file")
     parser.add_argument("--scratch", type=Path, help="where to put the generated files")
     parser.add_argument("--model", type=Path, default=SHARED / "tokenizers/dnabert2")
     parser.add_argument("--genome", type=Path, default=SHARED / "genomes/human_hg38_chr2_softmasked.fa.gz")
     options = parser.parse_args(arguments)
     source = np.frombuffer(next(read_sequences(options.genome)).sequence.encode(), np.uint8)
-    sizes, reads = [int(share * options.size) for share in CHROMOSOMES], int(options.size / 2)
+    sizes, reads = [int(share * options.size) for share in CHROMOSOMES], int(options.size)
 
     print("| Input | Mbp | Plain loop, Mbp/s | `encode`, Mbp/s | Seconds | Peak GB | Ratio | Target |")
     print("| --- |" + " ---: |" * 7)
