@@ -15,6 +15,11 @@ class Format(enum.StrEnum):
     megatron = "megatron"
 
 
+class Kmers(enum.StrEnum):
+    overlapping = "overlapping"
+    adjacent = "adjacent"
+
+
 def encode(
     model: Annotated[str, Argument(help="A tokenizer folder, or a model on the Hugging Face Hub.")],
     inputs: Annotated[
@@ -43,6 +48,9 @@ def encode(
     ] = None,
     special_tokens: Annotated[bool, Option(help="Add the model's special tokens to each row.")] = True,
     keep_case: Annotated[bool, Option("--keep-case", help="Do not upper-case the sequence.")] = False,
+    kmers: Annotated[
+        Kmers | None, Option(help="How to cut sequence for a vocabulary of spaced k-mers.")
+    ] = None,
     shard_size: Annotated[int, Option(help="Input bases to a shard. Records are not split.")] = 128_000_000,
     device: Annotated[str, Option(help="Where to tokenize: cpu, cuda or cuda:N.")] = "cpu",
     ray: Annotated[
@@ -65,6 +73,7 @@ def encode(
             max_n=max_n,
             special_tokens=special_tokens,
             keep_case=keep_case,
+            kmers=kmers.value if kmers else None,
             shard_size=shard_size,
         )
         job = Job(model, inputs, options, bed)

@@ -140,4 +140,6 @@ def add_direct_tables(
         and not (outputs & (SILENT | REFUSE)).any()
         and not (remainders & (REFUSE | GLUE)).any()
     ):
-        automaton.k, automaton.hop, automaton.codes, automaton.kmers = k, hop, codes, outputs & ID_MASK
+        pairs = np.minimum(codes[:, None].astype(np.int64) << 2 | codes, REFUSE).astype(np.int32)
+        automaton.k, automaton.hop, automaton.kmers = k, hop, outputs & ID_MASK
+        automaton.codes = np.concatenate([codes, pairs.ravel()])

@@ -20,6 +20,7 @@ class Options:
     max_n: float | None = None
     special_tokens: bool = True
     keep_case: bool = False
+    kmers: Literal["overlapping", "adjacent"] | None = None
     shard_size: int = 128_000_000
 
     def __post_init__(self) -> None:

@@ -1,15 +1,13 @@
 """A run from start to end. Reading, tokenizing and writing each have a thread."""
 
-import collections
 import contextlib
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TypeVar
 
+from tokenizers import models, pre_tokenizers
 from tqdm import tqdm
 
 from hf_dnatok import DNATokenizerFast
@@ -19,26 +17,32 @@ from hf_dnatok.corpus.inputs import Records, in_shards, read_records
 from hf_dnatok.corpus.job import Counts, Job
 from hf_dnatok.corpus.rows import Encoded, Encoder
 from hf_dnatok.corpus.writers import write_shard
+from hf_dnatok.families.spaced import spaced_kmer_size
+from hf_dnatok.pipelines.prefetching import ahead
 
-T = TypeVar("T")
 
-
-def _ahead(items: Iterator[T], depth: int) -> Generator[T, None, None]:
-    """`items`, of which a thread computes up to `depth` in advance."""
-    thread = ThreadPoolExecutor(1, "hf_dnatok.corpus")
-    try:
-        coming = collections.deque(thread.submit(next, items, None) for _ in range(depth))
-        while (item := coming.popleft().result()) is not None:
-            coming.append(thread.submit(next, items, None))
-            yield item
-    finally:
-        thread.shutdown(cancel_futures=True)
+def _cutting_kmers(tokenizer: DNATokenizerFast, job: Job) -> DNATokenizerFast:
+    """A tokenizer of spaced k-mers, made to take raw sequence. Only DNABERT-1, a WordPiece, says how."""
+    backend = tokenizer.backend_tokenizer
+    if job.options.kmers == "adjacent":
+        backend.pre_tokenizer = pre_tokenizers.FixedLength(spaced_kmer_size(backend))
+        return tokenizer
+    if job.options.kmers is None and not isinstance(backend.model, models.WordPiece):
+        raise ValueError(
+            f"{job.model} expects k-mers that are already cut: say how to cut them, with --kmers adjacent "
+            "(as codons are) or --kmers overlapping"
+        )
+    return DNATokenizerFast.from_tokenizer(tokenizer, overlapping_kmers=True)
 
 
 def _load(job: Job, device: str) -> Encoder:
     tokenizer = DNATokenizerFast.from_pretrained(job.model, device=device)
     if tokenizer.needs_spaced_kmers:
-        tokenizer = DNATokenizerFast.from_pretrained(job.model, device=device, overlapping_kmers=True)
+        tokenizer = _cutting_kmers(tokenizer, job)
+    elif job.options.kmers:
+        raise ValueError(
+            f"--kmers is for a vocabulary of spaced k-mers, and {job.model} cuts sequence itself"
+        )
     return Encoder(tokenizer, job.options)
 
 
@@ -53,7 +57,7 @@ def _encode_here(
 
     # Enough to go on tokenizing while a finished shard is flushed; a row may be a whole chromosome.
     depth = 4 if encoder.options.window or encoder.options.max_length else 1
-    with contextlib.closing(_ahead(encoded(), depth)) as parts:
+    with contextlib.closing(ahead(encoded(), depth)) as parts:
         for index, shard in itertools.groupby(parts, operator.itemgetter(0)):
             folder.add(index, functools.partial(write_shard, encoder, (part for _, part in shard)))
 
@@ -91,7 +95,7 @@ def encode_corpus(
         )
         stack.enter_context(bar)
         reader = read_records(job, output, lambda bases: setattr(bar, "total", bases or None))
-        stream = stack.enter_context(contextlib.closing(_ahead(reader, 1)))
+        stream = stack.enter_context(contextlib.closing(ahead(reader, 1)))
         # A wrong column or a file in no known format fails here, before earlier output is removed.
         if not (first := list(itertools.islice(stream, 1))):
             raise ValueError(f"there is no record in {', '.join(map(str, job.inputs))}")

@@ -11,6 +11,7 @@ from typing import Any
 
 import numba
 import numpy as np
+import pyarrow as pa
 from numba.extending import intrinsic
 
 from hf_dnatok.engines import threads
@@ -18,13 +19,14 @@ from hf_dnatok.engines.base import Engine, Function, Geometry, Rebuilder
 from hf_dnatok.engines.jit import jit
 from hf_dnatok.kernels.formats import Array
 
-LANES = 16  # 8 are a quarter slower on a table that misses the L2 cache, and 24 no faster
+LANES = 12  # 8 are a tenth slower on a table that misses the L2 cache, and 16 run out of registers
 # A multiple of every usual k-mer size and repeat period, so that a guessed frame is mostly right.
 GEOMETRY = Geometry(chunk=15360, warm=120, patience=3, block=8192)
 _WORK_PER_THREAD = 96 << 10  # waking a thread takes as long as about this many bytes
 _CLAIMS_PER_THREAD = 12
 _SPINS = 200_000  # about 50 us
-_SPARSE_BYTES = 64 << 20
+_LARGE_BYTES = 30 << 20  # from about here, malloc maps new pages for every block
+_MOST_POOLED_BYTES = 1 << 30
 _CLAIMED, _DONE, _FAILED = 0, 8, 9  # in a launch's progress, on separate cache lines
 
 
@@ -110,9 +112,13 @@ class CpuEngine(Engine):
         return array
 
     def empty(self, size: int, dtype: Any, *, sparse: bool = False) -> Array:
-        if sparse and (nbytes := size * np.dtype(dtype).itemsize) > _SPARSE_BYTES:
-            # NumPy would ask for huge pages, and so for memory that is never used.
-            return np.frombuffer(mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY), dtype)
+        if size >= _LARGE_BYTES // 8 and (nbytes := size * np.dtype(dtype).itemsize) >= _LARGE_BYTES:
+            if (
+                sparse and nbytes >= 2 * _LARGE_BYTES
+            ):  # NumPy's huge pages would take memory that is never used
+                return np.frombuffer(mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY), dtype)
+            if nbytes <= _MOST_POOLED_BYTES:  # page faults would take as long as the kernels
+                return np.frombuffer(pa.allocate_buffer(nbytes), dtype)
         return np.empty(size, dtype)
 
 

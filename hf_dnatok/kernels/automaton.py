@@ -114,14 +114,17 @@ def _walk(
                 slot += 1
                 p += step & LENGTH_MASK
             elif output & UNIT:
-                while output & UNIT:  # here the next load does not wait for this one
-                    flags |= output
-                    ids[ix(slot)] = output & ID_MASK
-                    slot += int64((output & SILENT) == 0)
+                kind = output & ~ID_MASK
+                shift = slot - p
+                while (output & ~ID_MASK) == kind:  # here the next load does not wait for this one
+                    ids[ix(p + shift)] = output & ID_MASK
                     p += 1
                     if p == stop:
                         break
                     output = int64(outputs[ix(steps[_at(base, p)] >> LENGTH_BITS)])
+                flags |= kind
+                if not kind & SILENT:
+                    slot = p + shift
             else:
                 break
         place = 2 * p

@@ -16,6 +16,7 @@ from hf_dnatok.kernels.formats import (
     LIMIT,
     LOWER,
     ORIGIN,
+    PAIRS,
     PENDING,
     REFUSE,
     SILENT,
@@ -25,11 +26,25 @@ from hf_dnatok.kernels.formats import (
     STOP,
     WIDTH,
     Array,
+    int16,
     int64,
     ix,
 )
 
+A, C, G, T = b"ACGT"
+LONG = 64  # tokens from which `_select` gains
 BURST = 256  # tokens between looks at whether the chunk is still clean
+
+
+def _select(text: Array, start: int, codes: Array, ids: Array, slot: int, low: int, high: int) -> bool:
+    """Emit capital bases by comparing, which a CPU does many at a time. Says whether that was all of them."""
+    a, c, g, t = int16(codes[A]), int16(codes[C]), int16(codes[G]), int16(codes[T])
+    others = False
+    for i in range(low, high, WIDTH):
+        byte = text[ix(start + i)]
+        ids[ix(slot + i)] = a if byte == A else c if byte == C else g if byte == G else t
+        others |= (byte != A) & (byte != C) & (byte != G) & (byte != T)
+    return not others
 
 
 def _look_up(
@@ -52,8 +67,12 @@ def _look_up(
             ids[ix(slot + t)] = code & ID_MASK
         else:
             code = 0
-            for i in range(k):  # a refused byte's flag is shifted too, and so is still above the index
-                code += int64(codes[ix(text[ix(start + t * hop + i)])]) << (2 * i)
+            p = start + t * hop
+            for i in range(0, k - 1, 2):  # a refused byte's flag is shifted too, and so stays above the index
+                pair = int64(text[ix(p + i)]) | (int64(text[ix(p + i + 1)]) << 8)
+                code |= int64(codes[ix(PAIRS + pair)]) << (2 * i)
+            if k & 1:
+                code |= int64(codes[ix(text[ix(p + k - 1)])]) << (2 * k - 2)
             ids[ix(slot + t)] = kmers[ix(code & ID_MASK)]
         seen |= code
     return seen
@@ -78,7 +97,8 @@ def look_up_chunks(
 ) -> None:
     """Encode the pending chunks as tokens of `k` bytes, `hop` apart, or mark them dirty.
 
-    `codes` holds a byte's output where `k` is 1 and its two bits otherwise, or REFUSE.
+    `codes` holds a byte's output where `k` is 1 and its two bits otherwise, or REFUSE. From
+    PAIRS on, it holds the four bits of each two bytes.
     """
     lane = thread % WIDTH
     unclean = REFUSE if k == 1 else ~ID_MASK
@@ -104,11 +124,14 @@ def look_up_chunks(
             seen |= codes[ix(text[ix(i)])] & REFUSE
         for i in range(p + lane, min(stop + k - 1, limit), WIDTH):
             seen |= codes[ix(text[ix(i)])] & REFUSE
+        selecting = count >= LONG and (codes[A] | codes[C] | codes[G] | codes[T]) < 1 << 15
         for low in range(lane, count, BURST):
             high = min(low - lane + BURST, count)
-            if k == 1:  # literal sizes let the compiler unroll the common cases
-                seen |= _look_up(text, start, codes, kmers, 1, 1, ids, slot, low, high)
-            elif k == 6:
+            if k == 1:
+                selecting = selecting and _select(text, start, codes, ids, slot, low, high)
+                if not selecting:
+                    seen |= _look_up(text, start, codes, kmers, 1, 1, ids, slot, low, high)
+            elif k == 6:  # literal sizes let the compiler unroll the common cases
                 seen |= _look_up(text, start, codes, kmers, 6, hop, ids, slot, low, high)
             elif k == 3:
                 seen |= _look_up(text, start, codes, kmers, 3, hop, ids, slot, low, high)

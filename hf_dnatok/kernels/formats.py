@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 Array = Any  # of NumPy or of CuPy
+int16: Any = np.int16
 int64: Any = np.int64
 ix: Any = np.uint64  # an unsigned index spares Numba its wrap-around test
 
@@ -17,6 +18,7 @@ LENGTH_BITS = 11
 LENGTH_MASK = (1 << LENGTH_BITS) - 1
 MAX_STATES = 1 << 20
 BOUNDARY = np.uint8(255)  # never part of UTF-8; it takes the automaton back to state 0
+PAIRS = 256  # where the codes of two bytes follow those of one
 FRESH_COLUMN = 256  # the column of the virtual byte "a piece of text starts here"
 
 # A state's output is a token id below these flags.

@@ -1,16 +1,16 @@
 """Batches that are read and tokenized while the caller works on the one before."""
 
+import contextlib
 import functools
 import itertools
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from transformers import BatchEncoding
 
 from hf_dnatok.adapter.outputs import torch_module
 from hf_dnatok.adapter.tokenizer import DNATokenizerFast
+from hf_dnatok.pipelines.prefetching import ahead
 
 
 class _SideStream:
@@ -67,13 +67,8 @@ def _prefetched(
             encode = functools.partial(tokenizer, texts, **options)
             yield side.make(encode) if side else (encode(), None)
 
-    source, pool = batches(), ThreadPoolExecutor(1, "hf_dnatok-stream")
-    try:
-        ahead = deque(pool.submit(next, source, None) for _ in range(prefetch))
-        while made := ahead.popleft().result():
-            ahead.append(pool.submit(next, source, None))
+    with contextlib.closing(ahead(batches(), prefetch)) as made:
+        for batch, ready in made:
             if side:
-                side.hand_over(*made)
-            yield made[0]
-    finally:
-        pool.shutdown(cancel_futures=True)
+                side.hand_over(batch, ready)
+            yield batch

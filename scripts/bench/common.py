@@ -79,7 +79,7 @@ def rust_form(ours: DNATokenizerFast) -> Any:
     return ours._stock_twin(ours._encoder().reference.take())
 
 
-def seconds(call: Call, draw: Draw, budget: float = 0.25) -> float:
+def seconds(call: Call, draw: Draw, budget: float = 0.15) -> float:
     """The median time of a call, freeing its result included, each on a new input. The first warms up."""
     times: list[float] = []
     began = time.perf_counter()
@@ -110,7 +110,11 @@ def require_equal(found: Any, expected: Any) -> None:
 def race(ours: Call, stock: Call, draw: Draw) -> tuple[float, float]:
     """The seconds of both, once they have given the same result."""
     require_equal(ours(draw(0)), stock(draw(0)))
-    return seconds(ours, draw), seconds(stock, draw)
+    rounds = [(seconds(ours, draw), seconds(stock, draw))]
+    if rounds[0][1] < 1:  # taking turns evens out a busy machine
+        rounds += [(seconds(ours, draw), seconds(stock, draw)) for _ in range(2)]
+    mine, theirs = map(statistics.median, zip(*rounds, strict=True))
+    return mine, theirs
 
 
 def race_call(name: str, draw: Draw, **options: Any) -> tuple[float, float]:

@@ -44,12 +44,14 @@ def floor(draw: Draw, shape: tuple[int, int], planes: int = 2) -> float:
 
 
 def tokie_seconds(name: str, draw: Draw) -> float | None:
-    """tokie's best batch call, if it is installed and takes this kind of vocabulary."""
+    """tokie's best batch call, if it is installed and gives the right ids."""
     if name not in KINDS[:2] or not _tokie(name):
         return None
     peer, sample = _tokie(name), draw(0)
     listed = (lambda seed: [draw(seed)]) if isinstance(sample, str) else draw
-    if peer.encode_batch_flat(listed(0))[0].tolist() != pair_of(name)[0].encode_flat(sample).ids.tolist():
+    # Its template for GENA-LM is empty, so special tokens are left out of the comparison.
+    found = peer.encode_batch_flat(listed(0), add_special_tokens=False)[0]
+    if found.tolist() != pair_of(name)[0].encode_flat(sample, add_special_tokens=False).ids.tolist():
         return None
     return min(seconds(call, listed) for call in (peer.encode_batch_flat, peer.encode_batch))
 

@@ -86,6 +86,17 @@ def test_a_spaced_vocabulary_gets_overlapping_kmers(models, tmp_path):
     assert rows(tmp_path / "out") == [("a", 0, 5, "+", reference(models["spaced"]).encode("GAT ATT TTA").ids)]
 
 
+def test_any_other_spaced_vocabulary_must_be_told_how_to_cut(folder_of, load, tmp_path):
+    command = [folder_of("codons"), fasta(tmp_path / "a.fa", {"a": "ATGgccTA"}), "-o"]
+    assert "--kmers adjacent" in run(*command, tmp_path / "unsaid", fails=True)
+    for how, spaced in (("adjacent", "ATG GCC TA"), ("overlapping", "ATG TGG GGC GCC CCT CTA")):
+        run(*command, tmp_path / how, "--kmers", how)
+        assert rows(tmp_path / how) == [("a", 0, 8, "+", load("codons").encode(spaced))]
+    assert "cuts sequence itself" in run(
+        folder_of("bpe"), *command[1:], tmp_path / "b", "--kmers", "adjacent", fails=True
+    )
+
+
 @pytest.fixture
 def both_formats(model, tmp_path):
     """The prefixes of Megatron shards, and the ids of the same job as Parquet."""

@@ -11,7 +11,7 @@ ROWS = [dna(50 + seed, seed) for seed in range(23)]
 
 
 def stream_threads():
-    return [thread for thread in threading.enumerate() if "stream" in thread.name]
+    return [thread for thread in threading.enumerate() if "prefetch" in thread.name]
 
 
 def test_batches_come_in_order_and_stay_valid(load, device):
