@@ -9,7 +9,7 @@ import typer
 @contextlib.contextmanager
 def reported(*others: type[Exception]) -> Iterator[None]:
     """Turn bad input, a missing extra or a failing disk into one line on stderr and exit status 1."""
-    expected = (ValueError, OSError, ImportError, *others)
+    expected: tuple[type[Exception], ...] = (ValueError, OSError, ImportError, *others)
     try:
         yield
     except expected as error:

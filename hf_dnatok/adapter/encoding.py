@@ -18,7 +18,15 @@ from hf_dnatok.adapter.flat import (
 )
 from hf_dnatok.adapter.loading import FAMILY_KEY
 from hf_dnatok.adapter.outputs import LazyEncodings, batch_encoding, destination
-from hf_dnatok.adapter.requests import LENGTH, OWN_OPTIONS, Request, read_request, read_texts
+from hf_dnatok.adapter.requests import (
+    CALL_OPTIONS,
+    LENGTH,
+    OWN_OPTIONS,
+    REVERSE,
+    Request,
+    read_request,
+    read_texts,
+)
 from hf_dnatok.adapter.routing import route
 from hf_dnatok.adapter.tracking import Tracker
 from hf_dnatok.encoder.encoder import Encoder
@@ -27,7 +35,7 @@ from hf_dnatok.engines.base import Engine
 from hf_dnatok.engines.cpu import CPU
 from hf_dnatok.engines.devices import engine_for
 from hf_dnatok.errors import Unsupported
-from hf_dnatok.passes.layout import BASE_TO_TOKEN, OFFSETS, SOFT_MASK
+from hf_dnatok.passes.layout import BASE_TO_TOKEN, IDS, OFFSETS, SOFT_MASK
 from hf_dnatok.passes.rows import Rows, from_strings
 from hf_dnatok.passes.tokens import Tokens
 from hf_dnatok.passes.windows import LONGEST_FIRST, Shape
@@ -44,9 +52,22 @@ class EncodingMethods(PreTrainedTokenizerFast):
 
     @functools.wraps(PreTrainedTokenizerFast.__call__)
     def __call__(self, text: Any = None, *args: Any, **kwargs: Any) -> BatchEncoding:
-        if type(text) is str and not args and not kwargs:  # the stock method would cost more than the work
-            return self._encode(text, None, False, kwargs)
+        plain = type(text) is str or (type(text) is list and text and type(text[0]) is str)
+        if (
+            plain and not args and kwargs.keys() <= CALL_OPTIONS
+        ):  # the stock method can cost more than the work
+            batch_hook = versions.uses_batch_hook(text, kwargs)
+            return self._encode(text, None, batch_hook, self._with_strategies(kwargs) if kwargs else kwargs)
         return super().__call__(text, *args, **kwargs)
+
+    def _with_strategies(self, options: dict[str, Any]) -> dict[str, Any]:
+        """From the arguments of `__call__` to those of `_encode_plus`, in place."""
+        if "padding" in options or "truncation" in options or "max_length" in options:
+            strategies = self._get_padding_truncation_strategies(**options)
+            options.pop("padding", None)
+            options.pop("truncation", None)
+            options["padding_strategy"], options["truncation_strategy"], options["max_length"], _ = strategies
+        return options
 
     def _encode_plus(self, text: Any, text_pair: Any = None, **options: Any) -> BatchEncoding:
         return self._encode(text, text_pair, False, options)
@@ -109,10 +130,7 @@ class EncodingMethods(PreTrainedTokenizerFast):
 
     def _encode_rows(self, rows: Rows, pair: bool, options: dict[str, Any]) -> Planes:
         """A call with the arguments of `__call__`, to flat planes on the host. May be `Unsupported`."""
-        padding, truncation, max_length, _ = self._get_padding_truncation_strategies(**options)
-        options = {key: value for key, value in options.items() if key not in ("padding", "truncation")}
-        options |= {"padding_strategy": padding, "truncation_strategy": truncation, "max_length": max_length}
-        request = read_request(self, **options)
+        request = read_request(self, **self._with_strategies(dict(options)))
         if pair and request.add_special_tokens:
             self._check_pairs_allowed(self._encoder())
         with route(self._device, rows, False, self._tracker.rates) as engine:
@@ -134,32 +152,33 @@ class EncodingMethods(PreTrainedTokenizerFast):
         if self.init_kwargs.get(FAMILY_KEY) == "EsmTokenizer" and encoder.template(True, True).added < 2:
             raise ValueError("Cannot tokenize multiple sequences when EOS token is not set!")
 
-    def _stock_twin(self, backend: Any) -> Any:
-        """A stock tokenizer that shares all of this one's state but its backend."""
+    def _stock_twin(self, backend: Any = None) -> Any:
+        """A stock tokenizer that shares this one's state, but for the backend if one is given."""
         twin = object.__new__(PreTrainedTokenizerFast)
-        object.__setattr__(twin, "__dict__", self.__dict__ | {"_tokenizer": backend})
+        object.__setattr__(
+            twin, "__dict__", self.__dict__ | {"_tokenizer": backend} if backend else self.__dict__
+        )
         return twin
 
     def _in_rust(
         self, text: Any, text_pair: Any, batch_hook: bool, options: dict[str, Any], reason: str
     ) -> BatchEncoding:
         """The stock method, on a borrowed backend so that its truncation and padding stay out of ours."""
-        reverse, *about_bases = (options.pop(name, False) for name in OWN_OPTIONS)
+        own = [name for name in OWN_OPTIONS if options.pop(name, False)]
+        options.setdefault("split_special_tokens", self.split_special_tokens)
         try:
             encoder = self._tracker.encoder(self.__dict__)
         except Unsupported as error:
-            if reverse or any(about_bases) or self._overlap:
+            if own or self._overlap:
                 raise ValueError(f"hf_dnatok's own options cannot be used here: {error}") from None
-            result = versions.stock_encode(
-                self._stock_twin(self.__dict__["_tokenizer"]), text, text_pair, batch_hook, options
-            )
+            result = versions.stock_encode(self._stock_twin(), text, text_pair, batch_hook, options)
         else:
-            if reverse and options.get("is_split_into_words"):
-                raise ValueError("reverse_complement cannot be used with is_split_into_words")
             reference = encoder.reference
-            if reverse:
+            if REVERSE in own and not options.get("is_split_into_words"):
+                own.remove(REVERSE)
                 text, text_pair = map_strings(encoder.strands.reverse, (text, text_pair))
             if self._overlap:
+                own += ["return_offsets_mapping"] * bool(options.get("return_offsets_mapping"))
                 text, text_pair = reference.prepare((text, text_pair))
             backend = reference.take()
             try:
@@ -168,8 +187,8 @@ class EncodingMethods(PreTrainedTokenizerFast):
                 )
             finally:
                 reference.idle.append(backend)
-            if any(about_bases) or (self._overlap and options.get("return_offsets_mapping")):
-                raise ValueError(f"base coordinates are not available for this call: {reason}")
+            if own:
+                raise ValueError(f"{own[0]} is not available for this call: {reason}")
         self._tracker.tally.rust_rows[reason] += len(text) if versions.is_batch(text, batch_hook) else 1
         return result
 
@@ -179,10 +198,11 @@ class EncodingMethods(PreTrainedTokenizerFast):
         """The tokens of `text`, as strings."""
         if kwargs:
             return super().tokenize(text, pair, add_special_tokens, **kwargs)
-        options = {
-            "add_special_tokens": add_special_tokens,
-            "split_special_tokens": self.split_special_tokens,
-        }
+        options = {"add_special_tokens": add_special_tokens}
+        with contextlib.suppress(Unsupported):
+            if type(text) is str and self._encoder().tokens_follow_ids:
+                ids = self._encode(text, pair, False, options)[IDS]
+                return list(map(self.__dict__["_tokenizer"].id_to_token, ids))
         return self._in_rust(text, pair, False, options, "tokens as strings").tokens()
 
     if versions.V5:

@@ -1,5 +1,6 @@
 """The options of a call, read once. Anything that the stock method would question is left to it."""
 
+import inspect
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,8 @@ from hf_dnatok.passes.layout import ATTENTION, BASE_TO_TOKEN, IDS, OFFSETS, SOFT
 from hf_dnatok.passes.windows import LONGEST, STRATEGIES, Shape
 
 LENGTH, SAMPLES = "length", "overflow_to_sample_mapping"
-OWN_OPTIONS = ("reverse_complement", "return_base_to_token", "return_soft_mask")
+REVERSE = "reverse_complement"
+OWN_OPTIONS = (REVERSE, "return_base_to_token", "return_soft_mask")
 _STRATEGIES = {name: number for number, name in enumerate(STRATEGIES)}
 
 
@@ -101,6 +103,11 @@ def read_request(
     keys = [key for key, on in wanted if on]
     warn = max_length is None and bool(verbose)
     return Request(shape, add_special_tokens, keys, return_tensors, bool(reverse_complement), warn)
+
+
+# What `__call__` takes, beside the texts.
+_PARAMETERS = set(inspect.signature(read_request).parameters) - {"tokenizer", "unknown"}
+CALL_OPTIONS = {name.removesuffix("_strategy") for name in _PARAMETERS}
 
 
 def read_texts(text: Any, text_pair: Any, batched: bool) -> tuple[tuple[Any, ...], bool]:

@@ -27,6 +27,11 @@ _OPTIONS = ("device", "validate", "uppercase", "overlapping_kmers")
 _FEW_IDS = 64  # for which the stock methods are as quick
 
 
+def _length(ids: Any) -> int:
+    """That of a list or a vector, and otherwise 0."""
+    return len(ids) if type(ids) is list or getattr(ids, "ndim", 0) == 1 else 0
+
+
 @dataclass(frozen=True, repr=False)
 class Explanation:
     engine: str
@@ -58,7 +63,7 @@ class DNATokenizerFast(EncodingMethods):
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
-        self.__dict__.update(_tracker=Tracker(), _device="cpu", _validate=0.0, _overlap=0)
+        self._tracker = Tracker()  # which the backend's setter needs, also while unpickling
         return self
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -109,7 +114,7 @@ class DNATokenizerFast(EncodingMethods):
     ) -> Self:
         if not 0 <= validate <= 1:
             raise ValueError(f"validate must be True or a share of the rows from 0 to 1, not {validate!r}")
-        vars(self).update(attributes, _device=check_device(device), _validate=float(validate), _overlap=0)
+        self.__dict__.update(attributes, _device=check_device(device), _validate=float(validate), _overlap=0)
         if uppercase is not None:
             self._tokenizer = with_uppercase(self._tokenizer, bool(uppercase))
         saved = self.init_kwargs.pop(saving.OVERLAP_KEY, False)
@@ -150,10 +155,10 @@ class DNATokenizerFast(EncodingMethods):
         return self.unk_token_id if index is None else index
 
     def _decode(self, *args: Any, **kwargs: Any) -> str:
-        return self._stock_twin(self.__dict__["_tokenizer"])._decode(*args, **kwargs)
+        return self._stock_twin()._decode(*args, **kwargs)
 
     def convert_tokens_to_string(self, tokens: list[str]) -> str:
-        return self._stock_twin(self.__dict__["_tokenizer"]).convert_tokens_to_string(tokens)
+        return self._stock_twin().convert_tokens_to_string(tokens)
 
     @property
     def device(self) -> str:
@@ -253,17 +258,10 @@ class DNATokenizerFast(EncodingMethods):
 
     def decode(self, token_ids: Any, skip_special_tokens: bool = False, *args: Any, **kwargs: Any) -> Any:
         """The text of some ids."""
-        if (
-            not args
-            and getattr(token_ids, "ndim", 1) == 1
-            and hasattr(token_ids, "__len__")
-            and len(token_ids) > _FEW_IDS
-        ):
+        if _length(token_ids) > _FEW_IDS and not args:
             with contextlib.suppress(Unsupported):
                 return self._decode_rows([token_ids], skip_special_tokens, **kwargs)[0]
-        return self._stock_twin(self.__dict__["_tokenizer"]).decode(
-            token_ids, skip_special_tokens, *args, **kwargs
-        )
+        return self._stock_twin().decode(token_ids, skip_special_tokens, *args, **kwargs)
 
     def batch_decode(
         self,
@@ -276,13 +274,11 @@ class DNATokenizerFast(EncodingMethods):
         kwargs["clean_up_tokenization_spaces"] = clean_up_tokenization_spaces
         with contextlib.suppress(Unsupported):
             return self._decode_rows(sequences, skip_special_tokens, **kwargs)
-        return self._stock_twin(self.__dict__["_tokenizer"]).batch_decode(
-            sequences, skip_special_tokens, **kwargs
-        )
+        return self._stock_twin().batch_decode(sequences, skip_special_tokens, **kwargs)
 
     def train_new_from_iterator(self, *args: Any, **kwargs: Any) -> Self:
         """Train a tokenizer like this one, with the stock method's arguments and result."""
-        trained = train_like(self._stock_twin(self.__dict__["_tokenizer"]), *args, **kwargs)
+        trained = train_like(self._stock_twin(), *args, **kwargs)
         return (
             type(self).__new__(type(self))._adopt(vars(trained), device=self._device, validate=self._validate)
         )
@@ -294,9 +290,7 @@ class DNATokenizerFast(EncodingMethods):
     def _save_pretrained(
         self, save_directory: Any, file_names: tuple[str, ...], *args: Any, **kwargs: Any
     ) -> tuple[str, ...]:
-        files = self._stock_twin(self.__dict__["_tokenizer"])._save_pretrained(
-            save_directory, file_names, *args, **kwargs
-        )
+        files = self._stock_twin()._save_pretrained(save_directory, file_names, *args, **kwargs)
         return (*files, saving.finish_folder(self, file_names[0], bool(self._overlap)))
 
     def save_vocabulary(self, save_directory: str, filename_prefix: str | None = None) -> tuple[str, ...]:

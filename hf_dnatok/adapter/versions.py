@@ -35,6 +35,10 @@ def is_batch(text: Any, batch_hook: bool) -> bool:
     return batch_hook or (V5 and isinstance(text, list | tuple))
 
 
+def uses_batch_hook(text: str | list[str], options: dict[str, Any]) -> bool:
+    return not V5 and isinstance(text, list) and not options.get("is_split_into_words")
+
+
 def stock_encode(stock: Any, text: Any, text_pair: Any, batch_hook: bool, options: dict[str, Any]) -> Any:
     if batch_hook:
         return PreTrainedTokenizerFast._batch_encode_plus(stock, text, **options)

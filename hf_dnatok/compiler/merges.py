@@ -1,7 +1,6 @@
 """The tables of the merge kernel, for vocabularies that the automaton does not cover."""
 
 import contextlib
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import reduce
 
@@ -13,7 +12,7 @@ from hf_dnatok.compiler.models import Model
 from hf_dnatok.compiler.stages import Run, Splitting
 from hf_dnatok.errors import Unsupported
 from hf_dnatok.kernels.formats import BREAK, ID_BITS, LENGTH_BITS, LENGTH_MASK, PLACE_BITS, Array
-from hf_dnatok.kernels.merge import mix
+from hf_dnatok.kernels.merge import roll, spread, with_size
 
 MAX_MERGES = (1 << (31 - PLACE_BITS)) - 1
 _BASES = frozenset("ACGT")
@@ -25,23 +24,23 @@ class MergeTables:
 
     letter_ids: Array
     pairs: Array  # a hash table of (left and right id, rank and merged id)
-    words: Array  # a hash table of the tokens that encode to themselves, below their hash
+    words: Array  # a hash table of the tokens that encode to themselves
     bounds: Array  # of each id's letters in `spellings`
     spellings: Array
     table: Array  # these three are the automaton of the tokens that are all bases
     columns: Array  # -1 for any other letter
     outputs: Array
-    longest: int
 
 
-def _hash_table(entries: Iterable[tuple[int, tuple[int, ...]]], count: int, width: int) -> Array:
-    """Open addressing, at most half full. An entry is a hash and the `width` values to store."""
-    size = 2 << count.bit_length()
-    slots: list[tuple[int, ...]] = [(-1,) * width] * size
-    for slot, values in entries:
+def _hash_table(entries: dict[int, int]) -> Array:
+    """Open addressing, at most half full. Earlier entries are found sooner."""
+    size = 2 << len(entries).bit_length()
+    slots = [(-1, -1)] * size
+    for key, value in entries.items():
+        slot = spread(key)
         while slots[slot % size][0] >= 0:
             slot += 1
-        slots[slot % size] = values
+        slots[slot % size] = key, value
     return np.array(slots, np.int64).ravel()
 
 
@@ -64,30 +63,21 @@ def merge_tables(model: Model, merges: Merges, *, tried_whole: bool) -> MergeTab
     if len(merges) > MAX_MERGES:
         raise Unsupported(f"model: more than {MAX_MERGES:,} merges")
     letter_ids = np.array([vocab.get(chr(byte), -1) for byte in range(BREAK)], np.int32)
-    pairs = _hash_table(
-        (
-            (
-                mix(mix(1, vocab[a]), vocab[b]),
-                (vocab[a] << ID_BITS | vocab[b], rank << ID_BITS | vocab[a + b]),
-            )
-            for rank, (a, b) in enumerate(merges)
-        ),
-        len(merges),
-        2,
-    )
-    products = dict.fromkeys(a + b for a, b in merges)  # commonest first, so that they get their own slots
+    pairs = {
+        vocab[a] << ID_BITS | vocab[b]: rank << ID_BITS | vocab[a + b] for rank, (a, b) in enumerate(merges)
+    }
+    tokens = [*(chr(byte) for byte in np.flatnonzero(letter_ids >= 0)), *(a + b for a, b in merges)]
     reference = models.BPE(vocab, merges)
-    whole = [word for word in products if [token.value for token in reference.tokenize(word)] == [word]]
-    keys = [reduce(mix, word.encode("latin-1"), 1) for word in whole]
-    words = _hash_table(
-        ((key, (key << ID_BITS | vocab[word],)) for key, word in zip(keys, whole, strict=True)), len(whole), 1
-    )
-
+    words: dict[int, int] = {}
     spelled = [""] * (max(vocab.values()) + 1)
-    for token in [*products, *(chr(byte) for byte in np.flatnonzero(letter_ids >= 0))]:
+    for token in tokens:
         spelled[vocab[token]] = token
+        if [piece.value for piece in reference.tokenize(token)] == [
+            token
+        ]:  # of two with one key, the rarer is merged
+            words.setdefault(with_size(reduce(roll, token.encode("latin-1")), len(token)), vocab[token])
     bounds = np.cumsum([0, *map(len, spelled)]).astype(np.int32)
     spellings = np.frombuffer("".join(spelled).encode("latin-1"), np.uint8).copy()
     of_bases = [(a, b) for a, b in merges if set(a + b) <= _BASES]
     dna = _dna_automaton(model, of_bases, not tried_whole or len(of_bases) < len(merges))
-    return MergeTables(letter_ids, pairs, words, bounds, spellings, *dna, max(map(len, whole), default=1))
+    return MergeTables(letter_ids, _hash_table(pairs), _hash_table(words), bounds, spellings, *dna)

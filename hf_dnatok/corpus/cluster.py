@@ -20,7 +20,7 @@ try:
 except ImportError as error:
     raise ImportError("--ray needs Ray: pip install 'hf-dnatok[ray]'") from error
 
-from hf_dnatok import DNATokenizerFast
+from hf_dnatok.adapter.tokenizer import DNATokenizerFast
 from hf_dnatok.corpus.folder import Folder
 from hf_dnatok.corpus.inputs import Records
 from hf_dnatok.corpus.job import Counts

@@ -10,7 +10,7 @@ from pathlib import Path
 from tokenizers import models, pre_tokenizers
 from tqdm import tqdm
 
-from hf_dnatok import DNATokenizerFast
+from hf_dnatok.adapter.tokenizer import DNATokenizerFast
 from hf_dnatok.corpus import manifest
 from hf_dnatok.corpus.folder import Folder, locked
 from hf_dnatok.corpus.inputs import Records, in_shards, read_records

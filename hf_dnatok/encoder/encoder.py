@@ -10,6 +10,7 @@ from itertools import pairwise
 import numpy as np
 
 from hf_dnatok.compiler.program import MergeProgram, Program, ScanProgram, compile_definition
+from hf_dnatok.compiler.stages import read_added_tokens
 from hf_dnatok.compiler.template import BARE, Template, read_template
 from hf_dnatok.encoder.probes import probes, require_same
 from hf_dnatok.encoder.reference import Reference
@@ -60,6 +61,9 @@ class Encoder:
             self.program = compile_definition(parsed, overlap)
         except Unsupported as error:
             self._reason = str(error)
+        # Rust shows an added token as the text that it matched.
+        verbatim = all(token.plain and not token.normalized for token in read_added_tokens(parsed))
+        self.tokens_follow_ids = bool(self.program) and verbatim
 
     @functools.cached_property
     def strands(self) -> Strands:
@@ -153,11 +157,9 @@ class Encoder:
         try:
             if not is_small(texts):
                 return None
-            block, plan, flags = encode_small(self.program.automaton, texts, pair, template, shape, keys)
         except TypeError:
             raise Unsupported("not strings") from None
-        except UnicodeEncodeError:
-            plan = None
+        block, plan, flags = encode_small(self.program.automaton, texts, pair, template, shape, keys)
         if plan is None:
             return None
         if flags & LOWER:

@@ -6,6 +6,7 @@ import numpy as np
 
 Array = Any  # of NumPy or of CuPy
 int16: Any = np.int16
+int32: Any = np.int32
 int64: Any = np.int64
 ix: Any = np.uint64  # an unsigned index spares Numba its wrap-around test
 

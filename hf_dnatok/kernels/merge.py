@@ -22,23 +22,42 @@ from hf_dnatok.kernels.formats import (
     WIDTH,
     WORD_START,
     Array,
+    int32,
     int64,
     ix,
 )
 from hf_dnatok.kernels.seams import continues
 
 NO_MERGE = (1 << 31) - 1
+EXACT = 7  # letters that a word's key holds whole
 PIECE = 48  # letters that are merged in one go, where the automaton cannot take them
 ROLL_BACK = 12  # letters that the next piece covers again, at first
 # A thread's scratch holds these arrays, each of `room` cells.
-LETTERS, TOKENS, NEXT, PREVIOUS, PRODUCTS, TREE = range(6)
-ARRAYS = 7  # TREE takes two
+LETTERS, TOKENS, NEXT, PREVIOUS, PRODUCTS, RANKS = range(6)
+ARRAYS = 6
 
 
-def mix(key: int, value: int) -> int:
-    """One step of a 31-bit hash. The compiler calls this too, to fill the tables."""
-    product = ((key ^ value) & 0x7FFFFFFF) * 0x9E3779B1
-    return (product ^ (product >> 29)) & 0x7FFFFFFF
+def spread(key: int) -> int:
+    """A 31-bit hash of a key. The compiler calls this and the next two as well, to fill the tables."""
+    product = ((key ^ (key >> 29)) & 0x7FFFFFFF) * 0x9E3779B1
+    return (product >> 24) & 0x7FFFFFFF
+
+
+def roll(key: int, letter: int) -> int:
+    """A word's letters so far, in 56 bits: all of them up to EXACT, and then folded."""
+    return ((key & 0xFFFFFFFFFFFF) << 8) | ((key >> 48) ^ letter)
+
+
+def with_size(key: int, size: int) -> int:
+    return key | (min(size, 127) << 56)
+
+
+def _look_up(table: Array, key: int) -> int:
+    """The value of a key in a hash table of keys and values, or -1."""
+    slot = (2 * spread(key)) & (len(table) - 1)
+    while table[ix(slot)] != key and table[ix(slot)] >= 0:
+        slot = (slot + 2) & (len(table) - 1)
+    return table[ix(slot + 1)]
 
 
 def _cell(base: int, room: int, array: int, index: int) -> int:
@@ -46,30 +65,25 @@ def _cell(base: int, room: int, array: int, index: int) -> int:
 
 
 def _rank(pairs: Array, scratch: Array, base: int, room: int, size: int, i: int) -> None:
-    """Set the leaf of position `i` to the rank of merging it with the next, above its place."""
+    """Note the rank of merging position `i` with the next, above its place."""
     key = NO_MERGE
     right = int64(scratch[_cell(base, room, NEXT, i)])
     if right < size:
         a = int64(scratch[_cell(base, room, TOKENS, i)])
         b = int64(scratch[_cell(base, room, TOKENS, right)])
-        pair = (a << ID_BITS) | b
-        slot = (2 * mix(mix(1, a), b)) & (len(pairs) - 1)
-        while pairs[ix(slot)] != pair and pairs[ix(slot)] >= 0:
-            slot = (slot + 2) & (len(pairs) - 1)
-        if pairs[ix(slot)] == pair:
-            key = ((pairs[ix(slot + 1)] >> ID_BITS) << PLACE_BITS) | i
-            scratch[_cell(base, room, PRODUCTS, i)] = pairs[ix(slot + 1)] & ID_MASK
-    scratch[_cell(base, room, TREE, size + i)] = key
+        merge = _look_up(pairs, (a << ID_BITS) | b)
+        if merge >= 0:
+            key = ((merge >> ID_BITS) << PLACE_BITS) | i
+            scratch[_cell(base, room, PRODUCTS, i)] = merge & ID_MASK
+    scratch[_cell(base, room, RANKS, i)] = key
 
 
-def _lift(scratch: Array, base: int, room: int, leaf: int) -> None:
-    """Bring the tree of minima up to date above one leaf."""
-    node = leaf
-    least = scratch[_cell(base, room, TREE, node)]
-    while node > 1:
-        least = min(least, scratch[_cell(base, room, TREE, node ^ 1)])
-        node >>= 1
-        scratch[_cell(base, room, TREE, node)] = least
+def _least(scratch: Array, base: int, room: int, size: int) -> int:
+    """The next merge. Pieces are so short that looking at all beats a heap."""
+    least = int32(NO_MERGE)
+    for i in range(size):
+        least = min(least, scratch[_cell(base, room, RANKS, i)])
+    return int64(least)
 
 
 def _merge(pairs: Array, letter_ids: Array, scratch: Array, base: int, room: int, size: int) -> int:
@@ -80,13 +94,9 @@ def _merge(pairs: Array, letter_ids: Array, scratch: Array, base: int, room: int
         scratch[_cell(base, room, PREVIOUS, i)] = i - 1
     for i in range(size):
         _rank(pairs, scratch, base, room, size, i)
-    for node in range(size - 1, 0, -1):
-        least = min(
-            scratch[_cell(base, room, TREE, 2 * node)], scratch[_cell(base, room, TREE, 2 * node + 1)]
-        )
-        scratch[_cell(base, room, TREE, node)] = least
-    while scratch[_cell(base, room, TREE, 1)] != NO_MERGE:
-        i = int64(scratch[_cell(base, room, TREE, 1)]) & ((1 << PLACE_BITS) - 1)
+    key = _least(scratch, base, room, size)
+    while key != NO_MERGE:
+        i = key & ((1 << PLACE_BITS) - 1)
         gone = int64(scratch[_cell(base, room, NEXT, i)])
         right = int64(scratch[_cell(base, room, NEXT, gone)])
         left = int64(scratch[_cell(base, room, PREVIOUS, i)])
@@ -94,13 +104,11 @@ def _merge(pairs: Array, letter_ids: Array, scratch: Array, base: int, room: int
         scratch[_cell(base, room, NEXT, i)] = right
         if right < size:
             scratch[_cell(base, room, PREVIOUS, right)] = i
-        scratch[_cell(base, room, TREE, size + gone)] = NO_MERGE
-        _lift(scratch, base, room, size + gone)
+        scratch[_cell(base, room, RANKS, gone)] = NO_MERGE
         _rank(pairs, scratch, base, room, size, i)
-        _lift(scratch, base, room, size + i)
         if left >= 0:
             _rank(pairs, scratch, base, room, size, left)
-            _lift(scratch, base, room, size + left)
+        key = _least(scratch, base, room, size)
     count = 0
     i = 0
     while i < size:
@@ -128,24 +136,19 @@ def _scan_dna(
     return count
 
 
-def _whole_word(symbols: Array, start: int, stop: int, words: Array, bounds: Array, spellings: Array) -> int:
-    """The token that the word encodes to, if that is just one, or -1."""
-    key = 1
-    for p in range(start, stop):
-        key = mix(key, int64(symbols[ix(p)]))
-    slot = key & (len(words) - 1)
-    while words[ix(slot)] >= 0:
-        if (words[ix(slot)] >> ID_BITS) == key:
-            token = words[ix(slot)] & ID_MASK
-            spelling = int64(bounds[ix(token)])
-            if bounds[ix(token + 1)] - spelling == stop - start:
-                differs = 0
-                for i in range(stop - start):
-                    differs |= symbols[ix(start + i)] ^ spellings[ix(spelling + i)]
-                if differs == 0:
-                    return token
-        slot = (slot + 1) & (len(words) - 1)
-    return -1
+def _whole_word(
+    symbols: Array, start: int, stop: int, key: int, words: Array, bounds: Array, spellings: Array
+) -> int:
+    """The token that the word encodes to, if that is just one, or -1. `key` is its letters, rolled."""
+    token = _look_up(words, with_size(key, stop - start))
+    if token >= 0 and stop - start > EXACT:
+        spelling = int64(bounds[ix(token)])
+        if bounds[ix(token + 1)] - spelling != stop - start:
+            return -1
+        for i in range(stop - start):
+            if symbols[ix(start + i)] != spellings[ix(spelling + i)]:
+                return -1
+    return token
 
 
 def find_words(first: int, last: int, thread: int, chunks: Array, symbols: Array) -> None:
@@ -177,7 +180,6 @@ def merge_words(
     table: Array,
     columns: Array,
     outputs: Array,
-    longest: int,
     room: int,
     scratch: Array,
 ) -> None:
@@ -205,13 +207,13 @@ def merge_words(
                 continue
             symbols[ix(p)] = symbol
             end = p + 1
+            key = symbol
             while end < stop:
                 if symbols[ix(end)] >= BREAK:
                     break
+                key = roll(key, int64(symbols[ix(end)]))
                 end += 1
-            token = int64(letter_ids[ix(symbol)]) if end - p == 1 else -1
-            if end - p > 1 and end - p <= longest:
-                token = _whole_word(symbols, p, end, words, bounds, spellings)
+            token = _whole_word(symbols, p, end, key, words, bounds, spellings)
             if token >= 0:
                 symbols[ix(out)] = token
                 out += 1

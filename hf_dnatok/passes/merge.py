@@ -18,7 +18,7 @@ from hf_dnatok.passes.windows import Shape, plan_windows
 
 _TO_ROW_END = 1 << 60
 _LEAST_ROOM = 384
-_MOST_THREADS = 1 << 15  # each has at least 10 KB of scratch
+_MOST_THREADS = 1 << 15  # each has about 10 KB of scratch
 
 
 def merge(engine: Engine, program: MergeProgram, rows: Rows) -> Tokens:
@@ -39,7 +39,7 @@ def merge(engine: Engine, program: MergeProgram, rows: Rows) -> Tokens:
 
     records = chunks.records
     engine.run(find_words, chunks.count, chunks.slots // 2, records, symbols)
-    *arrays, longest = vars(program.merges).values()
+    arrays = vars(program.merges).values()
     room = min(max(size, _LEAST_ROOM), 1 << PLACE_BITS)
     team = min(engine.team(chunks.count, 8 * chunks.slots), _MOST_THREADS)
     scratch = engine.empty(team * ARRAYS * room, np.int32)
@@ -50,7 +50,6 @@ def merge(engine: Engine, program: MergeProgram, rows: Rows) -> Tokens:
         records,
         symbols,
         *map(engine.resident, arrays),
-        longest,
         room,
         scratch,
     )

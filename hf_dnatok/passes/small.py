@@ -15,7 +15,7 @@ from hf_dnatok.passes.windows import Plan, Shape, checked_plan, plan_rows
 
 MAX_ROWS = 64
 
-_plan_chunks, _encode_chunks, _lay_out = map(for_cpu, (plan_chunks, encode_chunks, lay_out))
+_plan_chunks, _encode_chunks, _lay_out = for_cpu(plan_chunks), for_cpu(encode_chunks), for_cpu(lay_out)
 _SEPARATOR = chr(BOUNDARY)
 
 
@@ -37,12 +37,11 @@ def _encode(
 ) -> tuple[Array, Array, Array, int, int, int]:
     size = len(text)
     starts, stops, before = np.zeros(rows, np.int64), np.full(rows, size), np.zeros(rows + 1, np.int64)
-    separators = 0
+    row = 0
     for p in range(size if rows > 1 else 0):
         if text[p] == BOUNDARY:
-            separators += 1
-            if separators < rows:
-                stops[separators - 1], starts[separators] = p, p + 1
+            stops[row], starts[row + 1] = p, p + 1
+            row += 1
     chunks, row_chunks, slots = np.empty((rows, CHUNK_FIELDS), np.int64), np.arange(rows + 1), 2 * starts
     _plan_chunks(0, rows, 0, starts, stops, stops, row_chunks, slots, size, 0, 2, 1, chunks)
 
@@ -53,7 +52,7 @@ def _encode(
     _encode_chunks(
         0, rows, 0, text, chunks, table, columns, outputs, k, 0, tile, stage, steps, tokens, spans, no_maps
     )
-    counts, flags = np.empty(rows, np.int64), REFUSE if separators >= rows else 0
+    counts, flags = np.empty(rows, np.int64), 0
     for row in range(rows):
         counts[row] = chunks[row, COUNT]
         before[row + 1] = before[row] + counts[row]
@@ -95,7 +94,10 @@ _encode_compiled = jit(_encode, nogil=False)
 
 
 def is_small(texts: tuple[str, ...]) -> bool:
-    return len(texts) <= MAX_ROWS and sum(map(len, texts)) <= CPU.geometry.chunk
+    """Whether the texts are few, short and ASCII. Raises TypeError for what is not a string."""
+    return (
+        len(texts) <= MAX_ROWS and all(map(str.isascii, texts)) and sum(map(len, texts)) <= CPU.geometry.chunk
+    )
 
 
 def encode_small(

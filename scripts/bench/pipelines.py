@@ -23,9 +23,10 @@ ROWS = 100_000
 SAMPLE = 10_000  # rows that the stock tokenizer gets; its time is scaled up
 
 
-def _timed(work: Callable[[], Any], repeat: int = 3) -> tuple[float, Any]:
+def _timed(work: Callable[[], Any], repeat: int = 5) -> tuple[float, Any]:
     taken = []
     for _ in range(repeat):
+        result = None  # so that its memory can be used again
         start = time.perf_counter()
         result = work()
         taken.append(time.perf_counter() - start)
@@ -40,12 +41,13 @@ def _dataset_row(name: str, dataset: Any, sample: Any) -> list[str]:
 
     baseline, expected = _timed(lambda: usual(stock), 1)
     lists, mapped = _timed(lambda: usual(ours))
+    first, _ = _timed(lambda: len(tokenize_dataset(dataset, ours)), 1)
     arrow, found = _timed(lambda: tokenize_dataset(dataset, ours))
     for result in (mapped, found):
         require_equal(result.data.table.slice(0, SAMPLE).equals(expected.data.table), True)
     ratios = (baseline / lists, baseline * ROWS / SAMPLE / arrow)
     cells = map(against, ratios, (4, 75)) if name == "dnabert2" else map(times, ratios)
-    return [name, f"{SAMPLE / baseline:,.0f}", *cells]
+    return [name, f"{SAMPLE / baseline:,.0f}", *cells, times(baseline * ROWS / SAMPLE / first)]
 
 
 def datasets_routes() -> None:
@@ -56,7 +58,13 @@ def datasets_routes() -> None:
     dataset, sample = (
         datasets.Dataset.from_dict({"sequence": part}) for part in (rows, rows[:SAMPLE])
     )  # in memory: no cache
-    header = ["", "Stock `map`, rows/s", "Usual `map` (target)", "`tokenize_dataset` (target)"]
+    header = [
+        "",
+        "Stock `map`, rows/s",
+        "Usual `map` (target)",
+        "`tokenize_dataset` (target)",
+        "Its first run",
+    ]
     table("datasets, on rows of 1 kb", header, (_dataset_row(name, dataset, sample) for name in KINDS))
 
 

@@ -109,7 +109,7 @@ def test_bytes_on_the_device_stay_there(name, gpu, load):
 
 def test_output_for_the_host_takes_the_faster_engine(gpu, load, monkeypatch):
     gpu.engine.name = gpu.device
-    tok, batch = load("bpe", device=gpu.device), [dna(5000)] * 3
+    tok, batch = load("bpe", device=gpu.device), [dna(9000)] * 3
     expected = load("bpe")(batch)
     assert tok(batch) == expected
     assert not gpu.launched

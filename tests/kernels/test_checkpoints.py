@@ -32,6 +32,7 @@ def test_any_text_at_any_chunk_size(name, load, chunking):
         chunking(*geometry)
         assert rows_of(tok.encode_flat(batch)) == stock(batch)["input_ids"]
         assert tok(batch[0]) == stock(batch[0])
+        assert tok.tokenize(batch[0]) == stock.tokenize(batch[0])
         assert tok(batch, return_offsets_mapping=True) == stock(batch, return_offsets_mapping=True)
 
     check()
