@@ -27,7 +27,7 @@ from hf_dnatok.passes.layout import (
     split_block,
 )
 from hf_dnatok.passes.rows import Rows, from_strings, to_engine
-from hf_dnatok.passes.windows import LONGEST_FIRST, NO_PADDING, ONLY_FIRST, Plan, plan_windows
+from hf_dnatok.passes.windows import NO_PADDING, Plan, plan_windows
 
 _MATRICES = (IDS, TYPES, ATTENTION, SPECIAL)
 
@@ -80,14 +80,8 @@ def compute(
     template = _template(encoder, request, pair)
     about_bases = BASE_TO_TOKEN in keys or SOFT_MASK in keys
     spans = about_bases or OFFSETS in keys
-    # For a pair, which sequence is the longer matters however long they are.
-    stops_early = shape.strategy in (LONGEST_FIRST, ONLY_FIRST) and not (
-        shape.truncate_left or shape.overflow or pair
-    )
     rows = oriented(encoder, engine, rows, request.reverse_complement)
-    tokens = encoder.tokens(
-        engine, rows, spans=spans, enough=shape.max_length * stops_early, validate=validate
-    )
+    tokens = encoder.tokens(engine, rows, spans=spans, enough=shape.enough(pair), validate=validate)
     plan = plan_windows(tokens.counts, pair, template.added, shape)
     planes = [*keys, OFFSETS] if spans else keys
     values = lay_out_planes(engine, tokens, plan, template, shape, planes, wide=wide, allocate=allocate)

@@ -15,6 +15,7 @@ from hf_dnatok.compiler.automaton import Automaton, add_direct_tables, build_aut
 from hf_dnatok.compiler.bpe import Merges, bpe_machine, merges_within_words
 from hf_dnatok.compiler.byte_level import WordTables, splits_like_gpt2, word_tables
 from hf_dnatok.compiler.context import build_context
+from hf_dnatok.compiler.definition import Definition
 from hf_dnatok.compiler.merges import MergeTables, merge_tables
 from hf_dnatok.compiler.models import Machine, Model, read_model
 from hf_dnatok.compiler.stages import (
@@ -30,7 +31,6 @@ from hf_dnatok.compiler.words import word_machine
 from hf_dnatok.errors import Unsupported
 from hf_dnatok.kernels.formats import ATOM, BREAK, GLUE, ID_MASK, SILENT
 
-_STAGES = ("added_tokens", "normalizer", "pre_tokenizer", "model")
 _WORTH_CACHING_SECONDS = 0.05
 
 
@@ -128,17 +128,15 @@ def _compile(definition: Json, overlap: int) -> Program:
         return MergeProgram(f"merge kernel ({error})", letters, merge_tables(model, merges, tried_whole=True))
 
 
-def compile_definition(definition: Json, overlap: int = 0) -> Program:
-    """Compile a parsed `tokenizer.json`. `overlap` is the size of overlapping k-mers, if those are wanted."""
+def compile_definition(definition: Definition, overlap: int = 0) -> Program:
+    """`overlap` is the size of overlapping k-mers, if those are wanted."""
     here = Path(__file__).parent
     sources = cache.source_digest(here, here.parent / "kernels")
-    key = json.dumps(
-        [sources, np.__version__, tokenizers.__version__, overlap, *map(definition.get, _STAGES)]
-    )
+    key = repr((sources, np.__version__, tokenizers.__version__, overlap)) + definition.key
     if stored := cache.load(key):
         return pickle.loads(stored)
     began = time.perf_counter()
-    program = _compile(definition, overlap)
+    program = _compile(json.loads(definition.text), overlap)
     if time.perf_counter() - began > _WORTH_CACHING_SECONDS:
         cache.store(key, pickle.dumps(program))
     return program

@@ -1,7 +1,6 @@
 """One definition, compiled: rows to tokens on the kernels, with Rust for the rows that they refuse."""
 
 import functools
-import json
 import warnings
 from collections import Counter
 from dataclasses import dataclass, field
@@ -9,8 +8,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from hf_dnatok.compiler.definition import Definition
 from hf_dnatok.compiler.program import MergeProgram, Program, ScanProgram, compile_definition
-from hf_dnatok.compiler.stages import read_added_tokens
 from hf_dnatok.compiler.template import BARE, Template, read_template
 from hf_dnatok.encoder.probes import probes, require_same
 from hf_dnatok.encoder.reference import Reference
@@ -21,7 +20,7 @@ from hf_dnatok.errors import MismatchError, Unsupported
 from hf_dnatok.kernels.formats import LOWER, Array
 from hf_dnatok.passes.layout import IDS, lay_out_planes
 from hf_dnatok.passes.rows import Rows, from_strings
-from hf_dnatok.passes.small import encode_small, is_small
+from hf_dnatok.passes.small import encode_small
 from hf_dnatok.passes.tokenize import tokenize
 from hf_dnatok.passes.tokens import Tokens, no_tokens, splice
 from hf_dnatok.passes.windows import Plan, Shape, plan_windows
@@ -51,8 +50,8 @@ def as_lists(engine: Engine, tokens: Tokens, rows: Array) -> list[list[int]]:
 class Encoder:
     def __init__(self, definition: str, overlap: int, tally: Tally) -> None:
         self.reference, self.tally = Reference(definition, overlap), tally
-        parsed = json.loads(definition)
-        self._post_processor, self.decoder = parsed["post_processor"], parsed["decoder"]
+        parsed = Definition(definition)
+        self._post_processor, self.decoder = parsed.stages["post_processor"], parsed.stages["decoder"]
         self._templates: dict[tuple[bool, bool], Template] = {}
         self._verdicts: dict[Engine, str] = {}
         self.program: Program | None = None
@@ -62,7 +61,7 @@ class Encoder:
         except Unsupported as error:
             self._reason = str(error)
         # Rust shows an added token as the text that it matched.
-        verbatim = all(token.plain and not token.normalized for token in read_added_tokens(parsed))
+        verbatim = all(token.plain and not token.normalized for token in parsed.added)
         self.tokens_follow_ids = bool(self.program) and verbatim
 
     @functools.cached_property
@@ -154,14 +153,9 @@ class Encoder:
         """The block and plan of a small batch on the CPU, or None if it must go through `tokens`."""
         if not isinstance(self.program, ScanProgram) or self.objection(CPU):
             return None
-        try:
-            if not is_small(texts):
-                return None
-        except TypeError:
-            raise Unsupported("not strings") from None
-        block, plan, flags = encode_small(self.program.automaton, texts, pair, template, shape, keys)
-        if plan is None:
+        if (found := encode_small(self.program, texts, pair, template, shape, keys)) is None:
             return None
+        block, plan, flags = found
         if flags & LOWER:
             self._note_case(flags)
         self.tally.kernel_rows += len(texts)

@@ -2,13 +2,13 @@
 
 import contextlib
 import functools
-import json
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tokenizers import Encoding, Tokenizer
 
+from hf_dnatok.compiler.definition import Definition
 from hf_dnatok.passes.windows import LONGEST, NO_PADDING, NO_TRUNCATION, STRATEGIES, Shape
 
 Span = tuple[int, int]
@@ -51,9 +51,7 @@ class Reference:
     @functools.cached_property
     def added(self) -> list[str]:
         """The added tokens, longest first."""
-        return sorted(
-            (token["content"] for token in json.loads(self.definition)["added_tokens"]), key=len, reverse=True
-        )
+        return sorted((token.content for token in Definition(self.definition).added), key=len, reverse=True)
 
     def _kmer_spans(self, text: str) -> list[Span]:
         """The added tokens in `text`, and every k-mer between them and white space."""

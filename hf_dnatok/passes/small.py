@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hf_dnatok.compiler.automaton import Automaton
+from hf_dnatok.compiler.program import ScanProgram
 from hf_dnatok.compiler.template import Template
 from hf_dnatok.engines.cpu import CPU, LANES, for_cpu
 from hf_dnatok.engines.jit import jit
@@ -11,11 +11,13 @@ from hf_dnatok.kernels.formats import BOUNDARY, CHUNK_FIELDS, COUNT, FLAGS, REFU
 from hf_dnatok.kernels.layout import lay_out
 from hf_dnatok.kernels.seams import plan_chunks
 from hf_dnatok.passes.layout import ATTENTION, OFFSETS, SPECIAL, TYPES
+from hf_dnatok.passes.tokenize import cut_too_soon, first_reach
 from hf_dnatok.passes.windows import Plan, Shape, checked_plan, plan_rows
 
 MAX_ROWS = 64
 
 _plan_chunks, _encode_chunks, _lay_out = for_cpu(plan_chunks), for_cpu(encode_chunks), for_cpu(lay_out)
+_cut_too_soon = for_cpu(cut_too_soon)
 _SEPARATOR = chr(BOUNDARY)
 
 
@@ -26,6 +28,7 @@ def _encode(
     columns: Array,
     outputs: Array,
     k: int,
+    cut: tuple[int, int, int],
     parts: Array,
     pair: bool,
     added: int,
@@ -43,7 +46,12 @@ def _encode(
             stops[row], starts[row + 1] = p, p + 1
             row += 1
     chunks, row_chunks, slots = np.empty((rows, CHUNK_FIELDS), np.int64), np.arange(rows + 1), 2 * starts
-    _plan_chunks(0, rows, 0, starts, stops, stops, row_chunks, slots, size, 0, 2, 1, chunks)
+    enough, reach, clip = cut
+    cuts = stops.copy()
+    for row in range(rows):
+        if stops[row] - starts[row] == clip:
+            cuts[row] = starts[row] + reach
+    _plan_chunks(0, rows, 0, starts, cuts, stops, row_chunks, slots, size, 0, 2, 1, chunks)
 
     tile = size + 1
     stage, steps = np.empty(tile + 2 * LANES + 1, np.uint8), np.empty(tile + 2 * LANES + 1, np.int32)
@@ -57,6 +65,8 @@ def _encode(
         counts[row] = chunks[row, COUNT]
         before[row + 1] = before[row] + counts[row]
         flags |= chunks[row, FLAGS]
+        if cuts[row] < stops[row] and _cut_too_soon(counts[row], enough, text[cuts[row]]):
+            flags |= REFUSE
 
     windows, bounds, narrowest, widest = plan_rows(counts, pair, added, *rules)
     cells = bounds[-1] if widest >= 0 else 0
@@ -93,30 +103,36 @@ def _encode(
 _encode_compiled = jit(_encode, nogil=False)
 
 
-def is_small(texts: tuple[str, ...]) -> bool:
-    """Whether the texts are few, short and ASCII. Raises TypeError for what is not a string."""
-    return (
-        len(texts) <= MAX_ROWS and all(map(str.isascii, texts)) and sum(map(len, texts)) <= CPU.geometry.chunk
-    )
-
-
 def encode_small(
-    automaton: Automaton,
+    program: ScanProgram,
     texts: tuple[str, ...],
     pair: bool,
     template: Template,
     shape: Shape,
     keys: list[str],
-) -> tuple[Array, Plan | None, int]:
-    """The planes as the block of `split_block`, their plan unless a row is refused, and the tokens' flags."""
-    text = _SEPARATOR.join(texts).encode("latin-1")
+) -> tuple[Array, Plan, int] | None:
+    """The planes as the block of `split_block`, their plan and the tokens' flags.
+
+    None unless the texts are few, ASCII, and short as far as they matter.
+    """
+    if len(texts) > MAX_ROWS or not all(isinstance(text, str) and text.isascii() for text in texts):
+        return None
+    automaton, cut = program.automaton, (0, 0, -1)
+    if shape.strategy and automaton.lookahead and (enough := shape.enough(pair)):
+        reach = first_reach(program, enough)
+        cut = (enough, reach, reach + automaton.lookahead)
+        if reach < CPU.geometry.chunk:  # or slicing would copy much for nothing
+            texts = tuple([text[: cut[2]] for text in texts])
+    if sum(map(len, texts)) > CPU.geometry.chunk:
+        return None
     block, windows, bounds, narrowest, widest, flags = _encode_compiled(
-        text,
+        _SEPARATOR.join(texts).encode("latin-1"),
         len(texts),
         automaton.table,
         automaton.columns,
         automaton.outputs,
         automaton.k,
+        cut,
         template.parts,
         pair,
         template.added,
@@ -126,4 +142,4 @@ def encode_small(
         shape.pad_type,
         (TYPES in keys, ATTENTION in keys, SPECIAL in keys, OFFSETS in keys),
     )
-    return block, None if flags & REFUSE else checked_plan(windows, bounds, narrowest, widest), flags
+    return None if flags & REFUSE else (block, checked_plan(windows, bounds, narrowest, widest), flags)

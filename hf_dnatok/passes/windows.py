@@ -29,6 +29,14 @@ class Shape:
     pad_id: int = 0
     pad_type: int = 0
 
+    def enough(self, pair: bool) -> int:
+        """How many of a row's first tokens decide the result, or 0 if all do.
+
+        In a pair, which sequence is the longer matters however long they are.
+        """
+        from_start = self.strategy in (LONGEST_FIRST, ONLY_FIRST) and not self.truncate_left
+        return self.max_length if from_start and not (self.overflow or pair) else 0
+
     def rules(self) -> tuple[int, int, int, bool, bool, int, int]:
         """The last arguments of `plan_rows`."""
         return (

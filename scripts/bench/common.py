@@ -99,6 +99,8 @@ def seconds(call: Call, draw: Draw, budget: float = 0.15) -> float:
 def plain(value: Any) -> Any:
     if hasattr(value, "items"):
         return {key: plain(item) for key, item in value.items()}
+    if getattr(value, "dtype", None) == np.dtype(object):
+        return [plain(item) for item in value]
     return value.tolist() if hasattr(value, "tolist") else value
 
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from hf_dnatok.compiler.program import _compile
 from scripts.bench.common import (
@@ -31,6 +32,7 @@ from transformers import AutoTokenizer
 {}
 tokenizer = AutoTokenizer.from_pretrained({!r}, trust_remote_code=False, {})
 tokenizer(["GATTACA" * 99] * 8, padding=True, return_tensors="pt")
+__import__("os")._exit(0)
 """
 
 
@@ -71,6 +73,7 @@ def _truncation(name: str) -> str:
 def _scratch(name: str) -> str:
     tokenizer, text = pair_of(name)[0], rows_from(genome("human"), None, 250_000_000)(0)
     tokenizer(text[:100_000], **PADDED)
+    pa.default_memory_pool().release_unused()
     Path("/proc/self/clear_refs").write_text("5")
     before = _memory("VmRSS")
     result = tokenizer(text, **PADDED)

@@ -77,7 +77,8 @@ def test_truncation_stops_early_with_the_same_ids(name, load, device):
         options = {"truncation": True, "max_length": max_length}
         if tok.pad_token and device != "cpu":
             options |= {"padding": True, "return_tensors": "pt"}
-        assert outcome(tok, batch, **options) == outcome(stock, batch, **options)
+        for texts_at_once in (batch, *batch):
+            assert outcome(tok, texts_at_once, **options) == outcome(stock, texts_at_once, **options)
     assert tok.explain().kernel_rows >= 9
 
 

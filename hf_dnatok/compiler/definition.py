@@ -1,0 +1,28 @@
+"""A `tokenizer.json`, whose model is parsed only if tables must be built."""
+
+import functools
+import json
+
+from hf_dnatok.compiler.stages import AddedToken, Json, read_added_tokens
+
+_MODEL = ',"model":{"type"'  # Rust writes the model last
+
+
+class Definition:
+    def __init__(self, text: str) -> None:
+        """`text` is what `Tokenizer.to_str` gives."""
+        self.text = text
+        head, _, self._tail = text.partition(_MODEL)
+        self.stages: Json = json.loads(head + "}")  # all but the model
+
+    @property
+    def key(self) -> str:
+        """Everything that the tables depend on."""
+        return (
+            json.dumps([self.stages[stage] for stage in ("added_tokens", "normalizer", "pre_tokenizer")])
+            + self._tail
+        )
+
+    @functools.cached_property
+    def added(self) -> list[AddedToken]:
+        return read_added_tokens(self.stages)
