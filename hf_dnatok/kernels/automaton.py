@@ -183,6 +183,10 @@ def _map_exits(
     has_pieces = int64(columns[FRESH_COLUMN] != 0)
     for p in range(stop - 1, start - 1, -1):
         step = int64(steps[_at(base, p)])
+        after = p + (step & LENGTH_MASK)
+        if after < stop and not has_pieces:  # the same as below, several times sooner
+            steps[_at(base, p)] = steps[_at(base, after)]
+            continue
         exits = 0
         for fresh in range(1 + has_pieces):
             _output, place = _follow(table, columns, outputs, step, 2 * p + fresh)

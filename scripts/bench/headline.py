@@ -43,17 +43,16 @@ def floor(draw: Draw, shape: tuple[int, int], planes: int = 2) -> float:
     return seconds(fill, draw)
 
 
-def tokie_seconds(name: str, draw: Draw) -> float | None:
-    """tokie's best batch call, if it is installed and gives the right ids."""
+def tokie_seconds(name: str, draw: Draw) -> tuple[float | None, bool]:
+    """tokie's best batch call, if it is installed and takes the vocabulary, and whether its ids are right."""
     if name not in KINDS[:2] or not _tokie(name):
-        return None
+        return None, False
     peer, sample = _tokie(name), draw(0)
     listed = (lambda seed: [draw(seed)]) if isinstance(sample, str) else draw
     # Its template for GENA-LM is empty, so special tokens are left out of the comparison.
     found = peer.encode_batch_flat(listed(0), add_special_tokens=False)[0]
-    if found.tolist() != pair_of(name)[0].encode_flat(sample, add_special_tokens=False).ids.tolist():
-        return None
-    return min(seconds(call, listed) for call in (peer.encode_batch_flat, peer.encode_batch))
+    right = np.array_equal(found, pair_of(name)[0].encode_flat(sample, add_special_tokens=False).ids)
+    return min(seconds(call, listed) for call in (peer.encode_batch_flat, peer.encode_batch)), right
 
 
 @functools.cache
@@ -86,7 +85,7 @@ def rates() -> dict[str, dict[str, float | None]]:
         )
         measured = dict(zip(("hf_dnatok", "stock"), race_call(name, draw, **PADDED), strict=True))
         measured["floor"] = floor(draw, tokenizer(draw(0), **PADDED)["input_ids"].shape)
-        peers = {"encode_flat": seconds(tokenizer.encode_flat, draw), "tokie": tokie_seconds(name, draw)}
+        peers = {"encode_flat": seconds(tokenizer.encode_flat, draw), "tokie": tokie_seconds(name, draw)[0]}
         found[name] = {
             key: value and bases(draw(0)) / value / 1e6 for key, value in (measured | peers).items()
         }

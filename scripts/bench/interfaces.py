@@ -188,10 +188,11 @@ def shapes() -> None:
             ours, stock = race_call(name, draw, **options)
             size, cells = bases(draw(0)), sum(map(len, tokenizer(draw(0), **options)["input_ids"]))
             clean = clean or ours / (size + cells)
-            peer = None if "max_length" in options else tokie_seconds(name, draw)
+            peer, right = (None, False) if "max_length" in options else tokie_seconds(name, draw)
             speeds = [
                 f"{size / t / 1e6:,.1f}" if t else "" for t in (ours, stock, peer, floor(draw, (1, cells)))
             ]
+            speeds[2] += "*" * bool(peer and not right)
             rows.append([label, *speeds, times(ours / (size + cells) / clean)])
         table(
             f"Shapes of input, in Mbp/s: {name}",

@@ -57,6 +57,7 @@ def _flattened(result: Any) -> list[int]:
 
 def _rates(ours: Any, path: str, texts: list[str], expected: list[int]) -> dict[str, float]:
     runs: dict[str, list[float]] = {}
+    wrong = set()
     for _ in range(5):
         for name, call in (
             {"hf_dnatok": lambda texts: ours.encode_flat(texts).ids} | _contestants(path)
@@ -68,9 +69,11 @@ def _rates(ours: Any, path: str, texts: list[str], expected: list[int]) -> dict[
             if name == "hf_dnatok":
                 require_equal(result, expected)
             elif _flattened(result) != expected:
-                runs[name][-1] = np.nan
+                wrong.add(name)
     size = sum(len(text.encode()) for text in texts)
-    return {name: size / float(np.median(taken)) / 1e6 for name, taken in runs.items()}
+    return {
+        name + "*" * (name in wrong): size / float(np.median(taken)) / 1e6 for name, taken in runs.items()
+    }
 
 
 def main() -> None:
@@ -89,16 +92,17 @@ def main() -> None:
     rows = []
     for label, texts in inputs.items():
         expected = [id for encoding in stock.encode_batch_fast(texts) for id in encoding.ids]
-        mine, *peers = _rates(ours, path, texts, expected).values()
+        rates = _rates(ours, path, texts, expected)
+        mine, *peers = rates.values()
         target = ""
         if not label.startswith("Poly"):
             target = (
-                against(mine / np.nanmax(peers), 5) + " the fastest"
+                against(mine / max(peers), 5) + " the fastest"
                 if "DNA" in label
                 else against(mine / peers[0], 4) + " tiktoken"
             )
         rows.append(
-            [label, *("other ids" if np.isnan(rate) else f"{rate:.0f}" for rate in (mine, *peers)), target]
+            [label, *(f"{rate:.0f}" + "*" * name.endswith("*") for name, rate in rates.items()), target]
         )
     if ours.explain().rust_rows:
         raise SystemExit(f"rows went to Rust:\n{ours.explain()}")
