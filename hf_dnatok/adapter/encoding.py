@@ -52,10 +52,9 @@ class EncodingMethods(PreTrainedTokenizerFast):
 
     @functools.wraps(PreTrainedTokenizerFast.__call__)
     def __call__(self, text: Any = None, *args: Any, **kwargs: Any) -> BatchEncoding:
+        # A plain call skips the stock method, which can cost more than the work.
         plain = type(text) is str or (type(text) is list and text and type(text[0]) is str)
-        if (
-            plain and not args and kwargs.keys() <= CALL_OPTIONS
-        ):  # the stock method can cost more than the work
+        if plain and not args and kwargs.keys() <= CALL_OPTIONS:
             batch_hook = versions.uses_batch_hook(text, kwargs)
             return self._encode(text, None, batch_hook, self._with_strategies(kwargs) if kwargs else kwargs)
         return super().__call__(text, *args, **kwargs)
@@ -115,12 +114,9 @@ class EncodingMethods(PreTrainedTokenizerFast):
 
     def _run_batch(self, encoder: Encoder, texts: tuple, pair: bool, request: Request) -> Result:
         keys = request.keys
-        if (
-            BASE_TO_TOKEN not in keys and SOFT_MASK not in keys and not self._overlap
-        ):  # so Rust could do it all
-            reason = encoder.objection(CPU, OFFSETS in keys) or encoder.objection_to(texts)
-            if reason:
-                raise Unsupported(reason)
+        rust_could = BASE_TO_TOKEN not in keys and SOFT_MASK not in keys and not self._overlap
+        if rust_could and (reason := encoder.objection(CPU, OFFSETS in keys) or encoder.objection_to(texts)):
+            raise Unsupported(reason)
         try:
             rows = from_strings(texts)
         except TypeError as error:

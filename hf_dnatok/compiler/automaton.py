@@ -74,13 +74,11 @@ def _product(context: Context, machine: Machine, inputs: list[int]) -> tuple[Arr
 
 def build_automaton(context: Context, machine: Machine) -> Automaton:
     behaviours: dict[bytes, list[int]] = {}
-    for code in (PIECE_START, *range(PIECE_START)):
+    for code in range(PIECE_START + 1):
         behaviours.setdefault(context.moves[code].tobytes() + context.actions[code].tobytes(), []).append(
             code
         )
     groups = list(behaviours.values())
-    if context.has_pieces:  # the kernels take column 0 for PIECE_START to mean that it changes nothing
-        groups.reverse()
     outer, inner, moves = _product(context, machine, [group[0] for group in groups])
 
     own = context.overrides[outer] < 0

@@ -75,7 +75,7 @@ class Machine:
     outputs: Array  # of each state: the token that starts at the last character read, with flags
     lengths: Array
     lookahead: int | None  # how far past its start the text can affect a token
-    known: frozenset[str]  # the characters that occur in tokens
+    known: frozenset[str]  # the characters that occur in tokens other than tags
     joins: frozenset[str]  # the characters that can share a token with a neighbour
 
 

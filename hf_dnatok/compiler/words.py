@@ -29,11 +29,12 @@ def word_machine(model: Model, splitting: Splitting, overlap: int) -> Machine:
             raise Unsupported("pre-tokenizer: a run of unlimited length that competes with another")
 
     words = [w for w in model.vocab if any(run.least <= len(w) == _reach(run, w) for run in runs)]
-    known = frozenset("".join(words))
+    spelled = frozenset("".join(words))
+    known = frozenset("".join(word for word in words if word.isalpha() or len(word) == 1))
     endings = {word[i:] for word in words for i in range(len(word))}
     symbols, examples = group_chars(
         [char for char in ASCII if char not in refused],
-        lambda char: char if char in known else tuple(char in run.chars for run in runs),
+        lambda char: char if char in spelled else tuple(char in run.chars for run in runs),
     )
     candidates = [(char, [run for run in runs if char in run.chars]) for char in examples]
 

@@ -113,9 +113,7 @@ class CpuEngine(Engine):
 
     def empty(self, size: int, dtype: Any, *, sparse: bool = False) -> Array:
         if size >= _LARGE_BYTES // 8 and (nbytes := size * np.dtype(dtype).itemsize) >= _LARGE_BYTES:
-            if (
-                sparse and nbytes >= 2 * _LARGE_BYTES
-            ):  # NumPy's huge pages would take memory that is never used
+            if sparse and nbytes >= 2 * _LARGE_BYTES:  # huge pages would take memory that is never used
                 return np.frombuffer(mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY), dtype)
             if nbytes <= _MOST_POOLED_BYTES:  # page faults would take as long as the kernels
                 return np.frombuffer(pa.allocate_buffer(nbytes), dtype)

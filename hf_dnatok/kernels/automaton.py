@@ -180,15 +180,15 @@ def _map_exits(
     c: int,
 ) -> None:
     """Write the exit for every entry. Right to left, each step is overwritten by its two exits."""
-    has_pieces = int64(columns[FRESH_COLUMN] != 0)
     for p in range(stop - 1, start - 1, -1):
         step = int64(steps[_at(base, p)])
         after = p + (step & LENGTH_MASK)
-        if after < stop and not has_pieces:  # the same as below, several times sooner
-            steps[_at(base, p)] = steps[_at(base, after)]
+        usual = advance(table, columns, FRESH_COLUMN, step) == step
+        if usual and after < stop and not outputs[ix(step >> LENGTH_BITS)] & FRESH:  # as below, but sooner
+            steps[_at(base, p)] = (steps[_at(base, after)] & 0xFFFF) * 0x10001
             continue
         exits = 0
-        for fresh in range(1 + has_pieces):
+        for fresh in range(2):
             _output, place = _follow(table, columns, outputs, step, 2 * p + fresh)
             if place >= 2 * stop:
                 exits |= (place - 2 * stop) << (16 * fresh)
@@ -202,7 +202,7 @@ def _map_exits(
         if p >= stop:
             maps[c, entry] = 2 * start + entry - 2 * stop
         else:
-            maps[c, entry] = (int64(steps[_at(base, p)]) >> (16 * (entry & has_pieces))) & 0xFFFF
+            maps[c, entry] = (int64(steps[_at(base, p)]) >> (16 * (entry & 1))) & 0xFFFF
 
 
 def _warm_start(chunks: Array, c: int, warm: int) -> int:

@@ -55,9 +55,8 @@ def datasets_routes() -> None:
 
     datasets.disable_progress_bars()
     rows = rows_from(genome("ecoli"), ROWS, 1000)(0)
-    dataset, sample = (
-        datasets.Dataset.from_dict({"sequence": part}) for part in (rows, rows[:SAMPLE])
-    )  # in memory: no cache
+    # Datasets in memory have no cache of results.
+    dataset, sample = (datasets.Dataset.from_dict({"sequence": part}) for part in (rows, rows[:SAMPLE]))
     header = [
         "",
         "Stock `map`, rows/s",

@@ -29,7 +29,7 @@ def test_uppercase(name, load):
 
 
 @pytest.mark.parametrize("name", ["bpe", "kmers", "hyena", "blocks", "bpe-irregular"])
-@pytest.mark.parametrize("text", ["GATTACAggcttaACCG", ["GATTACAggcttaACCG"] * 2])
+@pytest.mark.parametrize("text", ["GATTACAggcttaACCG", "GATTACAaaca", ["GATTACAggcttaACCG"] * 100], ids=len)
 def test_lower_case_warns_once(name, text, load):
     tok = load(name)
     with warnings.catch_warnings(record=True, action="always") as caught:
