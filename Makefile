@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 PIP = $(BIN)/python -m pip install --quiet
+PYTEST = $(BIN)/python -m pytest -q -n 2
 # The tests compile for CUDA, which needs no GPU but exists only on Linux.
 CUDA = $(if $(filter Linux,$(shell uname)),cuda12$(COMMA)nvrtc$(COMMA))
 COMMA = ,
@@ -12,13 +13,14 @@ demo: $(VENV)/core
 	$(BIN)/python scripts/demo.py
 
 test: $(VENV)/test
-	$(BIN)/python -m pytest -q $(ARGS)
+	$(PYTEST) $(ARGS)
 
 test-transformers4:
-	$(MAKE) test VENV=.venv-transformers4 PINS="'transformers<5'" ARGS="-m 'not slow' --ignore tests/cuda"
+	$(MAKE) test VENV=.venv-transformers4 PINS="'transformers<5'" CUDA= ARGS="-m 'not slow'"
 
 test-bounds: $(VENV)/test
-	NUMBA_BOUNDSCHECK=1 $(BIN)/python -m pytest -q -m 'not slow' -k 'hypothesis or any or random or follow or windows or long_rows or bounds' --ignore tests/cuda
+	NUMBA_BOUNDSCHECK=1 $(PYTEST) -m 'not slow' tests/kernels $(addprefix tests/adapter/test_,additions.py calls.py collating.py flat.py)
+	NUMBA_BOUNDSCHECK=1 $(PYTEST) -m hypothesis tests/corpus tests/files tests/training
 
 lint: $(VENV)/test
 	$(BIN)/ruff check .

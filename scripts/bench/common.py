@@ -83,7 +83,9 @@ def seconds(call: Call, draw: Draw, budget: float = 0.15) -> float:
     """The median time of a call, freeing its result included, each on a new input. The first warms up."""
     times: list[float] = []
     began = time.perf_counter()
-    while len(times) < 2 or time.perf_counter() - began < budget:
+    while (
+        len(times) < 2 or (len(times) < 6 and sum(times[1:]) < budget) or time.perf_counter() - began < budget
+    ):
         group = [draw(len(times) + 1)]
         if times and times[-1] < 2e-4:  # drawing would disturb so short a call
             group += [draw(len(times) + 2 + i) for i in range(50)]

@@ -112,13 +112,11 @@ def _kind(name: str) -> int:
     return 3 if "byte" in kernel else int(len(tokenizer) > 10_000) if "BPE" in kernel else 2
 
 
-def _spaced(draw: Draw, k: int, hop: int) -> Draw:
+def spaced(draw: Draw, k: int, hop: int) -> Draw:
     def cut(text: str) -> str:
         return " ".join(text[i : i + k] for i in range(0, len(text) - k + 1, hop))
 
-    return functools.cache(
-        lambda seed: cut(rows) if isinstance(rows := draw(seed), str) else list(map(cut, rows))
-    )
+    return lambda seed: cut(rows) if isinstance(rows := draw(seed), str) else list(map(cut, rows))
 
 
 def families() -> None:
@@ -129,7 +127,7 @@ def families() -> None:
         for count, length, options, targets in CALLS.values():
             draw = rows_from(genome("ecoli"), count, length)
             if name.startswith("dnabert1") or name == "mistral-codon":
-                draw = _spaced(draw, *((3, 3) if name == "mistral-codon" else (int(name[-4]), 1)))
+                draw = spaced(draw, *((3, 3) if name == "mistral-codon" else (int(name[-4]), 1)))
             ours, stock = race_call(name, draw, **options)
             cells.append(against(stock / ours, targets[_kind(name)]))
         return cells

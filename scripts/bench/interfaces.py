@@ -6,12 +6,14 @@ from typing import Any
 
 from transformers import DataCollatorForLanguageModeling, DataCollatorWithPadding, set_seed
 
+from hf_dnatok import DNATokenizerFast
 from scripts.bench.common import (
     CENTROMERE,
     KINDS,
     PADDED,
     Draw,
     bases,
+    folder,
     genome,
     pair_of,
     race,
@@ -24,7 +26,7 @@ from scripts.bench.common import (
     table,
     times,
 )
-from scripts.bench.headline import floor, tokie_seconds
+from scripts.bench.headline import floor, spaced, tokie_seconds
 
 Use = Callable[[Any, Any], Any]  # of a tokenizer and an input
 
@@ -142,6 +144,27 @@ def _extras() -> Iterator[list[str]]:
         yield cells
 
 
+def _load_options() -> Iterator[list[str]]:
+    """Each option on the input that needs it, over the plain tokenizer on that input made ready."""
+    masked, clean = rows_from(genome("soft-masked"), 1024, 1000), rows_from(genome("ecoli"), 1024, 1000)
+    cases = [
+        (name, "uppercase", masked, lambda seed: [row.upper() for row in masked(seed)]) for name in KINDS
+    ]
+    for name, option, raw, ready in [
+        *cases,
+        ("dnabert1-6mer", "overlapping_kmers", clean, spaced(clean, 6, 1)),
+    ]:
+        tokenizer, (plain, stock) = (
+            DNATokenizerFast.from_pretrained(folder(name), model_max_length=10**30, **{option: True}),
+            pair_of(name),
+        )
+        require_equal(tokenizer(raw(0), **PADDED), stock(ready(0), **PADDED))
+        taken = [
+            seconds(functools.partial(t, **PADDED), draw) for t, draw in ((tokenizer, raw), (plain, ready))
+        ]
+        yield [f"`{option}`, {name}", times(taken[0] / taken[1])]
+
+
 def _as_read(batch: list[str], option: str) -> list[str]:
     return (
         [text[::-1].translate(str.maketrans("ACGT", "TGCA")) for text in batch]
@@ -153,6 +176,11 @@ def _as_read(batch: list[str], option: str) -> list[str]:
 def main() -> None:
     table("Other calls: times the stock tokenizer", ["Call", *KINDS], _uses())
     table("Time with an option over time without, on 1,024 x 1 kb", ["Option", *KINDS], _extras())
+    table(
+        "Time with an option at load, over time on input prepared beforehand",
+        ["Option", "Ratio"],
+        _load_options(),
+    )
 
 
 def _shapes(mask: str) -> dict[str, tuple[Draw, dict[str, Any]]]:

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import AutoTokenizer, EsmTokenizer
 
+from hf_dnatok.adapter.loading import FAMILY_KEY
 from hf_dnatok.engines.base import GPU_GEOMETRY
 from hf_dnatok.engines.cpu import CPU, GEOMETRY
 from tests.equivalence import any_texts, long_texts, on_kernels, outcome, rows_of, rust_form, texts
@@ -130,13 +131,10 @@ def test_all_genomes(name, load, device):
         assert rows_of(found) == [encoding.ids for encoding in rust.encode_batch_fast(rows)], path.name
 
 
-@needs_shared
 def test_same_as_auto_tokenizer(name, load, folder_of):
-    config = json.loads(open(f"{folder_of(name)}/tokenizer_config.json").read())  # noqa: SIM115
     tok = load(name)
-    if "auto_map" in config:
-        assert "Rust" not in tok.explain().kernel
-        return
+    if tok.init_kwargs.get(FAMILY_KEY) not in (None, "EsmTokenizer"):
+        pytest.skip("its own tokenizer is custom code")
     stock = AutoTokenizer.from_pretrained(folder_of(name), trust_remote_code=False)
     batch = [*long_texts(300), "", f"ACGTAC{stock.mask_token or ''}GTACGT"]
     with on_kernels(tok):

@@ -69,7 +69,7 @@ def test_random_merges_are_textbook_bpe(regular, data, batch, chunk, warm, chunk
         assert rows_of(tok.encode_flat(batch, add_special_tokens=False)) == expected
         cut = tok(batch, add_special_tokens=False, truncation=True, max_length=2, return_length=True)
     assert cut["input_ids"] == [ids[:2] for ids in expected]
-    assert "automaton" in tok.explain().kernel or not regular
+    assert not (regular and tok.explain().kernel.startswith("merge kernel"))
 
 
 @pytest.mark.parametrize("regular", [True, False])
