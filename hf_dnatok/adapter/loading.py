@@ -26,6 +26,8 @@ _HUB_OPTIONS = (
     "subfolder",
 )
 _GENERIC_CLASSES = ("PreTrainedTokenizerFast", "TokenizersBackend")
+_BERT: Config = {f"{role.lower()}_token": f"[{role}]" for role in ("UNK", "SEP", "PAD", "CLS", "MASK")}
+_BERT["model_input_names"] = ["input_ids", "token_type_ids", "attention_mask"]
 _NOT_INHERITED = (
     "tokenizer_class",
     "auto_map",
@@ -112,6 +114,10 @@ def from_vocabulary(
     return transformers.BertTokenizerFast(str(vocab_file), **{"do_lower_case": False} | options)
 
 
+def _kinds(backend: Tokenizer) -> list[type]:
+    return [type(stage) for stage in (backend.normalizer, backend.pre_tokenizer, backend.model)]
+
+
 def _load_stock(checkpoint: _Checkpoint, config: Config, inputs: tuple[Any, ...], options: Config) -> Any:
     name, path = checkpoint.name, options.get("tokenizer_file") or checkpoint.file("tokenizer.json")
     declared = config.get("tokenizer_class") or checkpoint.json("config.json").get("tokenizer_class")
@@ -126,16 +132,21 @@ def _load_stock(checkpoint: _Checkpoint, config: Config, inputs: tuple[Any, ...]
             )
     if declared in _GENERIC_CLASSES:
         return PreTrainedTokenizerFast.from_pretrained(name, *inputs, **options)
-    stock = AutoTokenizer.from_pretrained(name, *inputs, trust_remote_code=False, **options)
-    if (
-        path
-        and stock.is_fast
-        and type(Tokenizer.from_file(path).model) is not type(stock.backend_tokenizer.model)
-    ):
-        # Version 5 has rebuilt the file as the kind of model that the class expects. The file is the truth.
+    saved = Tokenizer.from_file(path) if path else None
+    if saved and str(declared).startswith("BertTokenizer") and not isinstance(saved.model, models.WordPiece):
+        inherited = (
+            _BERT | checkpoint.json("special_tokens_map.json") | config
+        )  # that class fails on it in 4.57
+        inherited = {key: _token(inherited[key]) for key in _BERT}
+    else:
+        stock = AutoTokenizer.from_pretrained(name, *inputs, trust_remote_code=False, **options)
+        if not stock.is_fast:
+            return from_python(stock)
+        if not saved or _kinds(saved) == _kinds(stock.backend_tokenizer):
+            return stock
         inherited = stock.special_tokens_map | {"model_input_names": stock.model_input_names}
-        return PreTrainedTokenizerFast.from_pretrained(name, *inputs, **inherited | options)
-    return stock if stock.is_fast else from_python(stock)
+    # Version 5 rebuilds the stages as the class expects them, and so gives other ids. The file is the truth.
+    return PreTrainedTokenizerFast.from_pretrained(name, *inputs, **inherited | options)
 
 
 def load(name: str, inputs: tuple[Any, ...], options: Config, *, trust_remote_code: bool) -> Any:

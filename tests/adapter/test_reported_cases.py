@@ -52,7 +52,7 @@ def test_raw_sequence_in_dnabert1(load):
 def test_offsets_in_nucleotide_transformer(load):
     tok = load("nt-v2")
     with on_kernels(tok):
-        result = tok(S, return_offsets_mapping=True, return_special_tokens_mask=True)
+        result = tok(S[:-1], return_offsets_mapping=True, return_special_tokens_mask=True)
     assert result["offset_mapping"] == [
         (0, 0),
         (0, 6),

@@ -6,7 +6,7 @@ import sys
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from tests.checkpoints import dna
 from tests.equivalence import on_kernels, rows_of
@@ -38,7 +38,8 @@ PIECES += ["<|endoftext|>", "<|im_end|>", "<|", "-" * 70, "ACGT" * 30, "A" * 100
 @pytest.fixture(scope="module", params=["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
 def pair(request):
     try:
-        stock = AutoTokenizer.from_pretrained(request.param)
+        names = ["input_ids", "attention_mask"]
+        stock = PreTrainedTokenizerFast.from_pretrained(request.param, model_input_names=names)
     except OSError:
         pytest.skip("the hub cannot be reached")
     return AutoTokenizer.from_pretrained(request.param, tokenizer_type="dnatok"), stock
@@ -54,6 +55,7 @@ def test_awkward_text(pair, batch):
 def test_code_and_dna(pair):
     tok, stock = pair
     batch = [
+        "a  12 b",
         inspect.getsource(inspect),
         f"The gene {dna(40_000)}s is",
         " " + "A" * 100_000,
@@ -62,7 +64,7 @@ def test_code_and_dna(pair):
     with on_kernels(tok):
         assert rows_of(tok.encode_flat(batch)) == stock(batch)["input_ids"]
     assert tok.explain().kernel == "byte-level merge kernel"
-    assert tok.special_tokens_map == stock.special_tokens_map
+    assert tok.special_tokens_map == AutoTokenizer.from_pretrained(tok.name_or_path).special_tokens_map
 
 
 @pytest.mark.slow
