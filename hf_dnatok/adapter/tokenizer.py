@@ -261,6 +261,8 @@ class DNATokenizerFast(EncodingMethods):
         if _length(token_ids) > _FEW_IDS and not args:
             with contextlib.suppress(Unsupported):
                 return self._decode_rows([token_ids], skip_special_tokens, **kwargs)[0]
+        if type(token_ids) is list and token_ids and type(token_ids[0]) is int and not args:
+            return self._stock_twin()._decode(token_ids, skip_special_tokens, **kwargs)
         return self._stock_twin().decode(token_ids, skip_special_tokens, *args, **kwargs)
 
     def batch_decode(

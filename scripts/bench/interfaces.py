@@ -44,6 +44,7 @@ def _masked(tokenizer: Any, features: Any) -> Any:
     return DataCollatorForLanguageModeling(tokenizer)(features)
 
 
+_TOO_SLOW_FOR_TOKIE = ("Centromere", "Poly-A")  # together they take it over ten minutes
 _WINDOWS = {"truncation": True, "max_length": 64, "stride": 8, "return_overflowing_tokens": True}
 # Rows, bases in each, and the call.
 TEXT_USES: dict[str, tuple[int | None, int, Use]] = {
@@ -216,7 +217,11 @@ def shapes() -> None:
             ours, stock = race_call(name, draw, **options)
             size, cells = bases(draw(0)), sum(map(len, tokenizer(draw(0), **options)["input_ids"]))
             clean = clean or ours / (size + cells)
-            peer, right = (None, False) if "max_length" in options else tokie_seconds(name, draw)
+            peer, right = (
+                (None, False)
+                if "max_length" in options or label.startswith(_TOO_SLOW_FOR_TOKIE)
+                else tokie_seconds(name, draw)
+            )
             speeds = [
                 f"{size / t / 1e6:,.1f}" if t else "" for t in (ours, stock, peer, floor(draw, (1, cells)))
             ]

@@ -46,7 +46,7 @@ def _process_seconds(*arguments: str) -> float:
         subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
         return time.perf_counter() - start
 
-    return min(once() for _ in range(3))
+    return min(once() for _ in range(5))
 
 
 def _build(name: str) -> str:
