@@ -17,7 +17,7 @@ from hf_dnatok.encoder.strands import Strands
 from hf_dnatok.engines.base import Engine
 from hf_dnatok.engines.cpu import CPU
 from hf_dnatok.errors import MismatchError, Unsupported
-from hf_dnatok.kernels.formats import LOWER, Array
+from hf_dnatok.kernels.formats import LOWER, ROW, Array
 from hf_dnatok.passes.layout import IDS, lay_out_planes
 from hf_dnatok.passes.rows import Rows, from_strings
 from hf_dnatok.passes.small import encode_small
@@ -41,7 +41,7 @@ class Tally:
 def as_lists(engine: Engine, tokens: Tokens, rows: Array) -> list[list[int]]:
     """The ids of some rows."""
     plan = plan_windows(tokens.counts[rows], False, 0, Shape())
-    plan.windows[:, 0] = rows
+    plan.windows[:, ROW] = rows
     planes = lay_out_planes(engine, tokens, plan, BARE, Shape(), (), wide=False, allocate=engine.empty)
     ids = engine.download(planes[IDS])
     return [ids[start:stop].tolist() for start, stop in pairwise(plan.bounds)]
@@ -92,11 +92,11 @@ class Encoder:
         return REFUSED_ROW if refused and type(texts[0]) is str else ""
 
     def _probe(self, engine: Engine, program: Program) -> str:
-        texts = probes(self.reference.added, 2 * engine.geometry.chunk + 500)
+        rows = from_strings(probes(self.reference.added, 2 * engine.geometry.chunk + 500))
         with engine.session():
-            tokens = tokenize(engine, program, from_strings(texts))
+            tokens = tokenize(engine, program, rows)
             try:
-                self._compare(engine, tokens, from_strings(texts), np.arange(len(texts)), "probe", whole=True)
+                self._compare(engine, tokens, rows, np.arange(len(rows)), "probe", whole=True)
             except MismatchError as error:
                 reason = f"the kernels failed their check on {engine.name}: {error}"
                 warnings.warn(f"{reason}. Using the Rust tokenizer instead.", RuntimeWarning, stacklevel=2)

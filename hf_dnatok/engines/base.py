@@ -29,7 +29,6 @@ class Engine(abc.ABC):
     name: str
     geometry: Geometry
     xp: Any  # NumPy or CuPy
-    width: int  # the kernels' WIDTH
     lanes: int  # the kernels' LANES
 
     @abc.abstractmethod

@@ -79,7 +79,6 @@ def _assist(drive: Any, progress: Array, *arguments: Any) -> None:
 class CpuEngine(Engine):
     name = "cpu"
     xp = np
-    width = 1
     lanes = LANES
 
     def __init__(self, geometry: Geometry = GEOMETRY) -> None:

@@ -60,7 +60,6 @@ def entry_point(kernel: Function) -> Any:
 
 class CudaEngine(Engine):
     xp = cupy
-    width = WARP
     lanes = 1
 
     def __init__(self, index: int, geometry: Geometry = GPU_GEOMETRY) -> None:
