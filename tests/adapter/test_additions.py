@@ -81,7 +81,9 @@ def test_reverse_complement(name, load, device):
     tok = load(name, device=device)
     batch = [S, dna(40_000, letters="ACGTNRYKMBVDHSWacgtnry"), "", "ACé"]
     expected = tok([reverse_complement(text) for text in batch])
+    before = tok.explain().kernel_rows
     result = tok(batch, reverse_complement=True)
+    assert tok.explain().kernel_rows - before >= 3
     assert result == expected
     assert result.tokens(0) == expected.tokens(0)
     assert rows_of(tok.encode_flat(batch, reverse_complement=True)) == expected["input_ids"]
@@ -124,6 +126,7 @@ def test_bases_and_soft_mask_follow_the_offsets(name, load, chunking):
             assert result["soft_mask"][row] == pytest.approx(shares)
 
     check()
+    assert tok.explain().kernel_rows or name == "bpe-irregular"  # whose offsets are Rust's
 
 
 @pytest.mark.parametrize("name", ["bpe-gaps", pytest.param("gena-lm", marks=needs_shared)])
@@ -182,5 +185,6 @@ def test_windows_cover_every_token(name, load, chunking):
         assert list(zip(rows_of(found), *found[2:], strict=True)) == expected
 
     check()
+    assert tok.explain().kernel_rows or name == "bpe-irregular"  # whose offsets are Rust's
     with pytest.raises(ValueError, match="must exceed"):
         tok.encode_windows(S, added)

@@ -102,7 +102,10 @@ def test_added_tokens_that_overlap_each_other_and_the_bases(stages, added, batch
     stock.add_tokens(added)
     tok = DNATokenizerFast.from_tokenizer(stock)
     chunking(5, 1, 1, 16)
+    batch = [*batch, "GT"]  # which no added token matches
     assert rows_of(tok.encode_flat(batch)) == stock(batch)["input_ids"]
+    may_be_refused = any(token.lstrip or token.normalized for token in stock.added_tokens_decoder.values())
+    assert tok.explain().kernel_rows >= (1 if may_be_refused else len(batch))
 
 
 SPLITTERS = [
@@ -129,8 +132,10 @@ def test_random_word_lists(splitter, words, batch, chunking):
     stock = wrap(backend)
     tok = DNATokenizerFast.from_tokenizer(stock)
     chunking(11, 2, 1, 16)
+    batch = [*batch, ""]  # which every splitter leaves to the kernels
     assert tok(batch, return_offsets_mapping=True) == stock(batch, return_offsets_mapping=True)
     assert "Rust" not in tok.explain().kernel
+    assert tok.explain().kernel_rows
 
 
 @pytest.mark.parametrize(
