@@ -19,7 +19,7 @@ test-transformers4:
 	$(MAKE) test VENV=.venv-transformers4 PINS="'transformers<5'" CUDA= ARGS="-m 'not slow'"
 
 test-bounds: $(VENV)/test
-	NUMBA_BOUNDSCHECK=1 $(PYTEST) -m 'not slow' tests/kernels $(addprefix tests/adapter/test_,additions.py calls.py collating.py flat.py)
+	NUMBA_BOUNDSCHECK=1 $(PYTEST) -m 'not slow' tests/kernels $(addprefix tests/hf/test_,additions.py calls.py collating.py flat.py)
 	NUMBA_BOUNDSCHECK=1 $(PYTEST) -m hypothesis tests/corpus tests/files tests/training
 
 lint: $(VENV)/test

@@ -3,10 +3,42 @@
 Importing it lets `AutoTokenizer.from_pretrained` take `tokenizer_type="dnatok"`.
 """
 
-from hf_dnatok.adapter.tokenizer import DNATokenizerFast
-from hf_dnatok.errors import MismatchError
-from hf_dnatok.files import read_sequences
-from hf_dnatok.pipelines.datasets import tokenize_dataset
-from hf_dnatok.pipelines.streaming import stream
+import importlib
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["DNATokenizerFast", "MismatchError", "read_sequences", "stream", "tokenize_dataset"]
+from hf_dnatok.errors import MismatchError
+from hf_dnatok.hf.tokenizer import DNATokenizerFast
+
+if TYPE_CHECKING:
+    from hf_dnatok.collating import DNACollator as DNACollator
+    from hf_dnatok.datasets import tokenize_dataset as tokenize_dataset
+    from hf_dnatok.files import read_sequences as read_sequences
+    from hf_dnatok.genome import Genome as Genome
+    from hf_dnatok.genome import GenomeWindows as GenomeWindows
+    from hf_dnatok.streaming import stream as stream
+    from hf_dnatok.variants import read_variants as read_variants
+    from hf_dnatok.variants import tokenize_variants as tokenize_variants
+
+# Imported on first use, since most of them load pyarrow.
+_MODULES = {
+    "DNACollator": "collating",
+    "Genome": "genome",
+    "GenomeWindows": "genome",
+    "read_sequences": "files",
+    "read_variants": "variants",
+    "stream": "streaming",
+    "tokenize_dataset": "datasets",
+    "tokenize_variants": "variants",
+}
+
+__all__ = ["DNATokenizerFast", "MismatchError", *_MODULES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_MODULES})

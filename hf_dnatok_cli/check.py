@@ -23,8 +23,7 @@ def check(
     ] = False,
 ) -> None:
     """Compare the kernels with the Rust reference, and show the speed-up. Exits 1 at the first difference."""
-    from hf_dnatok import DNATokenizerFast, MismatchError
-    from hf_dnatok.pipelines import checking
+    from hf_dnatok import DNATokenizerFast, MismatchError, checking
 
     warnings.filterwarnings("ignore", "This vocabulary has no lower-case")
     with reported(MismatchError):

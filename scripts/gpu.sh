@@ -12,7 +12,7 @@ export HF_DNATOK_CACHE=$PWD/.pytest_cache/hf_dnatok
 "$python" -c "from hf_dnatok.engines.devices import check_device; check_device('cuda')" || exit 1
 nvidia-smi --query-gpu=name,driver_version --format=csv | tee "$out/card.txt"
 
-tests() { "$python" -m pytest -q -m "not slow" -k "cuda and not emulated and not translation" tests/cuda tests/kernels tests/adapter tests/pipelines; }
+tests() { "$python" -m pytest -q -m "not slow" -k "cuda and not emulated and not translation" tests/cuda tests/kernels tests/hf tests/pipelines; }
 sanitizer() {
     # With the memory pool on, an overrun would land in the pool and go unseen.
     HF_DNATOK_TEST_NO_POOL=1 PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 \

@@ -9,16 +9,23 @@ PACKAGE = Path(__file__).parents[1] / "hf_dnatok"
 LAYERS = [
     "errors",
     "cache",
+    "prefetching",
     "kernels",
     "compiler",
     "engines",
     "passes",
     "families",
-    "encoder",
+    "startup",
+    "core",
     "files",
+    "genome",
     "training",
-    "adapter",
-    "pipelines",
+    "hf",
+    "variants",
+    "collating",
+    "datasets",
+    "streaming",
+    "checking",
     "corpus",
     "__init__",
 ]
@@ -26,8 +33,8 @@ FIRST_USERS = {
     "numba": "engines",
     "cupy": "engines",
     "tokenizers": "compiler",
-    "transformers": "adapter",
-    "torch": "adapter",
+    "transformers": "hf",
+    "torch": "engines",
 }
 
 

@@ -20,12 +20,12 @@ try:
 except ImportError as error:
     raise ImportError("--ray needs Ray: pip install 'hf-dnatok[ray]'") from error
 
-from hf_dnatok.adapter.tokenizer import DNATokenizerFast
 from hf_dnatok.corpus.folder import Folder
 from hf_dnatok.corpus.inputs import Records
 from hf_dnatok.corpus.job import Counts
 from hf_dnatok.corpus.rows import Encoder
 from hf_dnatok.corpus.writers import SUFFIXES, write_shard
+from hf_dnatok.hf.tokenizer import DNATokenizerFast
 
 _RETRIES = 3
 

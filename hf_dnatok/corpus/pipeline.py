@@ -10,7 +10,6 @@ from pathlib import Path
 from tokenizers import models, pre_tokenizers
 from tqdm import tqdm
 
-from hf_dnatok.adapter.tokenizer import DNATokenizerFast
 from hf_dnatok.corpus import manifest
 from hf_dnatok.corpus.folder import Folder, locked
 from hf_dnatok.corpus.inputs import Records, in_shards, read_records
@@ -18,7 +17,8 @@ from hf_dnatok.corpus.job import Counts, Job
 from hf_dnatok.corpus.rows import Encoded, Encoder
 from hf_dnatok.corpus.writers import write_shard
 from hf_dnatok.families.spaced import spaced_kmer_size
-from hf_dnatok.pipelines.prefetching import ahead
+from hf_dnatok.hf.tokenizer import DNATokenizerFast
+from hf_dnatok.prefetching import ahead
 
 
 def _cutting_kmers(tokenizer: DNATokenizerFast, job: Job) -> DNATokenizerFast:

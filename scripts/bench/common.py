@@ -12,7 +12,7 @@ import numpy as np
 from transformers import AutoTokenizer
 
 from hf_dnatok import DNATokenizerFast, read_sequences
-from hf_dnatok.adapter.loading import FAMILY_KEY
+from hf_dnatok.hf.loading import FAMILY_KEY
 
 SHARED = Path(os.environ.get("HF_DNATOK_SHARED", Path(__file__).parents[3] / "shared"))
 KINDS = ("dnabert2", "gena-lm", "nt-v2", "plantcaduceus")

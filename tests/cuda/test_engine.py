@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 cupy = pytest.importorskip("cupy")
 
-from hf_dnatok.adapter import routing  # noqa: E402
 from hf_dnatok.engines import cuda, devices  # noqa: E402
 from hf_dnatok.engines.base import Geometry  # noqa: E402
+from hf_dnatok.hf import routing  # noqa: E402
 from tests.checkpoints import OWN, dna  # noqa: E402
 from tests.cuda import emulator  # noqa: E402
 from tests.equivalence import any_texts, long_texts, on_kernels, outcome, rows_of  # noqa: E402

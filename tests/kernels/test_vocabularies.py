@@ -9,7 +9,7 @@ from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_to
 
 from hf_dnatok import DNATokenizerFast
 from hf_dnatok.compiler import bpe
-from hf_dnatok.encoder.encoder import Encoder
+from hf_dnatok.core.encoder import Encoder
 from tests.checkpoints import SPECIAL, dna, from_merges, gap_stages, prefix_stages, trained_merges, wrap
 from tests.equivalence import any_texts, on_kernels, rows_of, texts
 

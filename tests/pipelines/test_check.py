@@ -4,7 +4,7 @@ import sys
 import pytest
 from typer.testing import CliRunner
 
-from hf_dnatok.encoder import encoder
+from hf_dnatok.core import encoder
 from hf_dnatok_cli import app
 
 

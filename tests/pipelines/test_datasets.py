@@ -3,8 +3,8 @@
 import pyarrow as pa
 import pytest
 
+from hf_dnatok import datasets as pipeline
 from hf_dnatok import tokenize_dataset
-from hf_dnatok.pipelines import datasets as pipeline
 from tests.checkpoints import dna
 from tests.equivalence import on_kernels, rust_form
 

@@ -12,8 +12,8 @@ import pytest
 from tokenizers import Regex, normalizers, pre_tokenizers, processors
 
 from hf_dnatok import MismatchError
-from hf_dnatok.adapter.versions import V5
 from hf_dnatok.engines import threads
+from hf_dnatok.hf.versions import V5
 from tests.checkpoints import dna, from_merges, trained_merges
 from tests.equivalence import on_kernels, outcome, rust_form
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from transformers import BatchEncoding
 
-from hf_dnatok.adapter.outputs import torch_module
-from hf_dnatok.adapter.tokenizer import DNATokenizerFast
-from hf_dnatok.pipelines.prefetching import ahead
+from hf_dnatok.hf.outputs import torch_module
+from hf_dnatok.hf.tokenizer import DNATokenizerFast
+from hf_dnatok.prefetching import ahead
 
 
 class _SideStream:

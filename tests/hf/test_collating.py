@@ -7,7 +7,7 @@ import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hf_dnatok.adapter.padding import pad_to_arrays
+from hf_dnatok.hf.padding import pad_to_arrays
 from tests.checkpoints import dna
 from tests.equivalence import on_kernels, outcome, rust_form, texts
 

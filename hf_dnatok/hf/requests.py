@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from hf_dnatok.adapter import versions
 from hf_dnatok.errors import Unsupported
+from hf_dnatok.hf import versions
 from hf_dnatok.passes.layout import ATTENTION, BASE_TO_TOKEN, IDS, OFFSETS, SOFT_MASK, SPECIAL, TYPES
 from hf_dnatok.passes.windows import LONGEST, STRATEGIES, Shape
 
 LENGTH, SAMPLES = "length", "overflow_to_sample_mapping"
 REVERSE = "reverse_complement"
+LOAD_OPTIONS = ("device", "validate", "uppercase", "overlapping_kmers")
 OWN_OPTIONS = (REVERSE, "return_base_to_token", "return_soft_mask")
 _STRATEGIES = {name: number for number, name in enumerate(STRATEGIES)}
 

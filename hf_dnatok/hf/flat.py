@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from hf_dnatok.adapter.outputs import destination
 from hf_dnatok.compiler.template import Template
 from hf_dnatok.engines import devices
 from hf_dnatok.engines.base import Engine
+from hf_dnatok.hf.outputs import destination
 from hf_dnatok.kernels.formats import KEEP, ROW, SKIP, Array
 from hf_dnatok.passes.layout import IDS, lay_out_planes
 from hf_dnatok.passes.rows import Rows, from_arrow, from_bytes, from_strings

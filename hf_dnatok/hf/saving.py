@@ -5,7 +5,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from hf_dnatok.adapter import versions
+from hf_dnatok.hf import versions
 
 REMOTE_CLASS = "tokenization_dnatok.DNATokenizerFast"
 OVERLAP_KEY = "dnatok_overlapping_kmers"

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from hf_dnatok.adapter.requests import LENGTH, SAMPLES
-from hf_dnatok.adapter.tokenizer import DNATokenizerFast
 from hf_dnatok.errors import Unsupported
+from hf_dnatok.hf.requests import LENGTH, SAMPLES
+from hf_dnatok.hf.tokenizer import DNATokenizerFast
 from hf_dnatok.kernels.formats import Array
 from hf_dnatok.passes.layout import ATTENTION, BASE_TO_TOKEN, IDS, OFFSETS, SOFT_MASK, SPECIAL, TYPES
 from hf_dnatok.passes.rows import from_arrow

@@ -7,9 +7,9 @@ import numpy as np
 from transformers import BatchEncoding
 from transformers.utils import to_py_obj
 
-from hf_dnatok.adapter.outputs import torch_module
-from hf_dnatok.encoder.integers import flatten
+from hf_dnatok.core.integers import flatten
 from hf_dnatok.errors import Unsupported
+from hf_dnatok.hf.outputs import torch_module
 from hf_dnatok.passes.layout import ATTENTION, SPECIAL, TYPES
 
 

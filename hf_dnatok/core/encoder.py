@@ -11,9 +11,9 @@ import numpy as np
 from hf_dnatok.compiler.definition import Definition
 from hf_dnatok.compiler.program import MergeProgram, Program, ScanProgram, compile_definition
 from hf_dnatok.compiler.template import BARE, Template, read_template
-from hf_dnatok.encoder.probes import probes, require_same
-from hf_dnatok.encoder.reference import Reference
-from hf_dnatok.encoder.strands import Strands
+from hf_dnatok.core.probes import probes, require_same
+from hf_dnatok.core.reference import Reference
+from hf_dnatok.core.strands import Strands
 from hf_dnatok.engines.base import Engine
 from hf_dnatok.engines.cpu import CPU
 from hf_dnatok.errors import MismatchError, Unsupported

@@ -2,13 +2,20 @@
 
 import contextlib
 import functools
+from dataclasses import dataclass
 from typing import Any
 
 from transformers import BatchEncoding, PreTrainedTokenizerFast
 
-from hf_dnatok.adapter import versions
-from hf_dnatok.adapter.calls import Planes, Result, compute, encode_batch, encode_small_batch, oriented
-from hf_dnatok.adapter.flat import (
+from hf_dnatok.core.encoder import Encoder
+from hf_dnatok.core.reference import map_strings
+from hf_dnatok.engines.base import Engine
+from hf_dnatok.engines.cpu import CPU
+from hf_dnatok.engines.devices import engine_for
+from hf_dnatok.errors import Unsupported
+from hf_dnatok.hf import versions
+from hf_dnatok.hf.calls import Planes, Result, compute, encode_batch, encode_small_batch, oriented
+from hf_dnatok.hf.flat import (
     FlatEncoding,
     Windows,
     device_engine,
@@ -16,9 +23,9 @@ from hf_dnatok.adapter.flat import (
     read_rows,
     window_ranges,
 )
-from hf_dnatok.adapter.loading import FAMILY_KEY
-from hf_dnatok.adapter.outputs import LazyEncodings, batch_encoding, destination
-from hf_dnatok.adapter.requests import (
+from hf_dnatok.hf.loading import FAMILY_KEY
+from hf_dnatok.hf.outputs import LazyEncodings, batch_encoding, destination
+from hf_dnatok.hf.requests import (
     CALL_OPTIONS,
     LENGTH,
     OWN_OPTIONS,
@@ -27,18 +34,30 @@ from hf_dnatok.adapter.requests import (
     read_request,
     read_texts,
 )
-from hf_dnatok.adapter.routing import route
-from hf_dnatok.adapter.tracking import Tracker
-from hf_dnatok.encoder.encoder import Encoder
-from hf_dnatok.encoder.reference import map_strings
-from hf_dnatok.engines.base import Engine
-from hf_dnatok.engines.cpu import CPU
-from hf_dnatok.engines.devices import engine_for
-from hf_dnatok.errors import Unsupported
+from hf_dnatok.hf.routing import route
+from hf_dnatok.hf.tracking import Tracker
 from hf_dnatok.passes.layout import BASE_TO_TOKEN, IDS, OFFSETS, SOFT_MASK
 from hf_dnatok.passes.rows import Rows, from_strings
 from hf_dnatok.passes.tokens import Tokens
 from hf_dnatok.passes.windows import LONGEST_FIRST, Shape
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    engine: str
+    kernel: str
+    kernel_rows: int
+    rust_rows: int
+    reasons: dict[str, int]  # why rows went to Rust, and how many
+
+    def __repr__(self) -> str:
+        lines = [
+            f"engine: {self.engine}",
+            f"kernel: {self.kernel}",
+            f"rows on the kernels: {self.kernel_rows:,}",
+        ]
+        reasons = [f"  {count:,}: {reason}" for reason, count in self.reasons.items()]
+        return "\n".join([*lines, f"rows in Rust: {self.rust_rows:,}", *reasons])
 
 
 class EncodingMethods(PreTrainedTokenizerFast):
@@ -49,6 +68,24 @@ class EncodingMethods(PreTrainedTokenizerFast):
 
     def _encoder(self) -> Encoder:
         return self._tracker.encoder(self.__dict__)
+
+    @property
+    def device(self) -> str:
+        """Where "pt" output is made in this process: "cpu" or "cuda:N"."""
+        return engine_for(self._device).name
+
+    def explain(self) -> Explanation:
+        """Which engine and kernel are in use, how many rows have gone to Rust, and why."""
+        engine, tally = engine_for(self._device), self._tracker.tally
+        try:
+            encoder = self._encoder()
+            reason = encoder.objection(engine)
+            kernel = f"none, so Rust ({reason})" if reason or not encoder.program else encoder.program.kernel
+        except Unsupported as error:
+            kernel = f"none, so Rust ({error})"
+        return Explanation(
+            engine.name, kernel, tally.kernel_rows, tally.rust_rows.total(), dict(tally.rust_rows)
+        )
 
     @functools.wraps(PreTrainedTokenizerFast.__call__)
     def __call__(self, text: Any = None, *args: Any, **kwargs: Any) -> BatchEncoding:

@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from hf_dnatok.compiler.stages import Json, steps_of
-from hf_dnatok.encoder.reference import Reference
+from hf_dnatok.core.reference import Reference
 from hf_dnatok.engines.jit import jit
 from hf_dnatok.errors import Unsupported
 from hf_dnatok.kernels.formats import Array, ix

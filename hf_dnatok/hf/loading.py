@@ -10,10 +10,10 @@ from tokenizers import AddedToken, Tokenizer, models
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 from transformers.utils import cached_file
 
-from hf_dnatok.adapter import versions
-from hf_dnatok.adapter.saving import REMOTE_CLASS
-from hf_dnatok.encoder.probes import probes, require_same
+from hf_dnatok.core.probes import probes, require_same
 from hf_dnatok.families.published import EVO2, EVO2_NAMES, FAMILIES, Config, Vocab, read_vocabulary
+from hf_dnatok.hf import versions
+from hf_dnatok.hf.saving import REMOTE_CLASS
 
 FAMILY_KEY = "dnatok_family"
 _HUB_OPTIONS = (

@@ -6,11 +6,11 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from hf_dnatok.adapter.tokenizer import DNATokenizerFast
-from hf_dnatok.encoder.probes import probes, random_bases, require_same
+from hf_dnatok.core.probes import probes, random_bases, require_same
 from hf_dnatok.engines.devices import engine_for
 from hf_dnatok.errors import MismatchError
 from hf_dnatok.files import read_batches
+from hf_dnatok.hf.tokenizer import DNATokenizerFast
 
 _PIECE = 1 << 20  # Rust needs hundreds of bytes for each base of a row
 _SEEDS = 5

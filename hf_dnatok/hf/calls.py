@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from hf_dnatok.adapter.outputs import destination, to_lists, to_ragged_array
-from hf_dnatok.adapter.requests import LENGTH, SAMPLES, Request
 from hf_dnatok.compiler.program import ScanProgram
 from hf_dnatok.compiler.template import Template
-from hf_dnatok.encoder.encoder import Encoder
+from hf_dnatok.core.encoder import Encoder
 from hf_dnatok.engines.base import Engine
 from hf_dnatok.engines.cpu import CPU
 from hf_dnatok.errors import Unsupported
+from hf_dnatok.hf.outputs import destination, to_lists, to_ragged_array
+from hf_dnatok.hf.requests import LENGTH, SAMPLES, Request
 from hf_dnatok.kernels.formats import ROW, Array
 from hf_dnatok.passes.layout import (
     ATTENTION,

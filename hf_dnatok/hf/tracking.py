@@ -3,8 +3,8 @@
 import sys
 from typing import Any
 
-from hf_dnatok.encoder.decoding import Decoder
-from hf_dnatok.encoder.encoder import Encoder, Tally
+from hf_dnatok.core.decoding import Decoder
+from hf_dnatok.core.encoder import Encoder, Tally
 from hf_dnatok.errors import Unsupported
 
 _MODEL_PROBE = "GATTACAGGCTTAACCGTN"

@@ -1,1 +1,0 @@
-"""Routes by which sequence reaches a model, built on the tokenizer."""
