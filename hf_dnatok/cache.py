@@ -15,9 +15,12 @@ from pathlib import Path
 import platformdirs
 
 
+def folder() -> Path:
+    return Path(os.environ.get("HF_DNATOK_CACHE") or platformdirs.user_cache_dir("hf_dnatok"))
+
+
 def _path(key: str) -> Path:
-    folder = os.environ.get("HF_DNATOK_CACHE") or platformdirs.user_cache_dir("hf_dnatok")
-    return Path(folder, hashlib.sha256(key.encode()).hexdigest())
+    return Path(folder(), hashlib.sha256(key.encode()).hexdigest())
 
 
 def _checksum(payload: bytes | memoryview) -> bytes:

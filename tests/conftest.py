@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 # Kept between runs, since compiling takes longer than the tests; and apart from the user's own cache.
 os.environ.setdefault("HF_DNATOK_CACHE", str(Path(__file__).parents[1] / ".pytest_cache" / "hf_dnatok"))
+os.environ["HF_DNATOK_WAIT"] = "1"  # or Rust would answer in place of the kernels that are under test
 
 from hf_dnatok import DNATokenizerFast
 from hf_dnatok.engines.base import Geometry

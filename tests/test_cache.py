@@ -23,7 +23,7 @@ def double(x):
 def compiled_afresh():
     kernel = jit(double)
     assert kernel(2) == 4
-    return bool(kernel.stats.cache_misses)
+    return bool(kernel.dispatcher().stats.cache_misses)
 
 
 @pytest.mark.parametrize(

@@ -9,14 +9,11 @@ import time
 import types
 from typing import Any
 
-import numba
 import numpy as np
-import pyarrow as pa
-from numba.extending import intrinsic
 
 from hf_dnatok.engines import threads
 from hf_dnatok.engines.base import Engine, Function, Geometry, Rebuilder
-from hf_dnatok.engines.jit import jit
+from hf_dnatok.engines.jit import inlined, intrinsic, jit
 from hf_dnatok.kernels.formats import Array
 
 LANES = 12  # 8 are a tenth slower on a table that misses the L2 cache, and 16 run out of registers
@@ -32,11 +29,13 @@ _CLAIMED, _DONE, _FAILED = 0, 8, 9  # in a launch's progress, on separate cache 
 
 @intrinsic
 def _fetch_add(typing_context: Any, array: Any, index: Any, value: Any) -> Any:
+    from numba import int64
+
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         data = context.make_array(array)(context, builder, arguments[0]).data
         return builder.atomic_rmw("add", builder.gep(data, [arguments[1]]), arguments[2], "seq_cst")
 
-    return numba.int64(array, numba.int64, numba.int64), generate
+    return int64(array, int64, int64), generate
 
 
 _kernel: Any = None  # each copy of `_drive` has its own
@@ -58,7 +57,7 @@ def _drive(progress: Array, items: int, claim: int, thread: int, *arguments: Any
 
 # Without reference counts, threads do not contend for the arrays that they share.
 _OPTIONS = {"_nrt": False, "error_model": "numpy"}
-for_cpu = Rebuilder(numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS), WIDTH=1, LANES=LANES)
+for_cpu = Rebuilder(functools.partial(inlined, **_OPTIONS), WIDTH=1, LANES=LANES)
 
 
 @functools.cache
@@ -115,7 +114,7 @@ class CpuEngine(Engine):
             if sparse and nbytes >= 2 * _LARGE_BYTES:  # huge pages would take memory that is never used
                 return np.frombuffer(mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY), dtype)
             if nbytes <= _MOST_POOLED_BYTES:  # page faults would take as long as the kernels
-                return np.frombuffer(pa.allocate_buffer(nbytes), dtype)
+                return np.frombuffer(threads.imported("pyarrow").allocate_buffer(nbytes), dtype)
         return np.empty(size, dtype)
 
 

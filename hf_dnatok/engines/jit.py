@@ -1,53 +1,67 @@
-"""Numba compilation, cached on disk."""
+"""Functions that Numba compiles for the CPU. Numba is imported when the first of them is called."""
 
-import inspect
-import pickle
-import sys
+import functools
+import types
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
-import llvmlite
-import numba
-from numba.core import serialize
-from numba.core.caching import NullCache
-from numba.core.compiler import CompileResult
+from hf_dnatok.engines.threads import NO_FORK, imported
 
-from hf_dnatok import cache
-
-_SHARED_SOURCES = (Path(__file__).parent, Path(__file__).parents[1] / "kernels")
+Function = Callable[..., Any]
 
 
-class _DiskCache(NullCache):
-    """One checksummed file for each signature, keyed by all the source that the code may inline.
+class Deferred:
+    """Something for compiled code to call, which `make` builds with Numba once such code is compiled."""
 
-    Numba's own cache misses edits in other files, raises on a damaged index, and numbers its data
-    files in a way that two processes can collide on.
+    def __init__(self, make: Callable[[], Any]) -> None:
+        self.for_numba = functools.cache(make)
+
+    def __call__(self, *arguments: Any) -> Any:
+        raise TypeError("only compiled code can call this")
+
+
+class Compiled(functools.partial):
+    """What `jit` returns. It is a `partial`, so that no Python frame stands before Numba's dispatcher."""
+
+    function: types.FunctionType
+    options: dict[str, Any]
+
+    def __new__(cls, function: Any, options: dict[str, Any]) -> "Compiled":
+        self = super().__new__(cls, lambda *arguments, **named: self.dispatcher()(*arguments, **named))
+        self.function, self.options, self.__doc__ = function, options, function.__doc__
+        self.for_numba = functools.cache(lambda: _compiling().callee(function, options))
+        return self
+
+    def dispatcher(self) -> Any:
+        with NO_FORK:
+            if isinstance(self.func, types.FunctionType):
+                dispatcher = _compiling().entry_point(self.function, self.options)
+                self.__setstate__((dispatcher, (), None, vars(self)))  # type: ignore[attr-defined]
+        return self.func
+
+
+def _compiling() -> Any:
+    return imported("hf_dnatok.engines.compiling")
+
+
+def jit(function: Function, **options: Any) -> Any:
+    """Compile `function` on its first call. It runs without the GIL unless `nogil=False`.
+
+    It may call, by a global name, whatever this module returns.
     """
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._name = f"{function.__module__}.{function.__qualname__}"
-        self._folder = Path(inspect.getfile(function)).parent
-
-    def _key(self, signature: Any, context: Any) -> str:
-        sources = cache.source_digest(self._folder, *_SHARED_SOURCES)
-        tools = (sys.version, numba.__version__, llvmlite.__version__, numba.config.BOUNDSCHECK)
-        return repr((self._name, str(signature), sources, tools, context.codegen().magic_tuple()))
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        stored = cache.load(self._key(sig, target_context))
-        if stored is None:
-            return None
-        target_context.refresh()
-        return CompileResult._rebuild(target_context, *pickle.loads(stored))
-
-    def save_overload(self, sig: Any, cres: Any) -> None:
-        if not cres.library.has_dynamic_globals:
-            cache.store(self._key(sig, cres.target_context), serialize.dumps(cres._reduce()))
+    return Compiled(function, {"nogil": True, "error_model": "numpy", **options})
 
 
-def jit(function: Callable[..., Any], **options: Any) -> Any:
-    """Compile `function` for the CPU on first call. It runs without the GIL unless `nogil=False`."""
-    dispatcher = numba.njit(**{"nogil": True, "error_model": "numpy", **options})(function)
-    dispatcher._cache = _DiskCache(function)
-    return dispatcher
+def inlined(function: Function, **options: Any) -> Any:
+    """A function that only compiled code calls, and that becomes part of its caller."""
+    return Deferred(lambda: _compiling().callee(function, {"forceinline": True, **options}))
+
+
+def c_function(name: str, result: str, *parameters: str) -> Any:
+    """A function of Python's stable C API, with Numba's names for its types. A pointer is an "intp"."""
+    return Deferred(lambda: _compiling().c_function(name, result, parameters))
+
+
+def intrinsic(definition: Function) -> Any:
+    """`numba.extending.intrinsic`. `definition` imports what it needs of Numba in its own body."""
+    return Deferred(lambda: imported("numba.extending").intrinsic(definition))

@@ -1,13 +1,25 @@
-"""The worker threads of the CPU engine."""
+"""The worker threads of the CPU engine, and what makes it safe to fork beside threads."""
 
+import functools
+import importlib
 import os
 import queue
 import threading
 from collections.abc import Callable
 from typing import Any
 
+# Held while importing or compiling. A fork waits for it, since the child could never finish either.
+NO_FORK = threading.RLock()
+
 _jobs: queue.SimpleQueue[tuple[Callable[..., Any], tuple[Any, ...]]] = queue.SimpleQueue()
 _workers: list[threading.Thread] = []
+
+
+@functools.cache
+def imported(name: str) -> Any:
+    """A module that is imported on first use, at a moment when no thread forks."""
+    with NO_FORK:
+        return importlib.import_module(name)
 
 
 def thread_count() -> int:
@@ -42,3 +54,6 @@ def _forget_workers() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_workers)
+    os.register_at_fork(
+        before=NO_FORK.acquire, after_in_parent=NO_FORK.release, after_in_child=NO_FORK.release
+    )
