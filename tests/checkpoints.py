@@ -16,8 +16,8 @@ def dna(size, seed=0, letters="ACGT"):
     return "".join(random.Random(seed).choices(letters, k=size))
 
 
-def kmers(k):
-    return ["".join(kmer) for kmer in itertools.product("ATCG", repeat=k)]
+def kmers(k, letters="ATCG"):
+    return ["".join(kmer) for kmer in itertools.product(letters, repeat=k)]
 
 
 def wrap(backend):
@@ -77,9 +77,9 @@ def byte_level(digits=False):
     return wrap(backend)
 
 
-def _codons():
+def spaced(words):
     backend = Tokenizer(
-        models.WordLevel({t: id for id, t in enumerate(kmers(3) + SPECIAL)}, unk_token="[UNK]")
+        models.WordLevel({t: id for id, t in enumerate([*words, *SPECIAL])}, unk_token="[UNK]")
     )
     backend.pre_tokenizer = pre_tokenizers.Whitespace()
     return wrap(backend)
@@ -91,7 +91,7 @@ FAST = {
     "bpe-prefix": lambda: from_merges(trained_merges("_"), "ACGTN_", **prefix_stages()),
     "bpe-irregular": lambda: from_merges(trained_merges()[::-1], "ACGT-", **gap_stages()),
     "bases": lambda: from_merges([], "acgt", pre_tokenizers.Whitespace(), normalizers.Lowercase()),
-    "codons": _codons,
+    "codons": lambda: spaced(kmers(3)),
     "byte-level": byte_level,
     "byte-level-digits": lambda: byte_level(digits=True),
 }
@@ -116,6 +116,23 @@ FILES = {
     "rna": (_custom("RNABertTokenizer"), [*SPECIAL, *"AGCTUN", "[BOS]", "[EOS]", "[UNUSED1]"]),
 }
 OWN = [*FAST, *FILES]
+
+# Not among OWN, since DNA is not what they take.
+_MULTIMOLECULE = ["<pad>", "<cls>", "<eos>", "<unk>", "<mask>", "<null>"]
+_RNA_KMERS = [*_MULTIMOLECULE, *kmers(3, "ACGUN")]
+FAST["spaced-letters"] = lambda: spaced("ACGT")
+FILES |= {
+    "rna-only": ({"tokenizer_class": "EsmTokenizer"}, [*_ESM, *"ACGUN"]),
+    "protein": ({"tokenizer_class": "EsmTokenizer"}, [*_ESM, *"LAGVSERTIDPKQNFYMHWCXBUZO.-"]),
+    "kmers-with-n": ({"tokenizer_class": "EsmTokenizer"}, [*_ESM, *kmers(3, "ATCGN"), *"ATCGN"]),
+    "kmers-only": ({"tokenizer_class": "EsmTokenizer"}, [*_ESM, *kmers(3, "ATCGN")]),
+    "multi-rna": ({"tokenizer_class": "RnaTokenizer"}, [*_MULTIMOLECULE, *"ACGUNRYSI.-?"]),
+    "multi-dna": ({"tokenizer_class": "DnaTokenizer"}, [*_MULTIMOLECULE, *"ACGTNRYS.-?"]),
+    "multi-protein": ({"tokenizer_class": "ProteinTokenizer"}, [*_MULTIMOLECULE, *"ACDEFGHIKLMNPQRSTVWYXU"]),
+    "multi-3mer": ({"tokenizer_class": "RnaTokenizer", "nmers": 3}, _RNA_KMERS),
+    "multi-codon": ({"tokenizer_class": "RnaTokenizer", "nmers": 3, "codon": True}, _RNA_KMERS),
+}
+NAMES = [*FAST, *FILES]
 
 
 def write(name, folder):

@@ -14,7 +14,6 @@ from hf_dnatok.hf.ids import IdMethods
 from hf_dnatok.hf.requests import LOAD_OPTIONS
 from hf_dnatok.hf.sequence import SequenceMethods
 from hf_dnatok.hf.tracking import Tracker
-from hf_dnatok.training import train_like
 
 
 class DNATokenizerFast(SequenceMethods, IdMethods):
@@ -114,6 +113,8 @@ class DNATokenizerFast(SequenceMethods, IdMethods):
 
     def train_new_from_iterator(self, *args: Any, **kwargs: Any) -> Self:
         """Train a tokenizer like this one, with the stock method's arguments and result."""
+        from hf_dnatok.training import train_like  # which loads pyarrow and Numba
+
         trained = train_like(self._stock_twin(), *args, **kwargs)
         return (
             type(self).__new__(type(self))._adopt(vars(trained), device=self._device, validate=self._validate)
