@@ -2,14 +2,21 @@
 
 import abc
 import contextlib
+import functools
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from hf_dnatok.kernels.formats import Array
 
 Function = Callable[..., Any]
+
+
+class DeviceError(RuntimeError):
+    """CuPy could not start, compile or run."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,7 @@ class Engine(abc.ABC):
     geometry: Geometry
     xp: Any  # NumPy or CuPy
     lanes: int  # the kernels' LANES
+    on_host = True  # so that reading an array costs no wait
 
     @abc.abstractmethod
     def team(self, items: int, work: int) -> int:
@@ -45,21 +53,35 @@ class Engine(abc.ABC):
     @abc.abstractmethod
     def download(self, array: Array) -> Array: ...
 
+    def upload_all(self, *arrays: Array) -> Sequence[Array]:
+        """`upload` for several arrays, in one copy."""
+        return arrays
+
+    def staging(self, size: int) -> Array:
+        """Host bytes to fill, which `upload` then takes with no other copy."""
+        return np.empty(size, np.uint8)
+
     def resident(self, table: Array) -> Array:
-        """`upload` for a table that never changes."""
+        """`upload` for a table that never changes, and whose last reader the caller will wait for."""
         return self.upload(table)
 
     def empty(self, size: int, dtype: Any, *, sparse: bool = False) -> Array:
         """A new flat array. `sparse` says that most of it will never be touched."""
         return self.xp.empty(size, dtype)
 
-    def session(self) -> contextlib.AbstractContextManager["Engine"]:
-        """The context that all other calls need."""
+    def session(self, *, cupy_output: bool = False) -> contextlib.AbstractContextManager["Engine"]:
+        """The context that all other calls need. `cupy_output` says that the caller gets CuPy arrays."""
         return contextlib.nullcontext(self)
 
     def run(self, kernel: Function, items: int, work: int, *arguments: Any) -> None:
         """Launch a kernel that needs no scratch."""
         self.launch(kernel, items, self.team(items, work), *arguments)
+
+    def bind(
+        self, kernel: Function, items: int, work: int, *arguments: Any, team: int = 0
+    ) -> Callable[[], None]:
+        """`run`, or with a `team` `launch`, made ready to be called many times."""
+        return functools.partial(self.launch, kernel, items, team or self.team(items, work), *arguments)
 
 
 class Rebuilder:
@@ -68,7 +90,7 @@ class Rebuilder:
     No function can be called from both Numba and CuPy, so each engine needs its own copy.
     """
 
-    def __init__(self, compile: Callable[[Function], Any], **constants: int) -> None:
+    def __init__(self, compile: Callable[[Function], Any], **constants: Any) -> None:
         self._compile, self._constants = compile, constants
         self._built: dict[Function, Any] = {}
 

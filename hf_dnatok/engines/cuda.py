@@ -1,119 +1,27 @@
-"""The CUDA engine: the same kernels, translated by CuPy. Importing this module needs CuPy but no GPU."""
+"""The CUDA engine: memory, streams and launches, through CuPy. Importing this module needs no GPU."""
 
 import contextlib
 import functools
-import inspect
-import linecache
-import sys
-import warnings
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import cupy
 import cupyx
 import numpy as np
-from cupyx import jit
+from cupy.cuda import driver, runtime
 
-from hf_dnatok.engines.base import GPU_GEOMETRY, Engine, Function, Geometry, Rebuilder
-from hf_dnatok.kernels import COOPERATIVE
+from hf_dnatok.engines.base import GPU_GEOMETRY, DeviceError, Engine, Function, Geometry
+from hf_dnatok.engines.tensors import loaded_torch, pack, packed_size
+from hf_dnatok.engines.translation import BLOCK, Signature, share, translate
 from hf_dnatok.kernels.formats import Array
 
-WARP = 32
-BLOCK = 128
 _SCRATCH_THREADS = 1 << 16  # each has about 3 KB of scratch
 _THREADS = 1 << 20
 
-# `cupyx.jit` takes no *args, so each kernel's entry point is written out.
-_ENTRY = """\
-def launch_{name}(items, {parameters}):
-    thread = int64(jit.blockIdx.x) * int64(jit.blockDim.x) + int64(jit.threadIdx.x)
-    for item in range(thread // {share}, items, int64(jit.gridDim.x) * int64(jit.blockDim.x) // {share}):
-        kernel(item, item + 1, thread, {parameters})
-"""
 
-
-def _translate(function: Function, *, device: bool = True) -> Any:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "cupyx.jit.rawkernel is experimental")
-        return jit.rawkernel(mode="numpy", device=device)(function)  # that mode keeps integers 64-bit
-
-
-_for_cuda = Rebuilder(_translate, WIDTH=WARP, LANES=1)
-
-
-def _share(kernel: Function) -> int:
-    return WARP if kernel in COOPERATIVE else 1
-
-
-@functools.cache
-def entry_point(kernel: Function) -> Any:
-    """The `__global__` function that strides over the items of `kernel`."""
-    parameters = ", ".join(list(inspect.signature(kernel).parameters)[3:])
-    source = _ENTRY.format(name=kernel.__name__, parameters=parameters, share=_share(kernel))
-    filename = f"<hf_dnatok {kernel.__name__}>"
-    linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
-    scope = {"__name__": __name__, "jit": jit, "int64": np.int64, "kernel": _for_cuda(kernel)}
-    exec(compile(source, filename, "exec"), scope)
-    return _translate(scope[f"launch_{kernel.__name__}"], device=False)  # type: ignore[arg-type]
-
-
-class CudaEngine(Engine):
-    xp = cupy
-    lanes = 1
-
-    def __init__(self, index: int, geometry: Geometry = GPU_GEOMETRY) -> None:
-        self.index, self.name, self.geometry = index, f"cuda:{index}", geometry
-        self._tables: dict[int, Array] = {}
-
-    @contextlib.contextmanager
-    def session(self) -> Iterator[Engine]:
-        """Select the device and the caller's stream: torch's current one, or else CuPy's."""
-        with cupy.cuda.Device(self.index):
-            stream = cupy.cuda.get_current_stream()
-            torch = sys.modules.get("torch")
-            if (
-                torch
-                and torch.cuda.is_initialized()
-                and (handle := torch.cuda.current_stream(self.index).cuda_stream)
-            ):
-                stream = cupy.cuda.Stream.from_external(_Stream(handle))
-            with stream:
-                yield self
-
-    def team(self, items: int, work: int) -> int:
-        return min(-(-max(items, 1) // BLOCK) * BLOCK, _SCRATCH_THREADS)
-
-    def launch(self, kernel: Function, items: int, team: int, *arguments: Any) -> None:
-        if items:
-            entry_point(kernel)((-(-team // BLOCK),), (BLOCK,), (items, *arguments))
-
-    def run(self, kernel: Function, items: int, work: int, *arguments: Any) -> None:
-        self.launch(kernel, items, min(items * _share(kernel), _THREADS), *arguments)
-
-    def upload(self, array: Array) -> Array:
-        return cupy.asarray(array)
-
-    def download(self, array: Array) -> Array:
-        return array.get()
-
-    def resident(self, table: Array) -> Array:
-        if id(table) not in self._tables:
-            copy = cupy.asarray(table)
-            cupy.cuda.get_current_stream().synchronize()  # other streams will read it
-            self._tables[id(table)] = copy
-            weakref.finalize(table, self._tables.pop, id(table), None)
-        return self._tables[id(table)]
-
-    def pinned(self, size: int) -> Array:
-        """Host bytes from CuPy's pinned pool, to be kept alive until their copy has finished."""
-        return cupyx.empty_pinned(max(size, 1), np.uint8)[:size]
-
-    def send(self, pinned: Array) -> Array:
-        """Start copying pinned bytes to the device."""
-        copy = cupy.empty(len(pinned), np.uint8)
-        copy.set(pinned, stream=cupy.cuda.get_current_stream())
-        return copy
+class _TorchMemory(cupy.cuda.UnownedMemory):
+    tensor: Any  # by which `to_tensors` knows the owner
 
 
 class _Stream:
@@ -124,3 +32,142 @@ class _Stream:
 
     def __cuda_stream__(self) -> tuple[int, int]:
         return 0, self._handle
+
+
+@contextlib.contextmanager
+def _selected(index: int) -> Iterator[None]:
+    """Like `cupy.cuda.Device`, which on leaving would open a context on the device that it found."""
+    before, in_use = runtime.getDevice(), driver.ctxGetCurrent()
+    runtime.setDevice(index)
+    try:
+        yield
+    finally:
+        if in_use:
+            runtime.setDevice(before)
+
+
+@contextlib.contextmanager
+def _detour(own: Any, handle: int) -> Iterator[None]:
+    """Work on another stream, after what CuPy's `own` holds and before what it gets next."""
+    with cupy.cuda.Stream.from_external(_Stream(handle)) as other:
+        other.wait_event(own.record())
+        try:
+            yield
+        finally:
+            own.wait_event(other.record())
+
+
+def _idle() -> None:
+    pass
+
+
+class CudaEngine(Engine):
+    xp = cupy
+    lanes = 1
+    on_host = False
+
+    def __init__(self, index: int, geometry: Geometry = GPU_GEOMETRY) -> None:
+        self.index, self.name, self.geometry = index, f"cuda:{index}", geometry
+        self._tables: dict[int, Array] = {}
+        self._functions: dict[tuple[Function, Signature], Any] = {}
+        self._nothing = cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(0, 0, None, index), 0)
+
+    @contextlib.contextmanager
+    def session(self, *, cupy_output: bool = False) -> Iterator[Engine]:
+        """Select the device, with torch's current stream and allocator if it is loaded, or else CuPy's."""
+        torch = loaded_torch()
+        try:
+            with torch.cuda.device(self.index) if torch else _selected(self.index):
+                if not torch:
+                    yield self
+                    return
+                # 0 is the legacy stream to torch, but CuPy can be set to read it as each thread's own.
+                handle = torch.cuda.current_stream(self.index).cuda_stream or runtime.streamLegacy
+                own = cupy.cuda.get_current_stream()
+                same = (own.ptr or runtime.streamLegacy) == handle
+                if cupy_output and not same:  # torch would reuse the output without regard to CuPy's stream
+                    yield self
+                    return
+                allocator = cupy.cuda.using_allocator(functools.partial(self._allocate, torch))
+                with contextlib.nullcontext() if same else _detour(own, handle), allocator:
+                    yield self
+        except (
+            runtime.CUDARuntimeError,
+            driver.CUDADriverError,
+            cupy.cuda.compiler.CompileException,
+        ) as error:
+            raise DeviceError(f"CuPy failed on {self.name}: {error}") from error
+
+    def _allocate(self, torch: Any, size: int) -> Any:
+        tensor = torch.empty(size, dtype=torch.uint8, device=self.name)
+        memory = _TorchMemory(tensor.data_ptr(), size, tensor, self.index)
+        memory.tensor = tensor
+        return cupy.cuda.MemoryPointer(memory, 0)
+
+    def empty(self, size: int, dtype: Any, *, sparse: bool = False) -> Array:
+        return cupy.ndarray(size, dtype, None if size else self._nothing)
+
+    def team(self, items: int, work: int) -> int:
+        return min(-(-max(items, 1) // BLOCK) * BLOCK, _SCRATCH_THREADS)
+
+    def launch(self, kernel: Function, items: int, team: int, *arguments: Any) -> None:
+        self.bind(kernel, items, 0, *arguments, team=team)()
+
+    def run(self, kernel: Function, items: int, work: int, *arguments: Any) -> None:
+        self.bind(kernel, items, work, *arguments)()
+
+    def bind(
+        self, kernel: Function, items: int, work: int, *arguments: Any, team: int = 0
+    ) -> Callable[[], None]:
+        if not items:
+            return _idle
+        signature: list[Any] = []
+        values = [int(items)]
+        for argument in arguments:
+            if type(argument) is int or not isinstance(argument, cupy.ndarray):
+                signature.append(type(argument))
+                values.append(argument)
+            else:
+                shape = argument.shape
+                signature.append((argument.dtype, len(shape)))
+                values.append(argument if argument._c_contiguous else argument.copy())  # a caller's text
+                values += shape
+        key = (kernel, tuple(signature))
+        function = self._functions.get(key) or self._functions.setdefault(key, self._compile(*key))
+        blocks = -(-(team or min(values[0] * share(kernel), _THREADS)) // BLOCK)
+        return functools.partial(function, (blocks,), (BLOCK,), values)
+
+    def _compile(self, kernel: Function, signature: Signature) -> Any:
+        try:
+            function = cupy.RawKernel(*translate(kernel, signature))
+            function.compile()
+        except Exception as error:  # missing headers and libraries raise several kinds
+            raise DeviceError(f"CuPy could not compile {kernel.__name__} for {self.name}: {error}") from error
+        return function
+
+    def staging(self, size: int) -> Array:
+        return cupyx.empty_pinned(size, np.uint8) if size else np.empty(0, np.uint8)
+
+    def upload(self, array: Array) -> Array:
+        return cupy.asarray(array)  # through pinned memory, which CuPy keeps until the copy is done
+
+    def upload_all(self, *arrays: Array) -> Sequence[Array]:
+        staged = self.staging(packed_size(arrays))
+        offsets = pack(arrays, staged)
+        start = self.upload(staged).data
+        return [
+            cupy.ndarray(a.shape, a.dtype, start + offset) for a, offset in zip(arrays, offsets, strict=True)
+        ]
+
+    def download(self, array: Array) -> Array:
+        return array.get()
+
+    def resident(self, table: Array) -> Array:
+        if id(table) not in self._tables:
+            copy = self.upload(table)
+            cupy.cuda.get_current_stream().synchronize()  # other streams will read it
+            self._tables.setdefault(id(table), copy)
+            weakref.finalize(table, self._tables.pop, id(table), None)
+        return self._tables[id(table)]
+
+    send, pinned = upload, staging

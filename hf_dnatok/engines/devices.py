@@ -1,4 +1,4 @@
-"""From a `device` option to an engine. CUDA is first touched when an engine is asked for."""
+"""From a `device` option to a device, and from that to its engine. Only the engine starts CuPy."""
 
 import functools
 import importlib.util
@@ -6,12 +6,20 @@ import os
 import re
 import subprocess
 import sys
+from typing import Any
 
-from hf_dnatok.engines.base import Engine
+from hf_dnatok.engines.base import DeviceError, Engine
 from hf_dnatok.engines.cpu import CPU
+from hf_dnatok.engines.threads import imported
 
 _INSTALL = "install CuPy with the extra for your CUDA version, hf-dnatok[cuda12] or hf-dnatok[cuda13]"
-_COUNT = "import cupy; print(cupy.cuda.runtime.getDeviceCount())"
+_SURVEY = """
+import cupy
+print("GPUs:", cupy.cuda.runtime.getDeviceCount(), flush=True)
+from cuda.pathfinder import find_nvidia_header_directory
+cupy.cuda.nvrtc.getVersion()
+raise SystemExit(not find_nvidia_header_directory("cudart"))
+"""
 _forked = False
 
 
@@ -24,21 +32,52 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_note_fork)
 
 
+def _is_worker() -> bool:
+    """A fork cannot rely on CUDA, and a DataLoader worker would pay for a context of its own."""
+    loader = sys.modules.get("torch.utils.data._utils.worker")
+    return _forked or (loader is not None and loader.get_worker_info() is not None)
+
+
+@functools.cache
+def _survey() -> tuple[int, bool]:
+    """How many GPUs CuPy finds, and whether it has what it needs to compile for them.
+
+    Another process is asked, since asking rules out CUDA in later forks.
+    """
+    if importlib.util.find_spec("cupy") is None:
+        return 0, False
+    try:
+        answer = subprocess.run([sys.executable, "-c", _SURVEY], capture_output=True, check=False)
+    except OSError:
+        return 0, False
+    found = re.search(rb"^GPUs: (\d+)", answer.stdout, re.MULTILINE)
+    return int(found[1]) if found else 0, answer.returncode == 0
+
+
+def _torch_cuda() -> Any:
+    try:
+        return imported("torch").cuda
+    except (ImportError, OSError):
+        return None
+
+
 @functools.cache
 def gpu_count() -> int:
-    """How many GPUs CuPy can use. Another process is asked, since asking rules out CUDA in later forks."""
-    if importlib.util.find_spec("cupy") is None:
-        return 0
-    answer = subprocess.run([sys.executable, "-c", _COUNT], capture_output=True, text=True, check=False)
-    return int(answer.stdout.split()[-1]) if answer.returncode == 0 else 0
+    """The GPUs that CuPy finds or, if it is broken, that torch finds."""
+    return _survey()[0] or (cuda.device_count() if (cuda := _torch_cuda()) else 0)
+
+
+@functools.cache
+def _auto_means_cuda() -> bool:
+    return all(_survey()) and bool(cuda := _torch_cuda()) and cuda.is_available()
 
 
 def check_device(device: object) -> str:
     """Return `device` as "cpu", "auto", "cuda" or "cuda:N", or raise why it cannot be used."""
     name = str(device)
-    if not re.fullmatch(r"cpu|auto|cuda(:\d+)?", name):
+    if not re.fullmatch(r"cpu|auto|cuda(:(0|[1-9][0-9]*))?", name):
         raise ValueError(f'device must be "cpu", "cuda", "cuda:N" or "auto", not {device!r}')
-    if name.startswith("cuda") and not _forked:
+    if name.startswith("cuda") and not _is_worker():
         if importlib.util.find_spec("cupy") is None:
             raise ImportError(
                 f'device="{name}" needs CuPy and an NVIDIA GPU: {_INSTALL}, or use device="auto"'
@@ -51,18 +90,52 @@ def check_device(device: object) -> str:
     return name
 
 
-@functools.cache
-def cuda_engine(index: int) -> Engine:
-    from hf_dnatok.engines.cuda import CudaEngine
+def _default_index() -> int:
+    """torch's current GPU, once it has chosen one. Until then that of LOCAL_RANK, if it is visible."""
+    torch, rank = sys.modules.get("torch"), os.environ.get("LOCAL_RANK", "")
+    own = int(rank) if rank.isdecimal() and int(rank) < gpu_count() else 0
+    if not torch or not torch.cuda.is_initialized():
+        return own
+    # torch also answers 0 before anyone has chosen, so 0 counts only once it is in use.
+    return torch.cuda.current_device() or (0 if not own or torch._C._cuda_hasPrimaryContext(0) else own)
 
-    return CudaEngine(index)
+
+def resolve_device(device: str) -> str:
+    """What a checked option means to this process and thread: "cpu" or "cuda:N". It never raises."""
+    if device == "cpu" or _is_worker() or not (_auto_means_cuda() if device == "auto" else gpu_count()):
+        return "cpu"
+    return device if ":" in device else f"cuda:{_default_index()}"
+
+
+def device_of(array: Any) -> str | None:
+    """The GPU that holds `array`, if one does."""
+    if (cupy := sys.modules.get("cupy")) and isinstance(array, cupy.ndarray):
+        return f"cuda:{array.device.id}"  # the protocols would call into CUDA on the thread's current GPU
+    return f"cuda:{array.__dlpack_device__()[1]}" if hasattr(array, "__cuda_array_interface__") else None
+
+
+@functools.cache
+def _cuda_engine(device: str) -> Engine:
+    try:
+        return imported("hf_dnatok.engines.cuda").CudaEngine(int(device.partition(":")[2]))
+    except Exception as error:  # a broken install raises many kinds
+        raise DeviceError(f"CuPy could not start: {error}") from error
+
+
+def engine_on(device: str) -> Engine:
+    """The engine of a resolved device, or a `DeviceError`."""
+    return CPU if device == "cpu" else _cuda_engine(device)
+
+
+def card_name(device: str) -> str:
+    """The model of a resolved device's GPU."""
+    with engine_on(device).session() as engine:
+        return engine.xp.cuda.runtime.getDeviceProperties(int(device.partition(":")[2]))["name"].decode()
 
 
 def engine_for(device: str) -> Engine:
-    """The engine of a checked device. A forked process, which cannot rely on CUDA, gets the CPU."""
-    if device == "cpu" or _forked or not gpu_count():
-        return CPU
-    if ":" in device:
-        return cuda_engine(int(device.partition(":")[2]))
-    torch = sys.modules.get("torch")
-    return cuda_engine(torch.cuda.current_device() if torch and torch.cuda.is_initialized() else 0)
+    return engine_on(resolve_device(device))
+
+
+def cuda_engine(index: int) -> Engine:
+    return engine_on(f"cuda:{index}")

@@ -1,6 +1,5 @@
 """The CUDA engine gives the results of the CPU engine: on each GPU present, and always under emulation."""
 
-import shutil
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,14 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-cupy = pytest.importorskip("cupy")
-
-from hf_dnatok.engines import cuda, devices  # noqa: E402
-from hf_dnatok.engines.base import Geometry  # noqa: E402
-from hf_dnatok.hf import routing  # noqa: E402
-from tests.checkpoints import OWN, dna  # noqa: E402
-from tests.cuda import emulator  # noqa: E402
-from tests.equivalence import any_texts, long_texts, on_kernels, outcome, rows_of  # noqa: E402
+from hf_dnatok.engines import devices
+from hf_dnatok.engines.base import Geometry
+from tests.checkpoints import OWN, dna
+from tests.equivalence import any_texts, long_texts, on_kernels, outcome, rows_of
 
 EVERYTHING = {
     "padding": True,
@@ -32,21 +27,17 @@ EVERYTHING = {
 @pytest.fixture(params=["emulated", *range(devices.gpu_count())], ids=str)
 def gpu(request, monkeypatch):
     """An engine, its device's name, and the list of the kernels that it launches."""
-    index, entry_point, launched = request.param, cuda.entry_point, []
-    if index == "emulated":
-        if not shutil.which("g++"):
-            pytest.skip("emulation needs g++")
-        index, entry_point, engine = 0, emulator.emulated(entry_point), cuda.CudaEngine(0)
-        engine.xp, engine.name = emulator.cupy, "cpu"  # where torch then puts its tensors
-        monkeypatch.setattr(cuda, "cupy", emulator.cupy)
-        monkeypatch.setattr(cuda, "cupyx", emulator.cupyx)
-        monkeypatch.setattr(cuda, "sys", SimpleNamespace(modules={}))
-        monkeypatch.setattr(devices, "gpu_count", lambda: 1)
-        monkeypatch.setattr(devices, "cuda_engine", lambda index: engine)
+    if request.param == "emulated":
+        request.getfixturevalue("machine")
+    device = "cuda:1" if request.param == "emulated" else f"cuda:{request.param}"
+    engine, launched = devices.engine_on(device), []
+    bind = engine.bind
     monkeypatch.setattr(
-        cuda, "entry_point", lambda kernel: launched.append(kernel.__name__) or entry_point(kernel)
+        engine,
+        "bind",
+        lambda kernel, *args, **kw: launched.append(kernel.__name__) or bind(kernel, *args, **kw),
     )
-    return SimpleNamespace(engine=devices.cuda_engine(index), device=f"cuda:{index}", launched=launched)
+    return SimpleNamespace(engine=engine, device=device, launched=launched)
 
 
 @pytest.mark.parametrize("name", OWN)
@@ -105,21 +96,3 @@ def test_bytes_on_the_device_stay_there(name, gpu, load):
         tok.encode_windows("".join(rows), 100, stride=7),
     )
     assert all(map(np.array_equal, on_device, on_host))
-
-
-def test_output_for_the_host_takes_the_faster_engine(gpu, load, monkeypatch):
-    gpu.engine.name = gpu.device
-    tok, batch = load("bpe", device=gpu.device), [dna(9000)] * 3
-    expected = load("bpe")(batch)
-    assert tok(batch) == expected
-    assert not gpu.launched
-    monkeypatch.setattr(routing, "_WORTH_RACING", 1000)
-    assert all(tok(batch) == expected for _ in range(6))
-    rates = tok._tracker.rates
-    assert [len(heats) for heats in rates.values()] == [3, 3]
-    for winner in rates:
-        rates[winner][0] = 2 * max(max(heats) for heats in rates.values())
-        gpu.launched.clear()
-        assert tok(batch) == expected
-        assert bool(gpu.launched) == (winner != "cpu")
-    assert not tok.pad([{"input_ids": [1]}], return_tensors="pt")["input_ids"].is_cuda
