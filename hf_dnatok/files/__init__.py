@@ -1,4 +1,4 @@
-"""Readers of sequence files: FASTA, FASTQ, 2bit, tables and BED."""
+"""Readers of sequence files. `formats.py` lists them."""
 
 from hf_dnatok.files.batch import Batch
 from hf_dnatok.files.reader import Record, read_batches, read_sequences

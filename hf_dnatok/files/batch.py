@@ -23,14 +23,19 @@ class Batch(NamedTuple):
     """A table's other columns, where they were asked for."""
     progress: float = 0.0
     """Roughly the share of the file that has been read, or 0 if that is unknown."""
+    kmers: str | None = None
+    """How the k-mers were cut, "adjacent" or "overlapping", if the cells were spaced k-mers."""
+    tagged: bool = False
+    """Whether the sequences hold tags."""
 
 
-class Rows(NamedTuple):
+class Cells(NamedTuple):
     """A run of a table's rows, with the line or row number of each."""
 
     table: pa.Table
     places: Sequence[int]
     progress: float
+    unit: str = "line"
 
 
 def strings(data: np.ndarray, offsets: np.ndarray) -> pa.LargeStringArray:

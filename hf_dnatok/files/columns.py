@@ -6,11 +6,11 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_dnatok.files import delimited, header, parquet, tables
-from hf_dnatok.files.reader import read_batches
-from hf_dnatok.files.source import FormatError, format_suffix
+from hf_dnatok.files import header, tables
+from hf_dnatok.files.layout import MISSING
+from hf_dnatok.files.reader import format_of
+from hf_dnatok.files.source import FormatError
 
-_MISSING = ["", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL"]
 # Leading zeros and long runs of digits mark an identifier, which must stay text.
 _NUMBERS = {
     pa.int64(): r"^(0|-?[1-9]\d{0,17})$",
@@ -20,7 +20,7 @@ _NUMBERS = {
 
 def _numerals(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     cells = pc.utf8_trim_whitespace(cells)
-    return pc.if_else(pc.is_in(cells, pa.array(_MISSING)), None, cells)
+    return pc.if_else(pc.is_in(cells, pa.array(MISSING)), None, cells)
 
 
 def _narrowest(cells: pa.ChunkedArray) -> pa.DataType:
@@ -31,21 +31,32 @@ def _narrowest(cells: pa.ChunkedArray) -> pa.DataType:
     return next(fitting, pa.string())
 
 
+def typed(table: pa.Table) -> pa.Table:
+    """A table of text, with each column that holds only numbers and missing values as numbers."""
+    kinds = [_narrowest(cells) if cells.type == pa.large_string() else cells.type for cells in table.columns]
+    kinds = [pa.string() if kind == pa.null() else kind for kind in kinds]
+    return pa.table(list(map(_cast, table.columns, kinds)), table.column_names)
+
+
+def _cast(cells: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+    is_numeric = cells.type == pa.large_string() and kind not in (pa.string(), pa.large_string())
+    return (_numerals(cells) if is_numeric else cells).cast(kind)
+
+
 def _fields(path: Path, column: str | None) -> Iterator[tuple[str, pa.DataType]]:
     """Every type that each column takes in some part of the file."""
-    reader = tables.READERS.get(format_suffix(path))
-    if reader is parquet.read:
-        with parquet.opened(path) as file:
-            schema = file.schema_arrow
-        used = header.needed(schema.names, column)
-        yield from ((field.name, field.type) for field in schema if field.name not in used)
-    elif reader is not None:
-        if path.is_fifo():
-            raise FormatError(f"{path}: a table is read twice, so it cannot come through a pipe")
-        for records in read_batches(path, column=column, others=True):
-            if (table := records.columns) is not None:
-                for name, cells in zip(table.column_names, table.columns, strict=True):
-                    yield name, _narrowest(cells) if reader is delimited.read else cells.type
+    if not (format := format_of(path)).table:
+        return
+    if path.is_fifo():
+        raise FormatError(f"{path}: a table is read twice, so it cannot come through a pipe")
+    for run in tables.read_runs(path, header.Wanted(column, others=True)):
+        names, cells = run.table.column_names[1:], run.table.columns[1:]
+        label = header.find(names, "name")
+        for name, values in zip(names, cells, strict=True):
+            if name != label:
+                yield name, _narrowest(values) if format.reader == "delimited" else values.type
+        if format.reader == "columnar":  # Every run has the same types.
+            return
 
 
 def common_schema(paths: Sequence[Path], column: str | None) -> pa.Schema:
@@ -66,15 +77,11 @@ def common_schema(paths: Sequence[Path], column: str | None) -> pa.Schema:
 
 def conform(path: Path, table: pa.Table | None, rows: int, schema: pa.Schema) -> pa.Table | None:
     """`table` with the columns and types of `schema`, and nulls in the columns that it lacks."""
-    arrays = []
+    arrays, present = [], {} if table is None else dict(zip(table.column_names, table.columns, strict=True))
     for field in schema:
-        cells = (
-            table[field.name] if table is not None and field.name in table.column_names else pa.nulls(rows)
-        )
-        if cells.type == pa.large_string() and field.type not in (pa.string(), pa.large_string()):
-            cells = _numerals(cells)
+        cells = present[field.name] if field.name in present else pa.nulls(rows)
         try:
-            arrays.append(cells.cast(field.type))
+            arrays.append(_cast(cells, field.type))
         except pa.ArrowException as error:
             raise FormatError(f"{path}: column {field.name!r} does not fit {field.type} ({error})") from error
     return pa.table(arrays, schema=schema) if arrays else None

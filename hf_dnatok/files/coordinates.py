@@ -118,7 +118,7 @@ def place_in(path: Path, numbers: Sequence[int] | np.ndarray) -> Place:
     return numbered(path, numbers, "line" if is_delimited(path) else "row")
 
 
-def read_table(path: Path, spellings: Spellings, roles: Sequence[str]) -> Iterator[batch.Rows]:
+def read_table(path: Path, spellings: Spellings, roles: Sequence[str]) -> Iterator[batch.Cells]:
     """The rows under the first line that names all of `roles`, a run at a time."""
     if path.is_fifo():
         raise FormatError(f"{path}: a table is read twice, so it cannot come through a pipe")

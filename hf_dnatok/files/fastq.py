@@ -6,13 +6,14 @@ from typing import BinaryIO
 import numpy as np
 
 from hf_dnatok.engines.jit import jit
-from hf_dnatok.files import alphabet, batch, fastx
-from hf_dnatok.files.fastx import BASES, COUNT, CR, LF, LINE, NAME_BYTES, SPACE, TAB, copy_bases
+from hf_dnatok.files import alphabet, batch, scanning
+from hf_dnatok.files.alphabet import copy_bases
+from hf_dnatok.files.scanning import BASES, COUNT, CR, LF, LINE, NAME_BYTES, SPACE, TAB
 
 _AT, _PLUS = b"@+"
 _RECORD, _NO_HEADER, _OTHER_TITLE, _QUALITY_LENGTH = range(3, 7)
 _FAULTS = {
-    fastx.NEEDS_INPUT: "the file ends inside this record, or its quality is shorter than its sequence",
+    scanning.NEEDS_INPUT: "the file ends inside this record, or its quality is shorter than its sequence",
     _NO_HEADER: "expected a FASTQ header, which starts with @",
     _OTHER_TITLE: "the + line of this record names another read than its @ line",
     _QUALITY_LENGTH: "the quality and the sequence of this record differ in length",
@@ -52,14 +53,14 @@ def _record(
         if i < len(text) and text[i] in (SPACE, TAB):
             i += 1
         elif i < len(text) and text[i] not in (LF, CR):
-            return fastx.BAD_BYTE, i, lines, 0, 0
+            return scanning.BAD_BYTE, i, lines, 0, 0
         else:
             lines, i = lines + 1, _line(text, i)[1]
     repeat = i + 1
     repeat_end, i = _line(text, i)
     lines += 1
     if i > len(text):
-        return fastx.NEEDS_INPUT, i, 0, 0, 0
+        return scanning.NEEDS_INPUT, i, 0, 0, 0
     if repeat_end > repeat:  # It may repeat the title, or only its first words.
         shared_end = title + repeat_end - repeat
         if (
@@ -73,7 +74,7 @@ def _record(
     while quality < size:
         end, following = _line(text, i)
         if following > len(text):
-            return fastx.NEEDS_INPUT, i, 0, 0, 0
+            return scanning.NEEDS_INPUT, i, 0, 0, 0
         quality, lines, i = quality + end - i, lines + 1, following
     if quality > size:
         return _QUALITY_LENGTH, i, 0, 0, 0
@@ -103,11 +104,11 @@ def _scan(
             continue
         count = state[COUNT]
         if state[BASES] >= enough_bases or count == len(base_offsets) - 1:
-            return fastx.BATCH_FULL, i
+            return scanning.BATCH_FULL, i
         outcome, stop, lines, size, title_end = _record(text, i, letters, bases[state[BASES] :])
         state[LINE] += lines
         if outcome != _RECORD:
-            return outcome, stop if outcome == fastx.BAD_BYTE else i
+            return outcome, stop if outcome == scanning.BAD_BYTE else i
         base_offsets[count], name_offsets[count] = state[BASES], state[NAME_BYTES]
         name, length = names[state[NAME_BYTES] :], 0
         for byte in text[i + 1 : title_end]:
@@ -120,29 +121,29 @@ def _scan(
         state[BASES] += size
         state[NAME_BYTES] += length
         i = stop
-    return fastx.NEEDS_INPUT, i
+    return scanning.NEEDS_INPUT, i
 
 
 def read(
-    stream: BinaryIO, block: bytes, builder: fastx.Builder, letters: np.ndarray
+    stream: BinaryIO, block: bytes, builder: scanning.Builder, letters: np.ndarray
 ) -> Iterator[batch.Batch]:
     """The records of `block`, which starts at a header, and of the rest of `stream`."""
     unread = 0
     while True:
-        more = stream.read(max(fastx.BLOCK, unread))  # Doubles while one record does not fit.
+        more = stream.read(max(scanning.BLOCK, unread))  # Doubles while one record does not fit.
         block += more or b"\n"
         # A CR in the last place may be the first half of a line end.
         whole = block.rfind(b"\n") + 1 or block.rfind(b"\r", 0, -1) + 1
         text = np.frombuffer(block, np.uint8, whole)
-        outcome = fastx.BATCH_FULL
-        while outcome == fastx.BATCH_FULL:
+        outcome = scanning.BATCH_FULL
+        while outcome == scanning.BATCH_FULL:
             outcome, stop = _scan(text, letters, batch.BASES, *builder.arrays(len(text)))
             text = text[stop:]
-            if outcome == fastx.BATCH_FULL:
+            if outcome == scanning.BATCH_FULL:
                 yield builder.take()
-        if outcome == fastx.BAD_BYTE:
+        if outcome == scanning.BAD_BYTE:
             raise builder.error(alphabet.refusal(text[0]))
-        if outcome != fastx.NEEDS_INPUT or (len(text) and not more):
+        if outcome != scanning.NEEDS_INPUT or (len(text) and not more):
             raise builder.error(_FAULTS[outcome])
         if not more:
             yield builder.take()

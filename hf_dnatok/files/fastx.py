@@ -1,109 +1,36 @@
-"""What FASTA and FASTQ share: telling them apart, and the arrays that their scanners fill."""
+"""FASTA or FASTQ, whichever the first header says."""
 
 import codecs
-import functools
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-import numpy as np
-import pyarrow as pa
-
-from hf_dnatok.engines.jit import jit
-from hf_dnatok.files import batch
-from hf_dnatok.files.source import FormatError
-
-BLOCK = 1 << 18
-
-# Places in the array in which a scanner keeps its progress between calls.
-COUNT, BASES, NAME_BYTES, LINE, MODE = range(5)
-# Why a scanner returned. Each format adds its own faults.
-NEEDS_INPUT, BATCH_FULL, BAD_BYTE = range(3)
-TAB, LF, CR, SPACE = b"\t\n\r "
+from hf_dnatok.files import alphabet, fasta, fastq, formats, scanning
+from hf_dnatok.files.batch import Batch
+from hf_dnatok.files.source import FormatError, open_bytes, share_read
 
 _PREAMBLE = re.compile(rb"(?:\s++|[#;][^\r\n]*+)*+")
 
 
-def opening(path: Path, stream: BinaryIO) -> tuple[bytes, int]:
-    """The first block of text from the first header on, and the number of that line."""
-    block = stream.read(max(BLOCK, 3)).removeprefix(codecs.BOM_UTF8)
-    while _PREAMBLE.fullmatch(block) and (more := stream.read(BLOCK + len(block))):
+def opening(stream: BinaryIO) -> tuple[bytes, int]:
+    """The first block of text after any blank lines and comments, and the number of its first line."""
+    block = stream.read(max(scanning.BLOCK, 3)).removeprefix(codecs.BOM_UTF8)
+    while _PREAMBLE.fullmatch(block) and (more := stream.read(scanning.BLOCK + len(block))):
         block += more
     start = next(_PREAMBLE.finditer(block)).end()
-    line = len((block[:start] + b">").splitlines())
-    if block[start : start + 1] not in b">@":
-        raise FormatError(
-            f"{path}, line {line}: expected a FASTA header (>) or a FASTQ header (@) in UTF-8 text, found "
-            f"{block[start : start + 20]!r}. Other formats are known by their suffix: "
-            ".2bit, .csv, .tsv, .jsonl or .parquet"
-        )
-    return block[start:], line
+    return block[start:], len((block[:start] + b">").splitlines())
 
 
-@functools.partial(jit, inline="always")
-def copy_bases(text: np.ndarray, start: int, letters: np.ndarray, bases: np.ndarray, size: int) -> int:
-    """Copy `text[start:]` to `bases[size:]` up to the first byte that is no base, and return how many."""
-    # Slices or signed indices would make a FASTA scan three times slower.
-    source, target, end, one = np.uint64(start), np.uint64(size), np.uint64(len(text)), np.uint64(1)
-    while source < end:
-        base = letters[text[source]]
-        if base == 0:
-            break
-        bases[target] = base
-        source, target = source + one, target + one
-    return int(np.int64(source)) - start
-
-
-class Builder:
-    """The growing arrays of one batch."""
-
-    def __init__(self, path: Path, line: int) -> None:
-        self.path = path
-        self.state = np.zeros(5, np.int64)
-        self.state[LINE] = line
-        self._taken = 0
-        self._renew()
-
-    def _renew(self) -> None:
-        # Sized like the last batch, since one chromosome predicts the next and untouched pages are free.
-        self.bases = np.empty(self.state[BASES] * 5 // 4, np.uint8)
-        self.names = np.empty(0, np.uint8)
-        self.base_offsets = np.zeros(batch.RECORDS + 1, np.int64)
-        self.name_offsets = np.zeros(batch.RECORDS + 1, np.int64)
-        self.state[[COUNT, BASES, NAME_BYTES]] = 0
-
-    def arrays(self, room: int) -> tuple[np.ndarray, ...]:
-        """The arguments of a scanner, with space for `room` more bytes of text."""
-        self.bases = _with_room(self.bases, self.state[BASES], room)
-        self.names = _with_room(self.names, self.state[NAME_BYTES], room)
-        return self.state, self.bases, self.base_offsets, self.names, self.name_offsets
-
-    def take(self) -> batch.Batch:
-        """Hand over the records so far, and start on new arrays."""
-        count = int(self.state[COUNT])
-        self.base_offsets[count], self.name_offsets[count] = self.state[[BASES, NAME_BYTES]]
-        names = batch.strings(self.names[: self.state[NAME_BYTES]].copy(), self.name_offsets[: count + 1])
-        sequences = batch.strings(self.bases[: self.state[BASES]], self.base_offsets[: count + 1])
-        try:
-            names.validate(full=True)
-        except pa.ArrowInvalid as error:
-            raw = names.view(pa.large_binary()).to_pylist()
-            row = next(i for i, name in enumerate(raw) if name.decode(errors="ignore").encode() != name)
+def read(path: Path, uppercase: bool) -> Iterator[Batch]:
+    with open_bytes(path) as stream:
+        block, line = opening(stream)
+        if block[:1] not in b">@":
             raise FormatError(
-                f"{self.path}, record {self._taken + row + 1}: the name {raw[row]!r} is not UTF-8 text"
-            ) from error
-        self._taken += count
-        self._renew()
-        return batch.Batch(names, sequences)
-
-    def error(self, reason: str) -> FormatError:
-        """An error at the line where the scanner stopped."""
-        return FormatError(f"{self.path}, line {self.state[LINE]}: {reason}")
-
-
-def _with_room(array: np.ndarray, used: int, room: int) -> np.ndarray:
-    if used + room <= len(array):
-        return array
-    larger = np.empty(max(4 * len(array), used + room), np.uint8)
-    larger[:used] = array[:used]
-    return larger
+                f"{path}, line {line}: expected a FASTA header (>) or a FASTQ header (@) in UTF-8 text, "
+                f"found {block[:20]!r}. Other formats are known by their suffix: {formats.SUFFIXES}"
+            )
+        if block:
+            scan = fasta.read if block.startswith(b">") else fastq.read
+            for batch in scan(stream, block, scanning.Builder(path, line), alphabet.letters(uppercase)):
+                yield batch._replace(progress=share_read(stream))

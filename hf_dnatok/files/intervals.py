@@ -122,7 +122,7 @@ def _bed_name(index: int, header: list[str]) -> str:
     return _BED_COLUMNS[index] if standard or index < 3 else f"bed_{index + 1}"
 
 
-def _bed_runs(path: Path, lines: Iterable[str], header_line: int, header: list[str]) -> Iterator[batch.Rows]:
+def _bed_runs(path: Path, lines: Iterable[str], header_line: int, header: list[str]) -> Iterator[batch.Cells]:
     """The columns that hold anything. Past the name, a dot is a missing value."""
     for numbers, rows in batch.grouped(_bed_rows(path, lines, header_line)):
         arrays, names = [], []
@@ -133,10 +133,10 @@ def _bed_runs(path: Path, lines: Iterable[str], header_line: int, header: list[s
             if index < 3 or not pc.all(_among(array, [""])).as_py():
                 arrays.append(array)
                 names.append(_bed_name(index, header))
-        yield batch.Rows(pa.table(arrays, names), numbers, 0)
+        yield batch.Cells(pa.table(arrays, names), numbers, 0)
 
 
-def _joined(path: Path, runs: Iterable[batch.Rows]) -> tuple[pa.Table, Place]:
+def _joined(path: Path, runs: Iterable[batch.Cells]) -> tuple[pa.Table, Place]:
     parts = [(run.table, np.array(run.places, np.int64)) for run in runs]
     if not parts:
         raise FormatError(f"{path}: there is no interval in it")

@@ -1,5 +1,6 @@
 """Opening an input, compressed or not, so that every failure names it."""
 
+import bz2
 import contextlib
 import io
 import lzma
@@ -7,19 +8,22 @@ import os
 import stat
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any, BinaryIO, TextIO
 
 from isal import isal_zlib
 from xopen import xopen
 
+from hf_dnatok.files.formats import COMPRESSED
+from hf_dnatok.files.formats import format_suffix as format_suffix
+
 if sys.version_info >= (3, 14):
     from compression.zstd import ZstdError
 else:
     from backports.zstd import ZstdError
 
-_COMPRESSED = (".gz", ".bgz", ".bgzf", ".zst", ".zstd", ".bz2", ".xz")
+_DECOMPRESSORS = {b"BZh": bz2.BZ2Decompressor, b"\xfd7z": lzma.LZMADecompressor}
 _DAMAGE: tuple[Any, ...] = (
     EOFError,
     OSError,
@@ -35,9 +39,37 @@ class FormatError(ValueError):
     """An input file is malformed or ambiguous. The message names the file and the place."""
 
 
-def format_suffix(path: Path) -> str:
-    """The lower-cased suffix that comes before any compression suffix."""
-    return (path.with_suffix("") if path.suffix.lower() in _COMPRESSED else path).suffix.lower()
+class NoSequenceError(FormatError):
+    """A file shows no sign of holding sequence."""
+
+
+class _Streams(io.RawIOBase):
+    """Joined bzip2 or xz streams. Python's own readers end in silence at one that they cannot start."""
+
+    def __init__(self, file: BinaryIO, decompressor: Callable[[], Any]) -> None:
+        self._file, self._new, self._stream = file, decompressor, decompressor()
+
+    def readable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return self._file.fileno()
+
+    def readinto(self, buffer: Any) -> int:
+        data = b""
+        while not data:
+            packed = b""
+            if self._stream.eof:
+                packed = self._stream.unused_data
+                while not (packed := packed.lstrip(b"\0")):  # Zeros may pad a stream.
+                    if not (packed := self._file.read(1 << 16)):
+                        return 0
+                self._stream = self._new()
+            elif self._stream.needs_input and not (packed := self._file.read(1 << 16)):
+                raise EOFError("it ends inside a stream")
+            data = self._stream.decompress(packed, len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
 
 
 def share_read(stream: IO[Any]) -> float:
@@ -52,7 +84,7 @@ def _check_ending(path: Path) -> None:
     """Catch the two truncations that leave a valid stream: no bytes at all, and whole bgzip blocks."""
     with path.open("rb") as file:
         head = file.read(16)
-        if not head and path.suffix.lower() in _COMPRESSED:
+        if not head and path.suffix.lower() in COMPRESSED:
             raise EOFError("it has no bytes")
         if head[:4] == _BGZIP_END[:4] and head[12:] == _BGZIP_END[12:16]:
             file.seek(max(file.seek(0, os.SEEK_END) - len(_BGZIP_END), 0))
@@ -67,8 +99,11 @@ def open_bytes(path: Path) -> Iterator[BinaryIO]:
         try:
             if path.is_file():
                 _check_ending(path)
+            joined = _DECOMPRESSORS.get(raw.peek(3)[:3])
             # No threads or helper programs: those report a damaged file late, or only on closing.
-            with xopen(raw, "rb", threads=0) as stream:
+            with (
+                io.BufferedReader(_Streams(raw, joined)) if joined else xopen(raw, "rb", threads=0) as stream
+            ):
                 yield stream
         except _DAMAGE as error:
             raise FormatError(f"{path}: the file is truncated or damaged ({error})") from error

@@ -1,77 +1,82 @@
 """From the rows of a table, in any format, to records."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_dnatok.files import alphabet, batch, delimited, header, jsonl, parquet
-from hf_dnatok.files.fastx import copy_bases
-from hf_dnatok.files.source import FormatError, format_suffix
-
-Reader = Callable[[Path, str | None, bool], Iterator[batch.Rows]]
-READERS: dict[str, Reader] = {
-    **dict.fromkeys([".csv", ".tsv", ".tab"], delimited.read),
-    **dict.fromkeys([".jsonl", ".ndjson", ".json"], jsonl.read),
-    **dict.fromkeys([".parquet", ".pq"], parquet.read),
-}
+from hf_dnatok.engines.threads import imported
+from hf_dnatok.files import alphabet, batch, formats, header
+from hf_dnatok.files.alphabet import Spelling
+from hf_dnatok.files.source import FormatError
+from hf_dnatok.files.spelling import BadCell, read_cells
 
 
-class _BadRow(Exception):
-    """Carries the index of a row in its run, and the reason."""
+def read_runs(path: Path, wanted: header.Wanted) -> Iterator[batch.Cells]:
+    """The wanted columns of a table. An unknown suffix means text."""
+    format = formats.by_suffix(path) if formats.is_table(path) else None
+    return imported(f"hf_dnatok.files.{(format or formats.TEXT).reader}").read(path, wanted)
+
+
+def read_table(path: Path, is_header: Callable[[list[str]], bool]) -> Iterator[batch.Cells]:
+    """Every column of a table whose column names satisfy `is_header`."""
+    return read_runs(path, header.Wanted(is_header=is_header))
 
 
 def _text(table: pa.Table, name: str) -> pa.LargeStringArray:
     try:
         return table[name].cast(pa.large_string()).combine_chunks()
     except pa.ArrowException as error:
-        raise _BadRow(0, f"column {name!r} holds {table[name].type}, not text") from error
+        raise BadCell(0, f"column {name!r} holds {table[name].type}, not text") from error
 
 
-def _sequences(cells: pa.LargeStringArray, letters: np.ndarray, tidied: bool = False) -> pa.LargeStringArray:
-    """Check and copy the cells, without white space around them or line breaks in them."""
-    data, offsets = batch.buffers(cells)
-    text, offsets = data[offsets[0] : offsets[-1]], offsets - offsets[0]
-    bases = np.empty(len(text), np.uint8)
-    copied = copy_bases(text, 0, letters, bases, 0)
-    if copied == len(text):
-        return batch.strings(bases, offsets)
-    if tidied:
-        # A space inside is not dropped: it may separate overlapping k-mers.
-        raise _BadRow(np.searchsorted(offsets, copied, "right") - 1, alphabet.refusal(text[copied]))
-    return _sequences(
-        pc.replace_substring_regex(pc.utf8_trim_whitespace(cells), r"[\r\n]", ""), letters, True
+def _records(table: pa.Table, letters: np.ndarray, spelling: Spelling, first: int) -> batch.Batch:
+    sequence, *others = names = table.column_names
+    if len(set(names)) < len(names):
+        raise BadCell(0, f"two columns are called {max(names, key=names.count)!r}")
+    cells = _text(table, sequence)
+    if cells.null_count:
+        raise BadCell(pc.index(cells.is_null(), True).as_py(), f"{sequence!r} has no value")
+    if name := header.find(others, "name"):
+        labels = pc.utf8_trim_whitespace(_text(table, name).fill_null(""))
+        others.remove(name)
+    else:
+        labels = pa.array(np.arange(first, first + len(table))).cast(pa.large_string())
+    return read_cells(labels, cells, letters, spelling)._replace(
+        columns=table.select(others) if others else None
     )
 
 
-def _records(table: pa.Table, column: str | None, letters: np.ndarray, first: int) -> batch.Batch:
-    names = table.column_names
-    if repeated := [name for name in names if names.count(name) > 1]:
-        raise _BadRow(0, f"two columns are called {repeated[0]!r}")
-    if header.sequence_column(names, column) is None:
-        raise _BadRow(0, header.no_sequence_column(names, column))
-    sequence, *name = used = header.needed(names, column)
-    cells = _text(table, sequence)
-    if cells.null_count:
-        raise _BadRow(pc.index(cells.is_null(), True).as_py(), f"{sequence!r} has no value")
-    if name:
-        labels = pc.utf8_trim_whitespace(_text(table, name[0]).fill_null(""))
-    else:
-        labels = pa.array(np.arange(first, first + len(table))).cast(pa.large_string())
-    others = table.drop_columns(used)
-    return batch.Batch(labels, _sequences(cells, letters), others if others.num_columns else None)
-
-
-def read(path: Path, column: str | None, letters: np.ndarray, others: bool) -> Iterator[batch.Batch]:
-    """The rows of a table. Without a name column, a row is named by its index."""
-    reader, first = READERS[format_suffix(path)], 0
-    for table, places, progress in reader(path, column, others):
+def _batches(
+    path: Path, runs: Iterable[batch.Cells], uppercase: bool, spelling: Spelling
+) -> Iterator[batch.Batch]:
+    letters, first = alphabet.letters(uppercase), 0
+    for table, places, progress, unit in runs:
         try:
-            yield _records(table, column, letters, first)._replace(progress=progress)
-        except _BadRow as error:
+            yield _records(table, letters, spelling, first)._replace(progress=progress)
+        except BadCell as error:
             row, reason = error.args
-            unit = "row" if reader is parquet.read else "line"
             raise FormatError(f"{path}, {unit} {places[row]}: {reason}") from None
         first += len(table)
+
+
+def read(path: Path, wanted: header.Wanted, uppercase: bool, spelling: Spelling) -> Iterator[batch.Batch]:
+    """The rows of a table. Without a name column, a row is named by its index."""
+    return _batches(path, read_runs(path, wanted), uppercase, spelling)
+
+
+def from_pairs(
+    path: Path, pairs: Iterable[tuple[str, str | bytes]], uppercase: bool
+) -> Iterator[batch.Batch]:
+    """The names and sequences that a library reads from `path`, checked as the cells of a table are."""
+
+    def runs() -> Iterator[batch.Cells]:
+        done = 0
+        for names, cells in batch.grouped((name, len(cell), cell) for name, cell in pairs):
+            table = pa.table({"sequence": pa.array(cells, pa.large_string()), "name": names})
+            yield batch.Cells(table, range(done + 1, done + 1 + len(names)), 0.0, "record")
+            done += len(names)
+
+    return _batches(path, runs(), uppercase, Spelling())

@@ -3,12 +3,9 @@
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils, types
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from hf_dnatok.engines.jit import jit
+from hf_dnatok.engines.jit import intrinsic, jit
 from hf_dnatok.training.cells import HOLE, Cells, Integers, pair_key, slot_of
 from hf_dnatok.training.tally import LEFT, RIGHT, note
 
@@ -20,6 +17,9 @@ _AHEAD = 16  # places between a prefetch and its use
 
 @intrinsic
 def _prefetch(_context: Any, array: Any, index: Any) -> Any:
+    from llvmlite import ir
+    from numba.core import cgutils, types
+
     def generate(context: Any, builder: Any, _signature: Any, values: Any) -> None:
         data = context.make_array(array)(context, builder, values[0]).data
         address = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t)

@@ -3,7 +3,7 @@ from unittest import mock
 
 from hypothesis import settings
 
-from hf_dnatok.files import batch, fastx, read_sequences
+from hf_dnatok.files import batch, read_sequences, scanning
 
 quick = settings(max_examples=60, deadline=None, derandomize=True, database=None)
 
@@ -21,5 +21,8 @@ def read(folder, name, content, **options):
 @contextlib.contextmanager
 def tiny(block=5, bases=7, records=3):
     """Put block and batch seams all over a small file."""
-    with mock.patch.object(fastx, "BLOCK", block), mock.patch.multiple(batch, BASES=bases, RECORDS=records):
+    with (
+        mock.patch.object(scanning, "BLOCK", block),
+        mock.patch.multiple(batch, BASES=bases, RECORDS=records),
+    ):
         yield

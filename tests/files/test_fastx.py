@@ -1,4 +1,5 @@
 import gzip
+import lzma
 import os
 import random
 import struct
@@ -14,13 +15,14 @@ from xopen import xopen
 from hf_dnatok.files import read_batches, read_sequences
 from tests.files.helpers import quick, read, saved, tiny
 
+LONG = st.builds(lambda a, b, c: a * 40 + b + c * 40, *[st.text("ACGTNacgtz*", max_size=9)] * 3)
 RECORDS = st.lists(
-    st.tuples(st.text("ab1|>@+é", max_size=6), st.text("ACGTNacgt.*", max_size=70)), max_size=8
+    st.tuples(st.text("ab1|>@+é", max_size=6), st.text("ACGTNacgt.*", max_size=70) | LONG), max_size=8
 )
 LAYOUT = {
-    "width": st.integers(1, 80),
+    "width": st.integers(1, 80) | st.integers(126, 130),
     "end": st.sampled_from(["\n", "\r\n", "\r", " \n", "\t\r\n"]),
-    "block": st.integers(1, 90),
+    "block": st.integers(1, 90) | st.integers(130, 2000),
     "bom": st.sampled_from(["", "\ufeff"]),
     "last": st.integers(0, 2),
 }
@@ -73,8 +75,20 @@ def test_genbank_positions_are_left_out(tmp_path):
 )
 def test_a_fault_is_named_with_its_line(tmp_path, text, reason, end):
     for block in (1, 1000):
-        with tiny(block), pytest.raises(ValueError, match=f"bad.txt, {reason}"):
-            read(tmp_path, "bad.txt", text.replace("\n", end))
+        with tiny(block), pytest.raises(ValueError, match=f"bad.fa, {reason}"):
+            read(tmp_path, "bad.fa", text.replace("\n", end))
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+@pytest.mark.parametrize("byte", "@[`{7\xe1")
+def test_a_fault_among_even_lines(tmp_path, end, byte):
+    lines = [">a", *["acgtZ" * 12] * 20]
+    assert next(
+        read_batches(saved(tmp_path, "a.fa", end.join(lines)), uppercase=True)
+    ).sequences.to_pylist() == ["ACGTZ" * 240]
+    lines[9] = lines[9][:59] + byte
+    with pytest.raises(ValueError, match=r"line 10: .* is not sequence"):
+        read(tmp_path, "a.fa", end.join(lines).encode("latin-1"))
 
 
 def test_only_the_name_must_be_utf8(tmp_path):
@@ -99,9 +113,16 @@ def test_compressed_files_and_their_damage(tmp_path, suffix):
         file.write(f">a\n{sequence}\n")
     whole = path.read_bytes()
     assert read(tmp_path, "no_suffix", whole + whole) == [("a", sequence)] * 2
-    for damaged in (b"", whole[:5], whole[:700], whole[:-1], whole[:12] + bytes(200) + whole[212:]):
+    later = [whole + b"X" + whole[1:], whole + whole[:7] + b"?" + whole[8:-9], whole + whole[:3]]
+    for damaged in (b"", whole[:5], whole[:700], whole[:-1], whole[:12] + bytes(200) + whole[212:], *later):
         with pytest.raises(ValueError, match=path.name):
             read(tmp_path, path.name, damaged)
+
+
+@pytest.mark.parametrize("padding", [0, 4, 1 << 17])
+def test_xz_streams_may_be_padded(tmp_path, padding):
+    streams = [lzma.compress(text) + bytes(padding) for text in (b">a\nAC", b"", b"GT\n>b\nT")]
+    assert read(tmp_path, "a.fa.xz", b"".join(streams)) == [("a", "ACGT"), ("b", "T")]
 
 
 def bgzip_block(data):

@@ -55,6 +55,23 @@ def test_refused(name, reason):
         list(read_sequences(FORMATS / name))
 
 
+@pytest.mark.parametrize(
+    ("name", "lengths", "start"),
+    [
+        ("one_per_line.txt", [2000] * 3, ("0", "ACGTGCAGGC")),
+        ("no_header.csv", [8000] * 3, ("0", "GAGTTTGTTT")),
+        ("plasmid.gb", [9609], ("NC_005816.1", "tgtaacgaac")),
+        ("unaligned.bam", [7, 7, 8], ("Myheader", "GATTACA")),
+    ],
+)
+def test_files_from_the_field(name, lengths, start):
+    if name.endswith("bam"):
+        pytest.importorskip("pysam")
+    records = list(read_sequences(SHARED / "field-files" / name))
+    assert [len(record.sequence) for record in records] == lengths
+    assert (records[0].name, records[0].sequence[:10]) == start
+
+
 def test_twobit_equals_its_fasta_twin():
     twin = list(read_sequences(FORMATS / "twobit_twin.fa"))
     assert list(read_sequences(FORMATS / "twobit_little_endian.2bit")) == twin

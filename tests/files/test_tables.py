@@ -9,6 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hf_dnatok.files import columns, read_batches, read_sequences
+from hf_dnatok.files.alphabet import Spelling
+from hf_dnatok.files.header import Wanted
+from hf_dnatok.files.reader import read_file
 from tests.files.helpers import quick, read, saved, tiny
 
 CLEAN = [("007", "ACgt"), ("b", "GGN")]
@@ -27,6 +30,10 @@ CLEAN = [("007", "ACgt"), ("b", "GGN")]
             "a.jsonl",
             '\ufeff{"name": "007", "sequence": "ACgt"}\r\n\r\n{"sequence": "GGN", "name": "b", "x": 1}',
         ),
+        ("a.json", '\n [{"name": "007", "sequence": "ACgt"},\n{"name": "b", "sequence": "GGN"}]\n'),
+        ("a.txt", "Promoter sequence data\nname\tsequence\n007\tACgt\nb\tGGN\n"),
+        ("a.txt", '"name" "sequence"\n"007" "ACgt"\n"b"   "GGN"\n'),
+        ("a.txt.gz", gzip.compress(b">007\nACgt\n>b\nGGN\n")),
     ],
 )
 def test_spellings_of_one_table(tmp_path, name, content):
@@ -51,8 +58,69 @@ def test_cells_survive_the_csv_module(tmp_path_factory, rows, separator):
     assert [row for pair in pairs for row in pair] == rows
 
 
-def test_a_long_quoted_cell(tmp_path):
+@pytest.mark.parametrize(
+    ("name", "content", "column"),
+    [
+        ("a.txt", "GATTACA\nacgtn\n", None),
+        ("no_suffix", "\ufeff# two reads\r\n\r\nGATTACA \r\nacgtn", None),
+        ("a.txt", "r1 GATTACA 0\nr2 acgtn 1\n", None),
+        ("a.csv", "GATTACA,0,+\nacgtn,1,-\n", None),
+        ("a.csv", "My reads,,\n\ngene;GATTACA;NA\nother;acgtn;NA\n".replace(",", ";"), None),
+        ("a.tsv", "GATTACA\tcode\nacgtn\ttext\n", None),
+        ("a.csv", "GATTACA,0\nacgtn,1\n", "GATTACA"),
+        ("a.csv", "GATTACA,1\nacgtn,1\n", "1"),
+        ("a.csv", "TTTT,GATTACA\nCCCC,acgtn\n", 2),
+        ("a.csv", "id,dna\n1,GATTACA\n2,acgtn\n", 2),
+        ("a.csv", "A title\nid;tag\n1;GATTACA\n2;acgtn\n", 2),
+        ("a.csv", ",0,1\n0,x,GATTACA\n1,y,acgtn\n", "1"),
+        ("a.csv", "TAG,AAAA\nGATTACA,3\nacgtn,0\n", "TAG"),
+        ("a.json", '["GATTACA", "acgtn"]', None),
+        ("a.jsonl", '{"a": 1, "b": "GATTACA"}\n{"b": "acgtn"}', 2),
+    ],
+)
+def test_no_row_is_lost_where_no_header_names_the_column(tmp_path, name, content, column):
+    assert read(tmp_path, name, content, column=column) == [("0", "GATTACA"), ("1", "acgtn")]
+
+
+def test_protein_with_no_header(tmp_path):
+    wanted = [("0", "MKVLH"), ("1", "SIINFEKL*")]
+    assert read(tmp_path, "a.txt", "MKVLH\nSIINFEKL*\n") == wanted
+    assert read(tmp_path, "a.csv", "MKVLH,1\nSIINFEKL*,0\n", column=1) == wanted
+    assert read(tmp_path, "a.csv", "peptide,y\nMKVLH,1\nSIINFEKL*,0\n", column=1) == wanted
+
+
+@quick
+@given(st.lists(st.text("ACGTN", min_size=3, max_size=12), min_size=1, max_size=5), st.sampled_from([1, 3]))
+def test_spaced_kmers_can_be_cut_again(tmp_path_factory, sequences, step):
+    def cut(sequence, step):
+        return " ".join(sequence[i : i + 3] for i in range(0, len(sequence) - 2 * (step == 1), step))
+
+    cells = [cut(sequence, step) for sequence in ["GATTAC", *sequences]]
+    path = saved(tmp_path_factory.getbasetemp(), "a.tsv", "\n".join(["sequence", *cells]))
+    (batch,) = read_file(path, Wanted(), spelling=Spelling(k=3))
+    assert batch.kmers == ("overlapping" if step == 1 else "adjacent")
+    assert batch.sequences.to_pylist() == ["GATTAC", *sequences]
+
+
+@pytest.mark.parametrize(
+    ("spelling", "cell", "reason"),
+    [
+        (Spelling(k=3), "GATT ATTA", "the vocabulary has 3-mers"),
+        (Spelling(k=3), "GAT A7T", "'7' is not sequence"),
+        (Spelling(marks="|#"), "|d__Bacteria ACGT", "'\\|' is not sequence"),
+        (Spelling(marks="|#"), "AC#G@T", "'@' is not sequence"),
+    ],
+)
+def test_a_cell_that_the_vocabulary_does_not_expect(tmp_path, spelling, cell, reason):
+    with pytest.raises(ValueError, match=f"line 3: {reason}"):
+        list(read_file(saved(tmp_path, "a.csv", f"text\nACG\n{cell}\n"), Wanted(), spelling=spelling))
+
+
+def test_a_long_quoted_cell_leaves_the_csv_modules_limit(tmp_path):
+    limit = csv.field_size_limit()
+    assert limit < 200_000
     assert read(tmp_path, "a.csv", f'sequence\n"{"A" * 200_000}"\n') == [("0", "A" * 200_000)]
+    assert csv.field_size_limit() == limit
 
 
 @pytest.mark.parametrize("kind", [pa.string(), pa.large_binary(), pa.dictionary(pa.int32(), pa.string())])
@@ -88,7 +156,17 @@ def test_parquet_faults(tmp_path):
         ("a.tsv", "sequence\nACG CGT GTA\n", "line 2: ' ' is not sequence"),
         ("a.jsonl", '{"sequence": "A"}\n\n{"other": 1}\n', "line 3: 'sequence' has no value"),
         ("a.jsonl", '{"sequence": "A"}\n{"sequence": "A', "line 2: expected one JSON object"),
-        ("a.json", '[{"sequence": "A"}]', "line 1: expected one JSON object"),
+        ("a.json", '[{"sequence": "A"},\n{"sequence"}]', "line 2: expected one JSON object"),
+        ("a.json", '[{"sequence": "A"}, 5]', "item 2: expected one JSON object"),
+        ("a.json", '["A", null]', "item 2: 'sequence' has no value"),
+        ("a.csv", 'name,sequence\n"a","NA"\n"NA",NA\n', "line 3: 'sequence' has no value"),
+        ("a.tsv", "sequence\nAC\nNaN\n", "line 3: 'sequence' has no value"),
+        ("a.csv", "ACGT,0\nNA,1\n", "line 2: 'column_1' has no value"),
+        ("a.csv", "ACGT,GGCC\nTTAA,CCGG\n", "no header, and columns 1 and 2 both"),
+        ("a.csv", "nt,label\nACGT,1\n", "no column .* 'nt', 'label'"),
+        ("a.txt", "DNA\nACGT\n", "no column .* 'DNA'"),
+        ("a.txt", "ACGT\nAC3T\nGGGG\n", "line 2: '3' is not sequence"),
+        ("a.csv", "text\n|d__Bacteria|ACGT\n", "line 2: '\\|' is not sequence"),
         ("a.jsonl", '{"dna": "A"}', "line 1: no column .* 'dna'"),
     ],
 )

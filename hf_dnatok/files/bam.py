@@ -1,0 +1,38 @@
+"""Unaligned BAM, single or paired."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+try:
+    import pysam
+except ImportError as error:
+    raise ImportError("BAM files need pysam: pip install 'hf-dnatok[bam]'") from error
+
+from hf_dnatok.files import tables
+from hf_dnatok.files.batch import Batch
+from hf_dnatok.files.source import FormatError, share_read
+
+
+def _reads(path: Path, file: BinaryIO) -> Iterator[tuple[str, str]]:
+    with pysam.AlignmentFile(file, "rb", check_sq=False) as reads:  # type: ignore[arg-type]
+        if not reads.is_bam:  # htslib would also open CRAM, and fetch its reference.
+            raise ValueError("it has another format")
+        for number, read in enumerate(reads.fetch(until_eof=True), 1):
+            if not read.is_unmapped:
+                raise FormatError(
+                    f"{path}, record {number}: {read.query_name!r} is aligned. An aligned BAM may repeat, "
+                    "clip and flip its reads; convert it with `samtools fastq`"
+                )
+            yield read.query_name or "", read.get_forward_sequence() or ""
+
+
+def read(path: Path, uppercase: bool) -> Iterator[Batch]:
+    with path.open("rb") as file:
+        try:
+            for batch in tables.from_pairs(path, _reads(path, file), uppercase):
+                yield batch._replace(progress=share_read(file))
+        except FormatError:
+            raise
+        except (OSError, ValueError) as error:
+            raise FormatError(f"{path}: the file is not BAM, or is truncated or damaged ({error})") from error

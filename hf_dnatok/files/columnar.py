@@ -1,0 +1,65 @@
+"""Parquet, Arrow files and streams, and the folders of `datasets.Dataset.save_to_disk`."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from hf_dnatok.files import batch, folders, formats
+from hf_dnatok.files.header import Wanted
+from hf_dnatok.files.source import FormatError
+
+Runs = Iterator[tuple[pa.RecordBatch, float]]
+
+
+def _rows_in_a_batch(rows: int, size: int) -> int:
+    return min(batch.BASES * rows // max(size, 1) + 1, batch.RECORDS)
+
+
+def _parquet(raw: pa.NativeFile, where: Path, wanted: Wanted) -> Runs:
+    file = pq.ParquetFile(raw, buffer_size=1 << 20, pre_buffer=False)  # A page at a time, not a row group.
+    names, done = wanted.among(file.schema_arrow.names, where), 0
+    for index in range(file.num_row_groups):
+        group = file.metadata.row_group(index)
+        rows = _rows_in_a_batch(group.num_rows, group.total_byte_size)
+        for run in file.iter_batches(rows, [index], names, use_threads=False):
+            done += len(run)
+            yield run.select(names), done / file.metadata.num_rows
+
+
+def _arrow(raw: pa.NativeFile, where: Path, wanted: Wanted) -> Runs:
+    magic = raw.read(6)
+    raw.seek(0)
+    if magic == b"ARROW1":
+        file = pa.ipc.open_file(raw)
+        count = file.num_record_batches
+        stored = ((file.get_batch(index), (index + 1) / count) for index in range(count))
+    else:
+        file = pa.ipc.open_stream(raw)
+        stored = ((run, raw.tell() / raw.size()) for run in file)
+    names = wanted.among(file.schema.names, where)
+    for run, progress in stored:
+        run = run.select(names)
+        rows = _rows_in_a_batch(len(run), run.nbytes)
+        yield from ((run.slice(first, rows), progress) for first in range(0, len(run), rows))
+
+
+@contextlib.contextmanager
+def _opened(path: Path, name: str) -> Iterator[pa.NativeFile]:
+    with pa.OSFile(str(path)) as raw:
+        try:
+            yield raw
+        except (pa.ArrowException, OSError, KeyError) as error:
+            raise FormatError(f"{path}: the file is not {name}, or is damaged ({error})") from error
+
+
+def read(path: Path, wanted: Wanted) -> Iterator[batch.Cells]:
+    runs, name = (_arrow, "Arrow") if formats.by_suffix(path) is formats.ARROW else (_parquet, "Parquet")
+    files, done = folders.members(path), 0
+    for index, file in enumerate(files):
+        with _opened(file, name) as raw:
+            for run, progress in runs(raw, path, wanted):
+                places, done = range(done + 1, done + 1 + len(run)), done + len(run)
+                yield batch.Cells(pa.table(run), places, (index + progress) / len(files), "row")
