@@ -11,6 +11,7 @@ import pyarrow as pa
 from hf_dnatok.corpus.job import Job
 from hf_dnatok.files import Batch, bed, columns, read_batches
 from hf_dnatok.files.batch import buffers, offsets_of
+from hf_dnatok.files.reader import format_of
 
 
 class Records(NamedTuple):
@@ -57,7 +58,9 @@ def read_records(job: Job, scratch: Path, expect: Callable[[int], None]) -> Iter
             )
         return
     has_columns = job.options.format == "parquet"
-    schema = columns.common_schema(job.inputs if has_columns else [], job.options.column)
+    schema = columns.common_schema(
+        [p for p in job.inputs if has_columns and format_of(p).table], job.options.column
+    )
     bases = 0
     for batch in _batches(job, schema):
         origins = np.zeros(len(batch.names), np.int64)

@@ -1,14 +1,13 @@
 """One set of types for the other columns of several tables, whatever batch a row falls in."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_dnatok.files import header, tables
+from hf_dnatok.files import formats, header, tables
 from hf_dnatok.files.layout import MISSING
-from hf_dnatok.files.reader import format_of
 from hf_dnatok.files.source import FormatError
 
 # Leading zeros and long runs of digits mark an identifier, which must stay text.
@@ -31,39 +30,18 @@ def _narrowest(cells: pa.ChunkedArray) -> pa.DataType:
     return next(fitting, pa.string())
 
 
-def typed(table: pa.Table) -> pa.Table:
-    """A table of text, with each column that holds only numbers and missing values as numbers."""
-    kinds = [_narrowest(cells) if cells.type == pa.large_string() else cells.type for cells in table.columns]
-    kinds = [pa.string() if kind == pa.null() else kind for kind in kinds]
-    return pa.table(list(map(_cast, table.columns, kinds)), table.column_names)
-
-
 def _cast(cells: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
     is_numeric = cells.type == pa.large_string() and kind not in (pa.string(), pa.large_string())
     return (_numerals(cells) if is_numeric else cells).cast(kind)
 
 
-def _fields(path: Path, column: str | None) -> Iterator[tuple[str, pa.DataType]]:
-    """Every type that each column takes in some part of the file."""
-    if not (format := format_of(path)).table:
-        return
-    if path.is_fifo():
-        raise FormatError(f"{path}: a table is read twice, so it cannot come through a pipe")
-    for run in tables.read_runs(path, header.Wanted(column, others=True)):
-        names, cells = run.table.column_names[1:], run.table.columns[1:]
-        label = header.find(names, "name")
-        for name, values in zip(names, cells, strict=True):
-            if name != label:
-                yield name, _narrowest(values) if format.reader == "delimited" else values.type
-        if format.reader == "columnar":  # Every run has the same types.
-            return
-
-
-def common_schema(paths: Sequence[Path], column: str | None) -> pa.Schema:
-    """The other columns of all the tables among `paths`. Text tables are read in full to find it."""
-    types: dict[str, pa.DataType] = {}
-    for path in paths:
-        for name, found in _fields(path, column):
+def _widened(types: dict[str, pa.DataType], path: Path, runs: Iterable[pa.Table]) -> pa.Schema:
+    """Widen `types` to fit `runs`, which come from `path`. Returns them as a schema."""
+    format = formats.by_suffix(path)
+    is_text = format is None or format.reader == "delimited"
+    for table in runs:
+        for name, cells in zip(table.column_names, table.columns, strict=True):
+            found = _narrowest(cells) if is_text else cells.type
             known = types.get(name, found)
             both = [pa.schema({name: known}), pa.schema({name: found})]
             try:
@@ -73,6 +51,29 @@ def common_schema(paths: Sequence[Path], column: str | None) -> pa.Schema:
                     raise FormatError(f"{path}: column {name!r} holds both {known} and {found}") from error
                 types[name] = pa.string()
     return pa.schema({name: pa.string() if kind == pa.null() else kind for name, kind in types.items()})
+
+
+def schema_of(path: Path, runs: Iterable[pa.Table]) -> pa.Schema:
+    """The types that fit all of `runs`, which come from `path`."""
+    return _widened({}, path, runs)
+
+
+def _other_columns(path: Path, column: str | None) -> Iterator[pa.Table]:
+    if path.is_fifo():
+        raise FormatError(f"{path}: a table is read twice, so it cannot come through a pipe")
+    for run in tables.read_runs(path, header.Wanted(column, others=True)):
+        names = run.table.column_names
+        label = header.find(names[1:], "name")
+        yield run.table.select([i for i, name in enumerate(names) if i and name != label])
+        if run.unit == "row":  # Parquet and Arrow state their types.
+            return
+
+
+def common_schema(paths: Sequence[Path], column: str | None) -> pa.Schema:
+    """The other columns of the tables `paths`. Text tables are read in full to find it."""
+    types: dict[str, pa.DataType] = {}
+    schemas = [_widened(types, path, _other_columns(path, column)) for path in paths]
+    return schemas[-1] if schemas else pa.schema([])
 
 
 def conform(path: Path, table: pa.Table | None, rows: int, schema: pa.Schema) -> pa.Table | None:
@@ -85,3 +86,8 @@ def conform(path: Path, table: pa.Table | None, rows: int, schema: pa.Schema) ->
         except pa.ArrowException as error:
             raise FormatError(f"{path}: column {field.name!r} does not fit {field.type} ({error})") from error
     return pa.table(arrays, schema=schema) if arrays else None
+
+
+def typed(table: pa.Table) -> pa.Table:
+    """A table of text, with each column that holds only numbers and missing values as numbers."""
+    return conform(Path(), table, len(table), schema_of(Path("a.csv"), [table]))
