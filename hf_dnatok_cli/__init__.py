@@ -4,17 +4,36 @@ It stands outside `hf_dnatok`, whose import loads transformers, so that `--help`
 Each command imports the library in its own body.
 """
 
+from typing import Annotated
+
 import typer
 
 from hf_dnatok_cli.check import check
 from hf_dnatok_cli.encode import encode
+from hf_dnatok_cli.setting import in_setting
 from hf_dnatok_cli.train import train
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+# Rich's help, which is a table, cuts the names of options short at 80 columns.
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
 for command in (check, encode, train):
-    app.command()(command)
+    app.command(short_help=f"{(command.__doc__ or '').partition('.')[0]}.")(in_setting(command))
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"hf-dnatok {version('hf-dnatok')}")
+        raise typer.Exit
 
 
 @app.callback()
-def main() -> None:
+def main(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit."),
+    ] = False,
+) -> None:
     """Exact, fast tokenization for DNA language models."""

@@ -41,8 +41,9 @@ def folder_of():
 
         @functools.cache
         def folder(name):
-            if name not in checkpoints.OWN:
-                return str(SHARED / "tokenizers" / name)
+            if name not in checkpoints.NAMES:
+                published = SHARED / "tokenizers" / name
+                return str(published if published.exists() else SHARED / "neighbours" / name)
             Path(root, name).mkdir()
             checkpoints.write(name, Path(root, name))
             return str(Path(root, name))

@@ -2,15 +2,14 @@
 
 import json
 import math
-import pickle
 import time
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 import tokenizers
 
 from hf_dnatok import cache
+from hf_dnatok.compiler import storage
 from hf_dnatok.compiler.automaton import Automaton, add_direct_tables, build_automaton
 from hf_dnatok.compiler.bpe import Merges, bpe_machine, merges_within_words
 from hf_dnatok.compiler.byte_level import WordTables, splits_like_gpt2, word_tables
@@ -32,6 +31,7 @@ from hf_dnatok.errors import Unsupported
 from hf_dnatok.kernels.formats import ATOM, BREAK, GLUE, ID_MASK, SILENT
 
 _WORTH_CACHING_SECONDS = 0.05
+_SOURCES = cache.source_digest(cache.PACKAGE / "compiler")
 
 
 @dataclass(eq=False)
@@ -54,6 +54,7 @@ class MergeProgram:
 
 
 Program = ScanProgram | MergeProgram
+_CLASSES = (ScanProgram, MergeProgram, Automaton, WordTables, MergeTables)
 
 
 @dataclass
@@ -128,15 +129,31 @@ def _compile(definition: Json, overlap: int) -> Program:
         return MergeProgram(f"merge kernel ({error})", letters, merge_tables(model, merges, tried_whole=True))
 
 
+def _key(definition: Definition, overlap: int) -> str:
+    return repr((_SOURCES, np.__version__, tokenizers.__version__, overlap)) + definition.key
+
+
+def stored_tables(definition: Definition, overlap: int) -> Program | str | None:
+    """What `build_tables` kept, or None."""
+    stored = cache.load(_key(definition, overlap))
+    return None if stored is None else storage.from_bytes(stored, _CLASSES)
+
+
+def build_tables(definition: Definition, overlap: int, *, keep: bool = False) -> Program | str:
+    """The program, or why there can be none. It is cached if that is asked for, or if it took long."""
+    began = time.perf_counter()
+    try:
+        tables: Program | str = _compile(json.loads(definition.text), overlap)
+    except Unsupported as error:
+        tables = str(error)
+    if keep or time.perf_counter() - began > _WORTH_CACHING_SECONDS:
+        cache.store(_key(definition, overlap), storage.to_bytes(tables))
+    return tables
+
+
 def compile_definition(definition: Definition, overlap: int = 0) -> Program:
     """`overlap` is the size of overlapping k-mers, if those are wanted."""
-    here = Path(__file__).parent
-    sources = cache.source_digest(here, here.parent / "kernels")
-    key = repr((sources, np.__version__, tokenizers.__version__, overlap)) + definition.key
-    if stored := cache.load(key):
-        return pickle.loads(stored)
-    began = time.perf_counter()
-    program = _compile(json.loads(definition.text), overlap)
-    if time.perf_counter() - began > _WORTH_CACHING_SECONDS:
-        cache.store(key, pickle.dumps(program))
-    return program
+    tables = stored_tables(definition, overlap) or build_tables(definition, overlap)
+    if isinstance(tables, str):
+        raise Unsupported(tables)
+    return tables

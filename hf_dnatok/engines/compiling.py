@@ -1,72 +1,133 @@
-"""Numba compilation, cached on disk. Importing this module imports Numba."""
+"""Numba compilation, cached on disk. Importing this module imports Numba.
 
-import inspect
-import pickle
-import sys
+Numba's own cache misses edits in other files, raises on a damaged index, and numbers its data files in a
+way that two processes can collide on.
+"""
+
+import contextlib
+import functools
+import hashlib
 import types
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
 import llvmlite
 import numba
-from numba.core import serialize
-from numba.core.caching import NullCache
-from numba.core.compiler import CompileResult
+import numpy as np
 
 from hf_dnatok import cache
 from hf_dnatok.engines.jit import Compiled, Deferred
+from hf_dnatok.engines.processors import targets
+from hf_dnatok.engines.waiting import announce_wait, undisturbed
 
-_SHARED_SOURCES = (Path(__file__).parent, Path(__file__).parents[1] / "kernels")
+_MOVED = (ImportError, AttributeError, TypeError)  # what Numba raises if its private names have changed
+try:
+    from hf_dnatok.engines import internals
+except _MOVED:
+    internals = None  # type: ignore[assignment]
+
+uncached = "" if internals else f"the private names of Numba {numba.__version__} have moved"
+filling = False  # whether this process is there to fill the cache, so that none should wait for it
 
 
-class _DiskCache(NullCache):
-    """One checksummed file for each signature, keyed by all the source that the code may inline.
-
-    Numba's own cache misses edits in other files, raises on a damaged index, and numbers its data
-    files in a way that two processes can collide on.
-    """
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._name = f"{function.__module__}.{function.__qualname__}"
-        self._folder = Path(inspect.getfile(function)).parent
-
-    def _key(self, signature: Any, context: Any) -> str:
-        sources = cache.source_digest(self._folder, *_SHARED_SOURCES)
-        tools = (sys.version, numba.__version__, llvmlite.__version__, numba.config.BOUNDSCHECK)
-        return repr((self._name, str(signature), sources, tools, context.codegen().magic_tuple()))
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        stored = cache.load(self._key(sig, target_context))
-        if stored is None:
-            return None
-        target_context.refresh()
-        return CompileResult._rebuild(target_context, *pickle.loads(stored))
-
-    def save_overload(self, sig: Any, cres: Any) -> None:
-        if not cres.library.has_dynamic_globals:
-            cache.store(self._key(sig, cres.target_context), serialize.dumps(cres._reduce()))
+def _globals_of(function: Any) -> dict[str, Any]:
+    scope = function.__globals__
+    return {name: scope[name] for name in function.__code__.co_names if name in scope}
 
 
 def _linked(function: Any) -> Any:
     """A copy of `function` whose globals are the Numba forms of what it calls."""
-    scope = dict(function.__globals__)
-    for name in function.__code__.co_names:
-        if isinstance(scope.get(name), Compiled | Deferred):
-            scope[name] = scope[name].for_numba()
+    called = {
+        n: v.for_numba() for n, v in _globals_of(function).items() if isinstance(v, Compiled | Deferred)
+    }
+    scope = function.__globals__ | called
     linked = types.FunctionType(function.__code__, scope, None, function.__defaults__, function.__closure__)
     linked.__qualname__ = function.__qualname__
     return linked
 
 
-def entry_point(function: Any, options: dict[str, Any]) -> Any:
-    dispatcher = numba.njit(no_cfunc_wrapper=True, **options)(_linked(function))
-    dispatcher._cache = _DiskCache(function)
+def _ingredients(function: Any) -> Iterator[Any]:
+    """The constants that become part of `function`, and the sources of what it calls, wherever they lie."""
+    for value in _globals_of(function).values():
+        if isinstance(value, Compiled):
+            yield value.sources
+        if isinstance(value, Compiled | Deferred) and value.function:
+            yield from _ingredients(value.function)
+        elif isinstance(value, np.ndarray):
+            yield hashlib.sha256(value.tobytes()).digest()
+        elif isinstance(value, int | float | str | bytes | tuple | np.generic):
+            yield value
+
+
+class _Cached:
+    """Stands in for a dispatcher's `compile`, which Numba calls for each new signature."""
+
+    def __init__(self, source: Compiled, dispatcher: Any) -> None:
+        self._dispatcher, self._compile = dispatcher, dispatcher.compile
+        function = source.function
+        tools = (numba.__version__, llvmlite.__version__, np.__version__, numba.config.BOUNDSCHECK)
+        name = (function.__module__, function.__qualname__, source.options)
+        self._key = repr((name, source.sources, *_ingredients(function), tools))
+
+    def __call__(self, signature: Any) -> Any:
+        with undisturbed():
+            key = f"{self._key}{signature!s}"
+            if signature not in self._dispatcher.overloads and not self._load(key):
+                announce_wait()
+                with contextlib.nullcontext() if filling else cache.turn(key):
+                    if not self._load(key):
+                        self._compile(signature)
+                        self._store(key, signature)
+            return self._dispatcher.overloads[signature].entry_point
+
+    def _load(self, key: str) -> bool:
+        with _unless_moved():
+            if uncached:
+                return False
+            for target in (internals.target(self._dispatcher), *([] if filling else targets()[1:])):
+                if code := cache.load(f"{key}{target}"):
+                    internals.install(self._dispatcher, code)
+                    return True
+        return False
+
+    def _store(self, key: str, signature: Any) -> None:
+        with _unless_moved():
+            if not uncached and (code := internals.machine_code(self._dispatcher, signature)):
+                cache.store(f"{key}{internals.target(self._dispatcher)}", code)
+
+
+@contextlib.contextmanager
+def _unless_moved() -> Iterator[None]:
+    global uncached
+    try:
+        yield
+    except _MOVED as error:
+        uncached = f"the private names of Numba {numba.__version__} have moved: {error}"
+
+
+def entry_point(source: Compiled) -> Any:
+    """The dispatcher for calls from Python."""
+    dispatcher = numba.njit(no_cfunc_wrapper=True, **source.options)(_linked(source.function))
+    if isinstance(dispatcher, types.FunctionType):
+        raise RuntimeError("hf_dnatok's kernels cannot run with NUMBA_DISABLE_JIT set")
+    dispatcher.compile = _Cached(source, dispatcher)
+    dispatcher._compilation_chain_init_hook = lambda: None  # which would look for plug-ins, for 30 ms
     return dispatcher
 
 
 def callee(function: Any, options: dict[str, Any]) -> Any:
-    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)(_linked(function))
+    """The dispatcher for calls from compiled code."""
+    options = options | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    if not internals:
+        return numba.njit(**options)(_linked(function))
+    dispatcher = numba.njit(pipeline_class=internals.CalleeCompiler, **options)(_linked(function))
+    dispatcher.get_call_template = functools.partial(_for_types, dispatcher.get_call_template)
+    return dispatcher
+
+
+def _for_types(get_call_template: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
+    """Compile a callee once for all constants of a type. LLVM still folds them when it inlines."""
+    return get_call_template(tuple(map(numba.types.unliteral, arguments)), named)
 
 
 def c_function(name: str, result: str, parameters: tuple[str, ...]) -> Any:

@@ -24,7 +24,7 @@ _CLAIMS_PER_THREAD = 12
 _SPINS = 200_000  # about 50 us
 _LARGE_BYTES = 30 << 20  # from about here, malloc maps new pages for every block
 _MOST_POOLED_BYTES = 1 << 30
-_CLAIMED, _DONE, _FAILED = 0, 8, 9  # in a launch's progress, on separate cache lines
+_CLAIMED, _DONE = 0, 8  # in a launch's progress, on separate cache lines
 
 
 @intrinsic
@@ -56,7 +56,7 @@ def _drive(progress: Array, items: int, claim: int, thread: int, *arguments: Any
 
 
 # Without reference counts, threads do not contend for the arrays that they share.
-_OPTIONS = {"_nrt": False, "error_model": "numpy"}
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
 for_cpu = Rebuilder(functools.partial(inlined, **_OPTIONS), WIDTH=1, LANES=LANES)
 
 
@@ -67,12 +67,11 @@ def _driver(kernel: Function) -> Any:
     return jit(drive, **_OPTIONS)
 
 
-def _assist(drive: Any, progress: Array, *arguments: Any) -> None:
+def _assist(errors: list[BaseException], drive: Any, *arguments: Any) -> None:
     try:
-        drive(progress, *arguments)
-    except Exception:
-        progress[_FAILED] = 1
-        raise
+        drive(*arguments)
+    except BaseException as error:  # noqa: BLE001 (the caller's thread raises it)
+        errors.append(error)
 
 
 class CpuEngine(Engine):
@@ -92,15 +91,17 @@ class CpuEngine(Engine):
         if team == 1:
             drive(progress, items, max(items, 1), 0, *arguments)
             return
-        drive(progress, 0, 0, 1, *arguments)  # compile here, so that no worker holds Numba's lock at a fork
+        drive(progress, 0, 0, 1, *arguments)  # compile here, where the caller may hold NO_FORK
         claim = -(-items // (team * _CLAIMS_PER_THREAD))
+        errors: list[BaseException] = []
         threads.start(
-            _assist, [(drive, progress, items, claim, thread, *arguments) for thread in range(1, team)]
+            _assist,
+            [(errors, drive, progress, items, claim, thread, *arguments) for thread in range(1, team)],
         )
         # Only claimed items are waited for, so a worker that wakes late costs nothing.
         while not drive(progress, items, claim, 0, *arguments):
-            if progress[_FAILED]:
-                raise RuntimeError(f"{kernel.__name__} failed on a worker thread")
+            if errors:
+                raise RuntimeError(f"{kernel.__name__} failed on a worker thread") from errors[0]
             time.sleep(0)
 
     def upload(self, array: Array) -> Array:

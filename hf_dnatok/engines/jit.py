@@ -1,11 +1,15 @@
 """Functions that Numba compiles for the CPU. Numba is imported when the first of them is called."""
 
 import functools
+import inspect
 import types
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-from hf_dnatok.engines.threads import NO_FORK, imported
+from hf_dnatok import cache
+from hf_dnatok.engines.threads import imported
+from hf_dnatok.engines.waiting import undisturbed
 
 Function = Callable[..., Any]
 
@@ -13,8 +17,8 @@ Function = Callable[..., Any]
 class Deferred:
     """Something for compiled code to call, which `make` builds with Numba once such code is compiled."""
 
-    def __init__(self, make: Callable[[], Any]) -> None:
-        self.for_numba = functools.cache(make)
+    def __init__(self, make: Callable[[], Any], function: Any = None) -> None:
+        self.for_numba, self.function = functools.cache(make), function
 
     def __call__(self, *arguments: Any) -> Any:
         raise TypeError("only compiled code can call this")
@@ -25,17 +29,20 @@ class Compiled(functools.partial):
 
     function: types.FunctionType
     options: dict[str, Any]
+    sources: str
+    for_numba: Callable[[], Any]
 
     def __new__(cls, function: Any, options: dict[str, Any]) -> "Compiled":
         self = super().__new__(cls, lambda *arguments, **named: self.dispatcher()(*arguments, **named))
         self.function, self.options, self.__doc__ = function, options, function.__doc__
+        self.sources = cache.source_digest(Path(inspect.getfile(function)).parent)
         self.for_numba = functools.cache(lambda: _compiling().callee(function, options))
         return self
 
     def dispatcher(self) -> Any:
-        with NO_FORK:
+        with undisturbed():
             if isinstance(self.func, types.FunctionType):
-                dispatcher = _compiling().entry_point(self.function, self.options)
+                dispatcher = _compiling().entry_point(self)
                 self.__setstate__((dispatcher, (), None, vars(self)))  # type: ignore[attr-defined]
         return self.func
 
@@ -54,7 +61,7 @@ def jit(function: Function, **options: Any) -> Any:
 
 def inlined(function: Function, **options: Any) -> Any:
     """A function that only compiled code calls, and that becomes part of its caller."""
-    return Deferred(lambda: _compiling().callee(function, {"forceinline": True, **options}))
+    return Deferred(lambda: _compiling().callee(function, {"forceinline": True, **options}), function)
 
 
 def c_function(name: str, result: str, *parameters: str) -> Any:

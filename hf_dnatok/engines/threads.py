@@ -1,15 +1,18 @@
 """The worker threads of the CPU engine, and what makes it safe to fork beside threads."""
 
+import contextlib
 import functools
 import importlib
 import os
 import queue
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any
 
 # Held while importing or compiling. A fork waits for it, since the child could never finish either.
 NO_FORK = threading.RLock()
+_held: list[Any] = []  # during a fork
 
 _jobs: queue.SimpleQueue[tuple[Callable[..., Any], tuple[Any, ...]]] = queue.SimpleQueue()
 _workers: list[threading.Thread] = []
@@ -33,17 +36,33 @@ def thread_count() -> int:
 def _serve() -> None:
     while True:
         function, arguments = _jobs.get()
-        function(*arguments)
+        with contextlib.suppress(BaseException):  # or the pool would be a thread short
+            function(*arguments)
         del function, arguments  # or an idle worker would keep the last batch alive
 
 
 def start(function: Callable[..., Any], calls: list[tuple[Any, ...]]) -> None:
-    """Hand each call to a worker and return at once. The caller tracks their progress itself."""
+    """Hand each call to a worker and return at once. The caller tracks their progress and errors."""
     while len(_workers) < len(calls):
         _workers.append(worker := threading.Thread(target=_serve, name="hf_dnatok", daemon=True))
         worker.start()
     for arguments in calls:
         _jobs.put((function, arguments))
+
+
+def _before_fork() -> None:
+    """Also wait for other code that is using Numba, or the child could never compile."""
+    NO_FORK.acquire()
+    numba_lock = getattr(sys.modules.get("numba.core.compiler_lock"), "global_compiler_lock", None)
+    if numba_lock:
+        numba_lock.acquire()
+        _held.append(numba_lock)
+
+
+def _after_fork() -> None:
+    while _held:
+        _held.pop().release()
+    NO_FORK.release()
 
 
 def _forget_workers() -> None:
@@ -53,7 +72,5 @@ def _forget_workers() -> None:
 
 
 if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
     os.register_at_fork(after_in_child=_forget_workers)
-    os.register_at_fork(
-        before=NO_FORK.acquire, after_in_parent=NO_FORK.release, after_in_child=NO_FORK.release
-    )

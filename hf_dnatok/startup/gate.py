@@ -1,35 +1,113 @@
-"""Whether a call goes to the kernels or, while they are not ready, to Rust."""
+"""Whether a call goes to the kernels or, while they are not ready, to Rust.
+
+The costs below are seconds on one machine. Only their ratios matter, and those hold on others.
+"""
 
 import os
+import time
 
 from hf_dnatok.compiler.definition import Definition
-from hf_dnatok.compiler.program import Program, compile_definition
+from hf_dnatok.compiler.program import Program, build_tables, stored_tables
+from hf_dnatok.engines.threads import NO_FORK, imported, thread_count
+from hf_dnatok.engines.waiting import always_wait, announce_wait
+from hf_dnatok.errors import Unsupported
+from hf_dnatok.startup import marks
+from hf_dnatok.startup.background import Background
 
-_WORTH_WAITING_BYTES = 1 << 20
+_RUST_BYTE, _RUST_ROW = 0.25e-6, 10e-6
+_RUST_SERIAL_SHARE = 0.3  # which more threads do not shorten
+_LONG_ROW, _LONG_ROW_PENALTY = 100_000, 3
+_TABLES_PER_CHARACTER = 3e-6  # of the definition
+_COMPILE, _COMPILE_LISTS = 4.0, 1.5
+_UNNOTICED = 0.05  # less work than this is left to Rust, and a shorter wait is always taken
+_PATIENCE = 12  # a wait is also taken once Rust has worked this many times as long
+_LOOK_EVERY = 0.05
+
+
+def _seconds_in_rust(size: int, rows: int) -> float:
+    seconds = size * _RUST_BYTE + rows * _RUST_ROW
+    if rows > 1 and seconds > 1e-3:
+        seconds *= _RUST_SERIAL_SHARE + (1 - _RUST_SERIAL_SHARE) / min(rows, thread_count())
+    return seconds * _LONG_ROW_PENALTY if size > rows * _LONG_ROW else seconds
 
 
 class Gate:
     """The way to the kernels of one definition or, with None, to those of `pad` and `decode`."""
 
     def __init__(self, definition: Definition | None, overlap: int = 0) -> None:
-        self._definition, self._overlap, self._work = definition, overlap, 0
         self.open = False  # once True, it stays so
-        self.failure = ""  # why nothing is compiled in the background
+        self._definition, self._overlap = definition, overlap
+        self._tables: Program | str | None = None
+        self._background = Background(definition.text if definition else None, overlap)
+        self._spent = self._next_look = 0.0
+
+    @property
+    def failure(self) -> str:
+        """Why the kernels were not compiled in the background, or ""."""
+        return self._background.failure()
 
     def ready(self, size: int = 0, rows: int = 1, *, needed: bool = False) -> bool:
         """Whether the kernels should take `rows` of `size` bytes or ids in all. If not, Rust must."""
-        self._work += size
-        if needed or self._work > _WORTH_WAITING_BYTES or os.environ.get("HF_DNATOK_WAIT") == "1":
+        if needed or always_wait():
             self.open = True
+            return True
+        seconds = _seconds_in_rust(size, rows)
+        self._spent += seconds
+        if self._spent > _UNNOTICED and (seconds > _UNNOTICED or time.monotonic() > self._next_look):
+            with NO_FORK:
+                self._look(max(seconds, self._spent / _PATIENCE, _UNNOTICED))
+            self._next_look = time.monotonic() + _LOOK_EVERY
         return self.open
+
+    def _look(self, worth_waiting: float) -> None:
+        if os.environ.get("NUMBA_DISABLE_JIT", "0") != "0":
+            return
+        ended = self._background.ended()  # asked first, so that all that it stored is seen below
+        if self._definition and self._tables is None:
+            self._tables = stored_tables(self._definition, self._overlap)
+            # Only the tables tell which kernels are needed, and so whether those are cached.
+            if self._tables is None and self._cost_of_tables() <= worth_waiting and marks.has(marks.ANY):
+                self._build_tables()
+        if self._cost_of_tables() + self._cost_of_kernels() <= worth_waiting:
+            self.open = True
+        elif ended:
+            self._background.give_up("its results are not in the cache")
+        else:
+            self._background.start()
+
+    def _cost_of_tables(self) -> float:
+        missing = self._definition if self._tables is None else None
+        return len(missing.text) * _TABLES_PER_CHARACTER if missing else 0
+
+    def _cost_of_kernels(self) -> float:
+        if not self._definition:
+            return 0 if marks.has(marks.LISTS) else _COMPILE_LISTS
+        if isinstance(self._tables, str) or (self._tables and marks.has(marks.of(self._tables))):
+            return 0
+        return _COMPILE
+
+    def _build_tables(self) -> None:
+        assert self._definition
+        if self._cost_of_tables() > 1:
+            announce_wait()
+        self._tables = build_tables(self._definition, self._overlap)
 
     def program(self) -> Program:
         """The tables. Raises `Unsupported` if there can be none."""
         assert self._definition
-        return compile_definition(self._definition, self._overlap)
+        with NO_FORK:
+            self._tables = self._tables or stored_tables(self._definition, self._overlap)
+            if self._tables is None:
+                self._build_tables()
+        if isinstance(self._tables, str):
+            raise Unsupported(self._tables)
+        assert self._tables
+        return self._tables
 
     def probed(self) -> None:
         """Note that the kernels have run on the CPU, so that later processes know them to be cached."""
+        if not imported("hf_dnatok.engines.compiling").filling:  # which has more to compile first
+            marks.put(marks.ANY, marks.of(self.program()))
 
 
 LISTS = Gate(None)

@@ -1,0 +1,109 @@
+"""The process that fills the cache while Rust answers, as its parent sees it."""
+
+import atexit
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from typing import Any
+
+import filelock
+
+from hf_dnatok import cache
+
+LOCK = "the background process"
+BUSY = 75  # the exit status of one that found another at work
+NICENESS = 19
+
+
+class Process:
+    """Runs `hf_dnatok/warming/__main__.py` on a job. It ends when this process does, if not before."""
+
+    def __init__(self, job: dict[str, Any], **environment: str) -> None:
+        self.parent, self._outcome = os.getpid(), ""
+        environment |= {
+            "HF_DNATOK_CACHE": str(cache.folder().absolute()),
+            "HF_DNATOK_WAIT": "1",
+            "OPENBLAS_NUM_THREADS": "1",
+            "TOKENIZERS_PARALLELISM": "false",
+        }
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (it is closed when the process has ended)
+        with tempfile.TemporaryFile("w+") as orders:  # a pipe would make us wait for the child to read
+            json.dump(job | {"parent": self.parent, "path": list(map(str, sys.path))}, orders)
+            orders.seek(0)
+            # In a group of its own, Ctrl-C does not reach it. A session of its own would undo `nice`.
+            self.popen = subprocess.Popen(
+                [sys.executable, "-P", str(cache.PACKAGE / "warming" / "__main__.py")],
+                stdin=orders,
+                stdout=self._log,
+                stderr=self._log,
+                env=os.environ | environment,
+                process_group=0,
+            )
+        atexit.register(self.stop)
+
+    def failure(self) -> str:
+        """Why it ended without finishing, or ""."""
+        if self.popen.poll() is not None and not self._log.closed:
+            with self._log as log:
+                log.seek(0)
+                last_line = log.read().decode(errors="replace").strip().rpartition("\n")[2]
+            if (status := self.popen.returncode) < 0:
+                self._outcome = f"it was ended by signal {-status}"
+            elif status not in (0, BUSY):
+                self._outcome = last_line or f"it ended with status {status}"
+        return self._outcome
+
+    def stop(self) -> None:
+        """End it, unless it is the child of a process that this one was forked from."""
+        if self.parent == os.getpid():
+            self.popen.kill()
+            self.popen.wait()
+        else:
+            self.popen.returncode = BUSY
+        self._log.close()
+
+
+class Background:
+    """Has one definition compiled, once no other process is at work on the cache."""
+
+    _latest: Process | None = None  # of any definition
+
+    def __init__(self, definition: str | None, overlap: int) -> None:
+        self._definitions = [(definition, overlap)] if definition else []
+        self._process: Process | None = None
+        self._reason = ""
+
+    def start(self) -> None:
+        if self.failure() or _status(Background._latest) is None:
+            return
+        if getattr(sys, "frozen", False) or not sys.executable:  # or the user's program would be run again
+            return self.give_up("there is no Python interpreter to run it")
+        try:
+            with cache.lock(LOCK).acquire(blocking=False):
+                pass
+            job = {"definitions": self._definitions, "niceness": NICENESS}
+            self._process = Background._latest = Process(job)
+        except filelock.Timeout:
+            pass
+        except (OSError, NotImplementedError) as error:
+            self.give_up(str(error))
+
+    def ended(self) -> bool:
+        return _status(self._process) == 0
+
+    def give_up(self, reason: str) -> None:
+        self._reason = self._reason or reason
+
+    def failure(self) -> str:
+        if self._process and _status(self._process) is not None:
+            self.give_up(self._process.failure())
+        return self._reason and f"the kernels could not be compiled in the background: {self._reason}"
+
+
+def _status(process: Process | None) -> int | None:
+    """The exit status, or None while it runs. A process that is not ours counts as never started."""
+    if process and process.parent != os.getpid():
+        process.stop()
+    return process.popen.poll() if process else BUSY
