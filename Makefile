@@ -4,7 +4,7 @@ BIN = $(VENV)/bin
 PIP = $(BIN)/python -m pip install --quiet
 PYTEST = $(BIN)/python -m pytest -q -n 2
 # The tests compile for CUDA, which needs no GPU but exists only on Linux.
-CUDA = $(if $(filter Linux,$(shell uname)),cuda12$(COMMA)nvrtc$(COMMA))
+CUDA = $(if $(filter Linux,$(shell uname)),nvrtc$(COMMA))
 COMMA = ,
 
 .PHONY: demo test test-transformers4 test-bounds lint benchmark

@@ -3,10 +3,10 @@
 Importing it lets `AutoTokenizer.from_pretrained` take `tokenizer_type="dnatok"`.
 """
 
-import importlib
 from typing import TYPE_CHECKING, Any
 
-from hf_dnatok.errors import MismatchError
+from hf_dnatok.engines.threads import imported
+from hf_dnatok.errors import MismatchError, UnknownBasesWarning
 from hf_dnatok.hf.tokenizer import DNATokenizerFast
 
 if TYPE_CHECKING:
@@ -31,13 +31,13 @@ _MODULES = {
     "tokenize_variants": "variants",
 }
 
-__all__ = ["DNATokenizerFast", "MismatchError", *_MODULES]
+__all__ = ["DNATokenizerFast", "MismatchError", "UnknownBasesWarning", *_MODULES]
 
 
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+    return getattr(imported(f"{__name__}.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -1,19 +1,25 @@
-"""Compare a tokenizer's kernels with its Rust reference, and time both."""
+"""Compare a tokenizer's kernels with its reference, and time both."""
 
+import copy
+import functools
+import math
+import re
 import timeit
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from random import Random
 from typing import Any
 
-from hf_dnatok.core.probes import probes, random_bases, require_same
-from hf_dnatok.engines.devices import engine_for
+from hf_dnatok.core.probes import probes, random_bases
+from hf_dnatok.engines.tensors import torch_module
 from hf_dnatok.errors import MismatchError
 from hf_dnatok.files import read_batches
 from hf_dnatok.hf.tokenizer import DNATokenizerFast
 
 _PIECE = 1 << 20  # Rust needs hundreds of bytes for each base of a row
 _SEEDS = 5
+_SHORT, _SINGLE_CALLS = 10_000, 200  # rows of a batch that are also encoded alone
+_SHIFT = 251  # between the rows that are timed
 
 Named = tuple[list[str], list[str]]  # names and texts
 
@@ -40,39 +46,61 @@ def from_files(paths: Iterable[Path], column: str | None) -> Iterator[Named]:
                 yield names, texts
 
 
-def _in_rust(tokenizer: DNATokenizerFast, texts: list[str], **options: Any) -> Any:
-    reference = tokenizer._encoder().reference
-    with reference.borrow() as backend:
-        return tokenizer._stock_twin(backend)(reference.prepare(texts), verbose=False, **options)
+def _calls(
+    tokenizer: DNATokenizerFast, texts: list[str]
+) -> Iterator[tuple[Sequence[int], Callable[..., Any]]]:
+    """Calls that between them take every driver, each with the rows that it is for."""
+    tensors = "np" if tokenizer.device == "cpu" else "pt"
+    cut = {"truncation": True, "max_length": 64, "padding": tokenizer.pad_token is not None}
+    yield range(len(texts)), functools.partial(tokenizer.encode_flat, return_tensors=tensors)
+    yield (
+        range(len(texts)),
+        functools.partial(tokenizer, return_tensors=tensors if cut["padding"] else None, **cut),
+    )
+    for row in [row for row, text in enumerate(texts) if len(text) < _SHORT][:_SINGLE_CALLS]:
+        yield [row], functools.partial(tokenizer, verbose=False)
 
 
 def compare(tokenizer: DNATokenizerFast, batches: Iterable[Named]) -> int:
     """Raise `MismatchError` at the first difference. Returns how many characters were compared."""
-    encoder, engine = tokenizer._encoder(), engine_for(tokenizer.device)
-    if encoder.program and (reason := encoder.objection(engine)):
-        raise MismatchError(reason)
-    total = 0
+    checked, total = copy.copy(tokenizer), 0
+    vars(checked).update(_tracker=tokenizer._tracker, _validate=1.0, _gpu_threshold=0, _quiet=True)
     for names, texts in batches:
-        ids, offsets = (
-            part.tolist()
-            for part in tokenizer.encode_flat(texts, return_tensors="np" if engine.name == "cpu" else "pt")
-        )
-        whole = [ids[offsets[row] : offsets[row + 1]] for row in range(len(texts))]
-        cut = {"truncation": True, "max_length": 64, "padding": tokenizer.pad_token is not None}
-        for found, options in ((whole, {}), (tokenizer(texts, **cut)["input_ids"], cut)):
-            for name, ours, theirs in zip(
-                names, found, _in_rust(tokenizer, texts, **options)["input_ids"], strict=True
-            ):
-                require_same(ours, theirs, name + ", truncated" * bool(options))
+        for rows, call in _calls(checked, texts):
+            try:
+                call([texts[row] for row in rows])
+            except MismatchError as error:
+                row = re.match(r"row (\d+)", str(error))
+                raise MismatchError(
+                    names[rows[int(row[1])]] + str(error)[row.end() :] if row else error
+                ) from None
+            if faults := checked._encoder().faults:  # the next route took over, and gave the right ids
+                raise MismatchError(next(iter(faults.values())))
         total += sum(map(len, texts))
     return total
 
 
-def rates(tokenizer: DNATokenizerFast) -> tuple[float, float]:
-    """Bases a second from 1,024 random rows of 1 kb to NumPy arrays: the tokenizer's, and Rust's."""
-    generator = Random(0)
-    texts = [random_bases(generator, 1000) for _ in range(1024)]
-    options = {"padding": tokenizer.pad_token is not None, "return_tensors": "np"}
-    ours = min(timeit.repeat(lambda: tokenizer(texts, verbose=False, **options), number=1, repeat=10))
-    theirs = min(timeit.repeat(lambda: _in_rust(tokenizer, texts, **options), number=1, repeat=2))
-    return 1024_000 / ours, 1024_000 / theirs
+def rates(tokenizer: DNATokenizerFast, rows: int, length: int) -> dict[str, float]:
+    """Bases a second from random rows to padded arrays: on a GPU if there is one, on the CPU, and in Rust."""
+    bases = random_bases(Random(0), length + rows * _SHIFT)
+    texts = [bases[row * _SHIFT :][:length] for row in range(rows)]
+    device, padding = tokenizer.device, tokenizer.pad_token is not None
+    options = {"padding": padding, "return_tensors": "np" if device == "cpu" else "pt", "verbose": False}
+
+    def rate(call: Callable[..., Any], texts: list[str], repeat: int) -> float:
+        def run() -> None:
+            call(texts, **options)
+            if device != "cpu":
+                torch_module().cuda.synchronize(device)
+
+        return len(texts) * length / min(timeit.repeat(run, number=1, repeat=repeat))
+
+    found = {}
+    for name, threshold in {device: 0, "cpu": math.inf}.items():
+        twin = copy.copy(tokenizer)
+        vars(twin).update(_tracker=tokenizer._tracker, _gpu_threshold=threshold, _quiet=True)
+        found[name] = rate(twin, texts, 10)
+    reference = tokenizer._encoder().reference
+    with reference.borrow() as backend:
+        stock = tokenizer._stock_twin(backend)
+        return found | {"Rust": rate(lambda rows, **kw: stock(reference.prepare(rows), **kw), texts[:256], 2)}

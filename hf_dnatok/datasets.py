@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 
 from hf_dnatok.errors import Unsupported
-from hf_dnatok.hf.requests import LENGTH, SAMPLES
+from hf_dnatok.hf.requests import REVERSE, read_request
 from hf_dnatok.hf.tokenizer import DNATokenizerFast
 from hf_dnatok.kernels.formats import Array
-from hf_dnatok.passes.layout import ATTENTION, BASE_TO_TOKEN, IDS, OFFSETS, SOFT_MASK, SPECIAL, TYPES
+from hf_dnatok.passes.outputs import BASE, OUTPUTS, ROW, SAMPLES
 from hf_dnatok.passes.rows import from_arrow
 
 _MAP_OPTIONS = (
@@ -23,15 +23,17 @@ _MAP_OPTIONS = (
     "writer_batch_size",
 )
 _MAX_LIST_VALUES = 2**30  # Arrow's lists have 32-bit offsets, and an offset pair takes two values
-# What datasets makes of a stock tokenizer's lists.
-_TYPES = {
-    IDS: pa.list_(pa.int32()),
-    **dict.fromkeys((ATTENTION, TYPES, SPECIAL), pa.list_(pa.int8())),
-    OFFSETS: pa.list_(pa.list_(pa.int64())),
-    BASE_TO_TOKEN: pa.list_(pa.int64()),
-    SOFT_MASK: pa.list_(pa.float64()),
-    **dict.fromkeys((LENGTH, SAMPLES), pa.int64()),
-}
+
+
+def _arrow_type(key: str) -> pa.DataType | None:
+    """What datasets makes of a stock tokenizer's lists."""
+    if key not in OUTPUTS:
+        return None
+    output = OUTPUTS[key]
+    kind = pa.float64() if np.dtype(output.dtype).kind == "f" else pa.from_numpy_dtype(output.dtype)
+    for _ in range((output.per != ROW) + (output.columns > 1)):
+        kind = pa.list_(kind)
+    return kind
 
 
 def _lists(plane: Array, bounds: Array) -> list[pa.Array]:
@@ -49,20 +51,32 @@ def _lists(plane: Array, bounds: Array) -> list[pa.Array]:
 def _encode(
     tokenizer: DNATokenizerFast, texts: list[pa.ChunkedArray], options: dict[str, Any]
 ) -> dict[str, Any]:
-    both = (
-        texts[0]
-        if len(texts) == 1
-        else pa.chunked_array([c.cast(pa.large_string()) for t in texts for c in t.chunks])
-    )
     try:
-        planes = tokenizer._encode_rows(from_arrow(both), len(texts) > 1, options)
-    except Unsupported:
-        result = tokenizer(*(column.to_pylist() for column in texts), **options)
-        return {key: pa.array(value, _TYPES[key]) for key, value in result.items()}
+        if tokenizer._subclassed:
+            raise Unsupported("its hooks take lists")
+        pair = len(texts) > 1
+        request = read_request(
+            tokenizer, len(texts[0]) * len(texts), pair, **tokenizer._with_strategies(dict(options))
+        )
+        request.tensors, request.flat = "np", True
+        both = (
+            pa.chunked_array([c.cast(pa.large_string()) for t in texts for c in t.chunks])
+            if pair
+            else texts[0]
+        )
+        result = tokenizer._submit(from_arrow(both), request)[1]
+    except Unsupported:  # a call that only the stock method can read
+        batch = tokenizer(*(column.to_pylist() for column in texts), **options)
+        return {key: pa.array(value, _arrow_type(key)) for key, value in batch.items()}
     columns = {}
-    for key, plane in planes.values.items():
-        column = pa.chunked_array(_lists(plane, planes.bounds[key]) if key in planes.bounds else [plane])
-        columns[key] = column if column.type == _TYPES[key] else column.cast(_TYPES[key])
+    for key, plane in result.data.items():
+        per = OUTPUTS[key].per
+        chunks = (
+            [plane]
+            if per == ROW
+            else _lists(plane, result.plan.base_bounds if per == BASE else result.plan.bounds)
+        )
+        columns[key] = pa.chunked_array(chunks).cast(_arrow_type(key))
     return columns
 
 
@@ -81,6 +95,8 @@ def _tokenize_table(
             raise ValueError(
                 f"row {indices[table[name].is_null().index(True).as_py()]} of column {name!r} is null"
             )
+    if np.ndim(options.get(REVERSE)):
+        options = options | {REVERSE: options[REVERSE][indices]}
     encoded = _encode(tokenizer, [table[name] for name in columns], options)
     kept = {name: table[name] for name in table.column_names if name not in removed}
     if SAMPLES in encoded:
@@ -112,13 +128,17 @@ def tokenize_dataset(
     map_options = {name: kwargs.pop(name) for name in _MAP_OPTIONS if name in kwargs}
     removed = map_options["remove_columns"] = np.atleast_1d(map_options.get("remove_columns") or []).tolist()
     kwargs.pop("return_tensors", None)  # a dataset's format decides that
+    if np.ndim(strands := kwargs.get(REVERSE)):
+        kwargs[REVERSE] = np.asarray(strands)
+        if isinstance(dataset, datasets.Dataset) and len(strands) != len(dataset):
+            raise ValueError(f"{REVERSE} has {len(strands)} entries, but there are {len(dataset)} rows")
     columns = [column, pair_column] if pair_column else [column]
     arguments = {"tokenizer": tokenizer, "columns": columns, "removed": removed, "options": kwargs}
 
     if isinstance(dataset, datasets.IterableDataset):
         if dataset.features is not None:  # which `map` would forget
-            keys = _encode(tokenizer, [pa.chunked_array([[""]])] * len(columns), kwargs)
-            added = datasets.Features.from_arrow_schema(pa.schema([(key, _TYPES[key]) for key in keys]))
+            keys = _encode(tokenizer, [pa.chunked_array([[""]])] * len(columns), kwargs | {REVERSE: False})
+            added = datasets.Features.from_arrow_schema(pa.table(keys).schema)
             map_options["features"] = datasets.Features(
                 {k: v for k, v in dataset.features.items() if k not in removed} | added
             )

@@ -8,7 +8,7 @@ from typing import Any
 
 from transformers import BatchEncoding
 
-from hf_dnatok.hf.outputs import torch_module
+from hf_dnatok.engines.tensors import torch_module
 from hf_dnatok.hf.tokenizer import DNATokenizerFast
 from hf_dnatok.prefetching import ahead
 

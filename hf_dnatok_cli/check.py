@@ -1,6 +1,5 @@
 """`hf-dnatok check`."""
 
-import itertools
 import warnings
 from pathlib import Path
 from typing import Annotated
@@ -22,17 +21,32 @@ def check(
         typer.Option("--trust-remote-code", help="Run the checkpoint's own code and compare with it too."),
     ] = False,
 ) -> None:
-    """Compare the kernels with the Rust reference, and show the speed-up. Exits 1 at the first difference."""
-    from hf_dnatok import DNATokenizerFast, MismatchError, checking
+    """Compare the kernels with the reference, and show the speed-up. Exits 1 at the first difference."""
+    with reported():
+        from hf_dnatok import DNATokenizerFast, MismatchError, checking
+        from hf_dnatok.engines.devices import card_name
 
-    warnings.filterwarnings("ignore", "This vocabulary has no lower-case")
+    warnings.filterwarnings("ignore", "the kernels (failed|could not)")  # which is this command's error
     with reported(MismatchError):
         tokenizer = DNATokenizerFast.from_pretrained(
             model, device=device, trust_remote_code=trust_remote_code
         )
-        batches = itertools.chain(checking.generated(tokenizer), checking.from_files(inputs or [], column))
-        compared = checking.compare(tokenizer, batches)
-        typer.echo(tokenizer.explain())
-        typer.echo(f"check: the same ids as Rust on {compared:,} characters")
-        ours, rust = checking.rates(tokenizer)
-        typer.echo(f"speed on 1,024 x 1 kb: {ours / 1e6:,.0f} Mbp/s, {ours / rust:,.0f}x the stock tokenizer")
+        compared = checking.compare(tokenizer, checking.generated(tokenizer))
+        before = tokenizer.explain()
+        on_gpu = before.engine != "cpu"
+        typer.echo(f"engine: {before.engine}" + (f", {card_name(before.engine)}" if on_gpu else ""))
+        typer.echo(f"kernel: {before.kernel}")
+        compared += checking.compare(tokenizer, checking.from_files(inputs or [], column))
+        for reason, count in tokenizer.explain().reasons.items():
+            if count > before.reasons.get(reason, 0):
+                typer.echo(f"some rows of the files went to Rust: {reason}")
+        reference = "Rust and the model's own class" if tokenizer._own_class() else "Rust"
+        typer.echo(f"check: the same ids as {reference} on {compared:,} characters")
+        rows, kb = (4096, 4) if on_gpu else (1024, 1)
+        rates = checking.rates(tokenizer, rows, kb * 1000)
+        rust = rates.pop("Rust")
+        for engine, rate in rates.items():
+            typer.echo(
+                f"speed on {rows:,} x {kb} kb, {engine}: {rate / 1e6:,.0f} Mbp/s, "
+                f"{rate / rust:,.0f}x the stock tokenizer"
+            )

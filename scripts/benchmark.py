@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 import sys
 import warnings
 from pathlib import Path
@@ -18,6 +19,10 @@ SECTIONS = {
     "pipelines": "pipelines.main",
     "corpus": "corpus.main",
     "training": "training.main",
+    "genome": "genome.main",
+    "batches": "batches.main",
+    "variants": "variants.main",
+    "startup": "startup.main",
     "gpu": "gpu.main",
 }
 
@@ -29,11 +34,12 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.sections) - set(SECTIONS):
         parser.error(f"no section {unknown.pop()!r}")
+    os.environ.setdefault("HF_DNATOK_WAIT", "1")  # so that the kernels are timed from the first call
     from scripts.bench import chart, common
 
     if not common.SHARED.is_dir():
         parser.error(f"{common.SHARED} does not exist: set HF_DNATOK_SHARED to the reference data")
-    warnings.filterwarnings("ignore", "This vocabulary has no lower-case")
+    warnings.filterwarnings("ignore", "This vocabulary ")
     del sys.argv[1:]  # sections that have options of their own take their defaults
     for section in options.sections:
         module, function = SECTIONS[section].split(".")

@@ -27,6 +27,7 @@ LAYERS = [
     "streaming",
     "checking",
     "corpus",
+    "warming",
     "__init__",
 ]
 FIRST_USERS = {

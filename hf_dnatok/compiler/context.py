@@ -16,6 +16,7 @@ from hf_dnatok.kernels.formats import FRESH, GLUE, LOWER, PREFIXED, REFUSE, SILE
 
 FOREIGN, PIECE_START = 128, 129  # the inputs after the ASCII characters
 KEEP, RESET = -1, -2  # what the model does instead of reading a symbol
+_OTHER_BASE = {"T": "U", "U": "T"}
 
 
 class _State(NamedTuple):
@@ -103,7 +104,12 @@ def build_context(added: list[AddedToken], norm: Normalization, machine: Machine
     chars, gap_id = _usable_chars(norm, machine), _gap_id(norm, machine)
     has_pieces = bool(norm.prefix or norm.strip_left)
     raw_tokens, normalized_tokens = _matchers(added, norm, FRESH * has_pieces)
-    lowered = {r for r in chars if chars[r] not in machine.known and chars.get(r.upper()) in machine.known}
+    cured = {
+        raw: {raw.upper(), _OTHER_BASE.get(raw.upper(), "")}
+        for raw in chars
+        if chars[raw] not in machine.known
+    }
+    suspect = {raw for raw, cures in cured.items() if any(chars.get(cure) in machine.known for cure in cures)}
     foreign = _State()
 
     def read(state: _State, raw: str) -> tuple[_State, int]:
@@ -126,7 +132,7 @@ def build_context(added: list[AddedToken], norm: Normalization, machine: Machine
                 return new._replace(override=SILENT | GLUE | UNIT, length=1), RESET
             if new.gap == norm.gap.least:
                 return new._replace(override=gap_id, length=new.gap), RESET
-        flags = LOWER * (raw in lowered) | FRESH * bool(norm.prefix and char == "\n")
+        flags = LOWER * (raw in suspect) | FRESH * bool(norm.prefix and char == "\n")
         return new._replace(flags=flags, space=space and norm.strip_left), machine.symbols[char]
 
     def start_piece(state: _State) -> tuple[_State, int]:

@@ -1,9 +1,8 @@
 """A `tokenizer.json`, whose model is parsed only if tables must be built."""
 
-import functools
 import json
 
-from hf_dnatok.compiler.stages import AddedToken, Json, read_added_tokens
+from hf_dnatok.compiler.stages import Json, read_added_tokens
 
 _MODEL = ',"model":{"type"'  # Rust writes the model last
 
@@ -14,6 +13,7 @@ class Definition:
         self.text = text
         head, _, self._tail = text.partition(_MODEL)
         self.stages: Json = json.loads(head + "}")  # all but the model
+        self.added = read_added_tokens(self.stages)
 
     @property
     def key(self) -> str:
@@ -22,7 +22,3 @@ class Definition:
             json.dumps([self.stages[stage] for stage in ("added_tokens", "normalizer", "pre_tokenizer")])
             + self._tail
         )
-
-    @functools.cached_property
-    def added(self) -> list[AddedToken]:
-        return read_added_tokens(self.stages)

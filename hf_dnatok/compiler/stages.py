@@ -147,6 +147,9 @@ def read_pre_tokenizer(stage: Json | None) -> Splitting:
     if not steps:
         return Splitting([Run(everything, 1, None)])
     step, kind = steps[0], steps[0]["type"]
+    if len(steps) == 2 and kind in _KNOWN_PATTERNS and steps[1]["type"] == "FixedLength":
+        words = read_pre_tokenizer(step).runs
+        return Splitting([run._replace(most=run.most or steps[1]["length"]) for run in words])
     if len(steps) > 1:
         raise Unsupported("pre-tokenizer: a sequence of several")
     if kind in _KNOWN_PATTERNS:

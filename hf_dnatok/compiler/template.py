@@ -1,8 +1,5 @@
 """The post-processor, read off what Rust does with placeholder sequences."""
 
-import functools
-from dataclasses import dataclass
-
 import numpy as np
 from tokenizers import Encoding, models, pre_tokenizers
 
@@ -13,15 +10,13 @@ from hf_dnatok.kernels.formats import FIRST_SEQUENCE, ID_MASK, SECOND_SEQUENCE, 
 _PLACEHOLDERS = {ID_MASK + 1: FIRST_SEQUENCE, ID_MASK + 2: SECOND_SEQUENCE}
 
 
-@dataclass(eq=False)
 class Template:
-    parts: Array  # [part, (id, type id)]
-    overflow_types_differ: bool = False  # Rust leaves the type ids of overflow windows at 0 and 1
-
-    @functools.cached_property
-    def added(self) -> int:
-        """How many special tokens it adds."""
-        return int((self.parts[:, 0] >= 0).sum())
+    def __init__(self, parts: Array, overflow_types_differ: bool = False) -> None:
+        self.parts = parts  # [part, (id, type id)]
+        self.overflow_types_differ = overflow_types_differ  # Rust leaves those of overflow windows at 0 and 1
+        special = parts[:, 0] >= 0
+        self.added = int(special.sum())  # how many special tokens there are
+        self.added_before = special.cumsum()[~special]  # ... ahead of each sequence
 
 
 BARE = Template(np.array([[FIRST_SEQUENCE, 0]]))

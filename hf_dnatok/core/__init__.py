@@ -1,1 +1,6 @@
-"""The kernels and the Rust reference together: what one definition encodes to, whichever does the work."""
+"""The one way from rows of text to a caller's arrays. `Encoder.encode` shows the whole flow."""
+
+from hf_dnatok.core.encoder import Encoder, Tally
+from hf_dnatok.core.request import Request
+
+__all__ = ["Encoder", "Request", "Tally"]

@@ -1,5 +1,6 @@
 """Ids to text by table, for decoders that treat each token alone."""
 
+from collections.abc import Collection
 from itertools import pairwise
 
 import numpy as np
@@ -71,18 +72,26 @@ class Decoder:
                 if alike and piece.isascii() and _CLEANED_UP.isdisjoint(piece):
                     pieces[id] = (piece + self._separator).encode()
                     sizes[id] = len(pieces[id])
-            special = [id for id, token in rust.get_added_tokens_decoder().items() if token.special]
+            self._added = {id: token.special for id, token in rust.get_added_tokens_decoder().items()}
         pieces = [piece.ljust((len(piece) // _WORD + 1) * _WORD) for piece in pieces]
         self._words = np.frombuffer(b"".join(pieces), "<i8").copy()
         self._firsts = np.cumsum([0, *map(len, pieces)]) // _WORD
-        self._sizes = {False: sizes, True: sizes.copy()}
-        self._sizes[True][special] = 0
+        self._sizes = sizes
 
-    def decode(self, ids: Array, bounds: Array, skip_special_tokens: bool) -> tuple[list[str], list[int]]:
-        """The text of each row, and the rows whose text is left for Rust to give."""
-        text, starts, unknown = _join(
-            ids, bounds, self._sizes[skip_special_tokens], self._firsts, self._words
-        )
+    def decode(
+        self, ids: Array, bounds: Array, skipped: Collection[int] | None
+    ) -> tuple[list[str], list[int]]:
+        """The text of each row without the `skipped` ids, and the rows whose text is left for Rust to give.
+
+        None skips those that Rust does. It goes on skipping a token that was once special, which the
+        definition does not show.
+        """
+        sizes = self._sizes.copy()
+        if skipped is None:
+            sizes[list(self._added)] = [0 if special else _ASK_RUST for special in self._added.values()]
+        else:
+            sizes[list(skipped)] = 0
+        text, starts, unknown = _join(ids, bounds, sizes, self._firsts, self._words)
         view, trim = text.data, len(self._separator)
         texts = [str(view[a : max(a, b - trim)], "ascii") for a, b in pairwise(starts.tolist())]
         return texts, np.flatnonzero(unknown).tolist()

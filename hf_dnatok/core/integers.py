@@ -3,19 +3,19 @@
 import sys
 from typing import Any
 
-import numba
 import numpy as np
 
-from hf_dnatok.engines.jit import jit
+from hf_dnatok.engines.jit import c_function, jit
 from hf_dnatok.errors import Unsupported
 from hf_dnatok.kernels.formats import Array
+from hf_dnatok.startup import LISTS
 
-# From Python's stable ABI. NumPy takes six times as long to read a list.
-_size = numba.types.ExternalFunction("PyList_Size", numba.intp(numba.intp))
-_item = numba.types.ExternalFunction("PyList_GetItem", numba.intp(numba.intp, numba.intp))
-_value = numba.types.ExternalFunction("PyLong_AsLongLong", numba.int64(numba.intp))
-_failed = numba.types.ExternalFunction("PyErr_Occurred", numba.intp())
-_clear_error = numba.types.ExternalFunction("PyErr_Clear", numba.void())
+# NumPy takes six times as long to read a list.
+_size = c_function("PyList_Size", "intp", "intp")
+_item = c_function("PyList_GetItem", "intp", "intp", "intp")
+_value = c_function("PyLong_AsLongLong", "int64", "intp")
+_failed = c_function("PyErr_Occurred", "intp")
+_clear_error = c_function("PyErr_Clear", "void")
 
 
 def _read(rows: int, count: int) -> tuple[Array, Array, bool]:
@@ -52,6 +52,8 @@ def flatten(rows: Any) -> tuple[Array, Array]:
         raise Unsupported("not a batch")
     if isinstance(rows[0], list):
         held = list(rows)
+        if not (LISTS.open or LISTS.ready(len(held) * len(held[0]), len(held))):
+            raise Unsupported("the kernels are not ready")
         flat, bounds, good = _read_lists(id(held), len(held))
         if good and all(type(row[0]) is int for row in held if row):
             return flat, bounds

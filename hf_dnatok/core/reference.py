@@ -1,7 +1,6 @@
-"""The Rust tokenizer, as the reference and the fallback."""
+"""The Rust tokenizer, as the reference and the last driver."""
 
 import contextlib
-import functools
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -9,49 +8,67 @@ from typing import Any
 from tokenizers import Encoding, Tokenizer
 
 from hf_dnatok.compiler.definition import Definition
-from hf_dnatok.passes.windows import LONGEST, NO_PADDING, NO_TRUNCATION, STRATEGIES, Shape
+from hf_dnatok.core.request import Request
+from hf_dnatok.core.strands import Strands
+from hf_dnatok.families.alphabet import Alphabet, read_alphabet, unknown_id
+from hf_dnatok.passes.rows import not_text
+from hf_dnatok.passes.windows import LONGEST, NO_PADDING, NO_TRUNCATION, RUST, STRATEGIES, Shape, allowances
 
 Span = tuple[int, int]
 
-# Rust's batch calls start a thread pool, after which it warns at every fork, so a few rows avoid them.
-_FEW_ROWS = 16
+# Rust's batch calls start a thread pool, after which it warns at every fork, so little work avoids them.
+_FEW_BYTES = 8192
 
 
 class Reference:
     """A definition as it was at one moment. Each caller borrows a copy, so no lock is held at a fork."""
 
-    def __init__(self, definition: str, overlap: int) -> None:
-        self.definition, self.overlap = definition, overlap
-        self.idle: list[Tokenizer] = []
+    def __init__(self, definition: Definition, overlap: int) -> None:
+        self.definition, self.overlap = definition.text, overlap
+        self.added = sorted((token.content for token in definition.added), key=len, reverse=True)
+        self._idle: list[Tokenizer] = []
+        self._unknown: list[int | None] = []
+        self._alphabet: Alphabet | None = None
+        self._strands: Strands | None = None
 
-    def __reduce__(self) -> tuple[type, tuple[str, int]]:
-        return Reference, (self.definition, self.overlap)
-
-    def __deepcopy__(self, memo: Any) -> "Reference":
-        return self
-
-    def take(self) -> Tokenizer:
-        """A copy with any truncation and padding, to be appended to `idle` after use."""
+    def _take(self) -> Tokenizer:
         try:
-            return self.idle.pop()
+            tokenizer = self._idle.pop()
         except IndexError:
-            return Tokenizer.from_str(self.definition)
-
-    @contextlib.contextmanager
-    def borrow(self) -> Iterator[Tokenizer]:
-        tokenizer = self.take()
+            tokenizer = Tokenizer.from_str(self.definition)
         tokenizer.no_truncation()
         tokenizer.no_padding()
         tokenizer.encode_special_tokens = False
+        return tokenizer
+
+    @contextlib.contextmanager
+    def borrow(self) -> Iterator[Tokenizer]:
+        """A copy that neither truncates nor pads, though the borrower may make it."""
+        tokenizer = self._take()
         try:
             yield tokenizer
         finally:
-            self.idle.append(tokenizer)
+            self._idle.append(tokenizer)
 
-    @functools.cached_property
-    def added(self) -> list[str]:
-        """The added tokens, longest first."""
-        return sorted((token.content for token in Definition(self.definition).added), key=len, reverse=True)
+    @property
+    def unknown_id(self) -> int | None:
+        if not self._unknown:
+            with self.borrow() as tokenizer:
+                self._unknown = [unknown_id(tokenizer)]
+        return self._unknown[0]
+
+    @property
+    def alphabet(self) -> Alphabet:
+        if self._alphabet is None:
+            with self.borrow() as tokenizer:
+                self._alphabet = read_alphabet(tokenizer)
+        return self._alphabet
+
+    @property
+    def strands(self) -> Strands:
+        if self._strands is None:
+            self._strands = Strands(self.added, self.alphabet, 0 if self.overlap else self.alphabet.frame)
+        return self._strands
 
     def _kmer_spans(self, text: str) -> list[Span]:
         """The added tokens in `text`, and every k-mer between them and white space."""
@@ -72,53 +89,90 @@ class Reference:
             return text
         return map_strings(lambda one: " ".join(one[a:b] for a, b in self._kmer_spans(one)), text)
 
-    def encode(
-        self, texts: Sequence[str], *, spans: bool = False
-    ) -> tuple[list[list[int]], list[list[Span]]]:
-        """The ids of each text, with no special tokens, and if asked for their spans in characters."""
-        with self.borrow() as tokenizer:
-            prepared = self.prepare(list(texts))
-            if len(texts) <= _FEW_ROWS:
-                encodings = [tokenizer.encode(text, add_special_tokens=False) for text in prepared]
-            else:
-                encodings = tokenizer.encode_batch(prepared, add_special_tokens=False)
-        ids = [encoding.ids for encoding in encodings]
-        if not spans:
-            return ids, []
-        return ids, [
-            self._spans(text, encoding.offsets) for text, encoding in zip(texts, encodings, strict=True)
-        ]
-
-    def _spans(self, text: str, offsets: list[Span]) -> list[Span]:
+    def spans(self, text: str, encoding: Encoding) -> list[Span]:
+        """Where in `text` each token of its bare encoding lies."""
         if not self.overlap:
-            return offsets
+            return encoding.offsets
         sources = [
             i for start, end in self._kmer_spans(text) for i in range(start, end + 1)
-        ]  # with each space
-        return [(sources[start], sources[end]) for start, end in offsets]
+        ]  # and each space
+        return [(sources[start], sources[end]) for start, end in encoding.offsets]
 
-    def replay(self, inputs: Sequence[Any], shape: Shape, add_special_tokens: bool) -> list[Encoding]:
-        """The encodings that a stock call would have made."""
-        with self.borrow() as tokenizer:
-            if shape.strategy != NO_TRUNCATION:
-                side = "left" if shape.truncate_left else "right"
-                strategy = STRATEGIES[shape.strategy]
-                tokenizer.enable_truncation(
-                    shape.max_length, stride=shape.stride, strategy=strategy, direction=side
-                )
-            if shape.pad_to != NO_PADDING:
-                tokenizer.enable_padding(
-                    direction="left" if shape.pad_left else "right",
-                    pad_id=shape.pad_id,
-                    pad_type_id=shape.pad_type,
-                    pad_token=shape.pad_token,
-                    length=None if shape.pad_to == LONGEST else shape.pad_to,
-                    pad_to_multiple_of=shape.pad_multiple,
-                )
-            encodings = tokenizer.encode_batch(
-                self.prepare(list(inputs)), add_special_tokens=add_special_tokens
+    def encode(self, texts: Sequence[str], request: Request) -> list[Encoding]:
+        """What a stock call gives for each text or pair, once it has its strand and its trim."""
+        size, shape = 0, request.shape
+        for row, text in enumerate(texts):
+            if not isinstance(text, str):
+                raise not_text(row, text)
+            size += len(text)
+        texts, half = self.prepare(texts), len(texts) // 2
+        tokenizer = self._take()
+        try:
+            tokenizer.encode_special_tokens = request.split_special_tokens
+            few = len(texts) == 1 or size + len(texts) < _FEW_BYTES
+            if shape.dialect != RUST:
+                found = _truncated_as_python(tokenizer, _encode_all(tokenizer, texts, False, few), request)
+            else:
+                if shape.strategy != NO_TRUNCATION:
+                    strategy, side = STRATEGIES[shape.strategy], _side(shape.truncate_left)
+                    tokenizer.enable_truncation(
+                        shape.max_length, stride=shape.stride, strategy=strategy, direction=side
+                    )
+                inputs = list(zip(texts[:half], texts[half:], strict=True)) if request.pair else texts
+                found = _encode_all(tokenizer, inputs, request.add_special_tokens, few)
+        finally:
+            self._idle.append(tokenizer)
+        return _padded(found, shape)
+
+
+def _encode_all(tokenizer: Tokenizer, inputs: Sequence[Any], special: bool, few: bool) -> list[Encoding]:
+    if not few:
+        return tokenizer.encode_batch(inputs, add_special_tokens=special)
+    return [
+        tokenizer.encode(*one if type(one) is tuple else (one,), add_special_tokens=special) for one in inputs
+    ]
+
+
+def _side(left: bool) -> str:
+    return "left" if left else "right"
+
+
+def _truncated_as_python(tokenizer: Tokenizer, bare: list[Encoding], request: Request) -> list[Encoding]:
+    shape, pair, special = request.shape, request.pair, request.add_special_tokens
+    budget, samples = (
+        shape.max_length - special * tokenizer.num_special_tokens_to_add(pair),
+        len(bare) // (1 + pair),
+    )
+    finished = []
+    for sample in range(samples):
+        sides = bare[sample::samples]
+        keeps = allowances(len(sides[0]), pair * len(sides[-1]), pair, budget, shape.strategy, shape.dialect)
+        for encoding, keep in zip(sides, keeps, strict=False):
+            encoding.truncate(keep, direction=_side(shape.truncate_left))
+        finished.append(tokenizer.post_process(*sides, add_special_tokens=special))
+    return finished
+
+
+def _padded(encodings: list[Encoding], shape: Shape) -> list[Encoding]:
+    if shape.pad_to != NO_PADDING:
+        width = max(map(len, encodings), default=0) if shape.pad_to == LONGEST else shape.pad_to
+        for encoding in encodings:
+            encoding.pad(
+                -(-width // shape.pad_multiple) * shape.pad_multiple,
+                direction=_side(shape.pad_left),
+                pad_id=shape.pad_id,
+                pad_type_id=shape.pad_type,
+                pad_token=shape.pad_token,
             )
-        return [window for e in encodings for window in ([e, *e.overflowing] if shape.overflow else [e])]
+    return encodings
+
+
+def windows_of(encodings: list[Encoding], shape: Shape) -> tuple[list[Encoding], list[int]]:
+    """The encoding of each output row, and the sample that it comes from."""
+    if not shape.overflow:
+        return encodings, list(range(len(encodings)))
+    groups = [[encoding, *encoding.overflowing] for encoding in encodings]
+    return [w for group in groups for w in group], [n for n, group in enumerate(groups) for _ in group]
 
 
 def map_strings(function: Any, text: Any) -> Any:

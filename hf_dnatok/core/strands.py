@@ -1,37 +1,87 @@
-"""The reverse complement of text that may hold added tokens, which move but stay whole."""
+"""What a request does to the text before it is encoded: the strand, then the trim to whole k-mers.
+
+Added tokens that are typed in the text move, but stay whole.
+"""
 
 import re
 from collections.abc import Sequence
 
 import numpy as np
 
+from hf_dnatok.core.request import Request, Texts, strings_of
 from hf_dnatok.engines.base import Engine
-from hf_dnatok.kernels.formats import BOUNDARY
-from hf_dnatok.passes.rows import Rows, gather
+from hf_dnatok.families.alphabet import Alphabet
+from hf_dnatok.kernels.formats import BOUNDARY, Array
+from hf_dnatok.kernels.text import UNMAPPED
+from hf_dnatok.passes.rows import Rows, gather, not_text
 
 _BASES, _COMPLEMENTS = "ACGTRYKMBVDHU", "TGCAYRMKVBHDA"  # N, S, W and all else are their own
-COMPLEMENTS = str.maketrans(_BASES + _BASES.lower(), _COMPLEMENTS + _COMPLEMENTS.lower())
+_DNA = str.maketrans(_BASES + _BASES.lower(), _COMPLEMENTS + _COMPLEMENTS.lower())
+_RNA = _DNA | str.maketrans("Aa", "Uu")
 
 
 class Strands:
-    def __init__(self, added: Sequence[str]) -> None:
+    def __init__(self, added: Sequence[str], alphabet: Alphabet, frame: int) -> None:
         """`added` is the added tokens, longest first. Those that are sequence are treated as sequence."""
-        kept = [token for token in added if len(token) > 1 and not set(token.upper()) <= set(_BASES + "NSW")]
-        self._kept = re.compile(f"({'|'.join(map(re.escape, kept)) or '(?!)'})")
+        tags = [token for token in added if len(token) > 1 and not set(token.upper()) <= set(_BASES + "NSW")]
+        self._tags = re.compile(f"({'|'.join(map(re.escape, tags)) or '(?!)'})")
+        self._marks = {tag[0] for tag in tags}
+        self._protein, self._frame = alphabet.protein, frame
+        self._either = alphabet.letters >= {"T", "U"}  # so each row says for itself whether it is RNA
+        self.complements = _RNA if alphabet.swap == ("T", "U") else _DNA
         self._table = np.full(256, BOUNDARY, np.uint8)
-        self._table[:128] = list(bytes(range(128)).decode().translate(COMPLEMENTS).encode())
-        self._table[[token.encode()[0] for token in kept]] = BOUNDARY
+        self._table[:128] = list(bytes(range(128)).decode().translate(self.complements).encode())
+        self._table[[mark.encode()[0] for mark in self._marks] + list(b"Uu" * self._either)] = BOUNDARY
 
-    def reverse(self, text: str) -> str:
-        pieces = self._kept.split(text)
-        pieces[::2] = [piece.translate(COMPLEMENTS)[::-1] for piece in pieces[::2]]
+    def pieces(self, text: str) -> list[str]:
+        """Sequence and added tokens in turn."""
+        return self._tags.split(text) if any(mark in text for mark in self._marks) else [text]
+
+    def _reverse(self, text: str) -> str:
+        pieces = self.pieces(text)
+        bases = "".join(pieces[::2])
+        rna = self._either and ("U" in bases or "u" in bases) and not ("T" in bases or "t" in bases)
+        pieces[::2] = [piece.translate(_RNA if rna else self.complements)[::-1] for piece in pieces[::2]]
         return "".join(reversed(pieces))
 
-    def reverse_rows(self, engine: Engine, rows: Rows) -> Rows:
-        """`reverse` for rows that are where `engine` can read them."""
-        text = engine.empty(int((rows.stops - rows.starts).sum()), np.uint8)
-        reversed_rows, awkward = gather(engine, rows, lambda size: text, self._table)
-        for row in np.flatnonzero(engine.download(awkward)).tolist():
-            data = np.frombuffer(self.reverse(rows.string(row)).encode(), np.uint8)
-            text[reversed_rows.starts[row] : reversed_rows.stops[row]] = engine.upload(data)
-        return reversed_rows
+    def orient(self, texts: Texts, reverse: Array, engine: Engine | None = None) -> Texts:
+        """The rows, with those that `reverse` marks on their other strand. `Rows` need their `engine`."""
+        if reverse is False:
+            return texts
+        if self._protein:
+            raise ValueError("a protein has no reverse complement, and this vocabulary is of amino acids")
+        reverse = np.broadcast_to(reverse, len(texts))
+        if not isinstance(texts, Rows):
+            rows = zip(texts, reverse.tolist(), strict=True)
+            return tuple(
+                self._reverse(text) if flip and isinstance(text, str) else text for text, flip in rows
+            )
+        assert engine
+        text = engine.empty(int((texts.stops - texts.starts).sum()), np.uint8)
+        oriented, marks = gather(engine, texts, lambda size: text, self._table, reverse)
+        for row in np.flatnonzero(engine.download(marks) == UNMAPPED).tolist():
+            data = np.frombuffer(self._reverse(texts.string(row)).encode(), np.uint8)
+            text[oriented.starts[row] : oriented.stops[row]] = engine.upload(data)
+        return oriented
+
+    def kept(self, text: str, side: str) -> list[tuple[int, int]]:
+        """The ranges of `text` that are left when each stretch of sequence is trimmed to whole k-mers."""
+        ranges, start = [], 0
+        for number, piece in enumerate(self.pieces(text)):
+            stop, surplus = start + len(piece), 0 if number % 2 else len(piece) % (self._frame or 1)
+            ranges.append((start + surplus, stop) if side == "left" else (start, stop - surplus))
+            start = stop
+        return ranges
+
+    def trim(self, texts: Texts, side: str | None) -> Texts:
+        if not side or not self._frame:
+            return texts
+        trimmed = []
+        for row, text in enumerate(strings_of(texts)):
+            if not isinstance(text, str):
+                raise not_text(row, text)
+            trimmed.append("".join([text[start:stop] for start, stop in self.kept(text, side)]))
+        return tuple(trimmed)
+
+    def apply(self, texts: tuple[str, ...], request: Request) -> tuple[str, ...]:
+        return strings_of(self.trim(self.orient(texts, request.reverse), request.trim))

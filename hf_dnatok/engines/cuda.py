@@ -169,5 +169,3 @@ class CudaEngine(Engine):
             self._tables.setdefault(id(table), copy)
             weakref.finalize(table, self._tables.pop, id(table), None)
         return self._tables[id(table)]
-
-    send, pinned = upload, staging

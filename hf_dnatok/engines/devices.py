@@ -131,11 +131,3 @@ def card_name(device: str) -> str:
     """The model of a resolved device's GPU."""
     with engine_on(device).session() as engine:
         return engine.xp.cuda.runtime.getDeviceProperties(int(device.partition(":")[2]))["name"].decode()
-
-
-def engine_for(device: str) -> Engine:
-    return engine_on(resolve_device(device))
-
-
-def cuda_engine(index: int) -> Engine:
-    return engine_on(f"cuda:{index}")

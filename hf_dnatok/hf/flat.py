@@ -1,21 +1,21 @@
 """Ids as flat arrays, from text in any container, with no Python object for a row or a token."""
 
+import re
 import sys
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
-from hf_dnatok.compiler.template import Template
-from hf_dnatok.engines import devices
-from hf_dnatok.engines.base import Engine
-from hf_dnatok.hf.outputs import destination
-from hf_dnatok.kernels.formats import KEEP, ROW, SKIP, Array
-from hf_dnatok.passes.layout import IDS, lay_out_planes
-from hf_dnatok.passes.rows import Rows, from_arrow, from_bytes, from_strings
-from hf_dnatok.passes.tokens import Tokens
-from hf_dnatok.passes.windows import Plan, Shape, plan_windows
+from hf_dnatok.core.request import Request, Texts, read_strands
+from hf_dnatok.engines.devices import device_of, engine_on
+from hf_dnatok.engines.threads import imported
+from hf_dnatok.errors import Unsupported
+from hf_dnatok.hf.encoding import EncodingMethods
+from hf_dnatok.passes.outputs import BOUNDS, IDS, RANGES, SAMPLES
+from hf_dnatok.passes.rows import Rows, from_arrow, from_bytes
+from hf_dnatok.passes.windows import LONGEST_FIRST, Shape
+
+_LETTERS = re.compile(r"[A-Za-z*.-]*")
 
 
 class FlatEncoding(NamedTuple):
@@ -35,61 +35,120 @@ class Windows(NamedTuple):
     ends: Any
 
 
-def _is_tensor(value: Any) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.Tensor)
+def _is_a(value: Any, module: str, *names: str) -> bool:
+    return module in sys.modules and isinstance(
+        value, tuple(getattr(sys.modules[module], name) for name in names)
+    )
 
 
-def device_engine(sequences: Any) -> Engine | None:
-    """The engine of the GPU that holds `sequences`, if one does."""
-    if not hasattr(sequences, "__cuda_array_interface__"):
+def as_text(value: Any) -> str | None:
+    """The sequence of a string, a record, or an object like Biopython's `Seq` that prints as its letters."""
+    for field in ("sequence", "seq"):
+        value = getattr(value, field, value) if not hasattr(value, "shape") else value
+    if isinstance(value, str):
+        return value
+    if isinstance(value, list | tuple | bytes) or hasattr(value, "shape") or not hasattr(value, "__len__"):
         return None
-    return devices.cuda_engine(sequences.__dlpack_device__()[1])
+    text = str(value)
+    return text if len(text) == len(value) and (hasattr(value, "upper") or _LETTERS.fullmatch(text)) else None
 
 
-def read_rows(sequences: Any, offsets: Any, engine: Engine | None) -> Rows:
-    """Rows over `sequences`, which `engine` holds if it is given."""
-    if hasattr(offsets, "__cuda_array_interface__"):
-        offsets = offsets.cpu() if _is_tensor(offsets) else offsets.get()
-    if engine:
-        return from_bytes(engine.xp.asarray(sequences), offsets)
-    if isinstance(sequences, bytes | bytearray | memoryview):
-        return from_bytes(np.frombuffer(sequences, np.uint8), offsets)
-    if isinstance(sequences, np.ndarray) and sequences.dtype.kind == "S" and sequences.itemsize > 1:
-        sequences = sequences.tolist()
-    if _is_tensor(sequences) or (isinstance(sequences, np.ndarray) and sequences.dtype.kind not in "OUT"):
-        return from_bytes(np.asarray(sequences), offsets)
+def _as_bytes(value: Any) -> Any:
+    """An array over `value` if that holds bases as bytes, and otherwise None."""
+    if isinstance(value, np.ndarray):
+        strings = value.dtype.kind in "OUT" or (value.dtype.kind == "S" and value.itemsize > 1)
+        return None if strings else value
+    if _is_a(value, "torch", "Tensor"):
+        return np.asarray(value)
+    try:
+        return np.asarray(memoryview(value))
+    except TypeError:
+        return None
+
+
+def read_texts(sequences: Any, offsets: Any = None) -> Texts:
+    """The rows in any container that `encode_flat` takes."""
+    if device_of(offsets):
+        offsets = offsets.cpu() if _is_a(offsets, "torch", "Tensor") else offsets.get()
+    if device := device_of(sequences):
+        with engine_on(device).session() as engine:
+            return from_bytes(engine.xp.asarray(sequences), offsets)
+    if type(sequences) not in (str, list, tuple) and (data := _as_bytes(sequences)) is not None:
+        return from_bytes(data, offsets)
     if offsets is not None:
         raise TypeError("offsets go with bytes or an array of bytes")
-    if isinstance(sequences, pa.Array | pa.ChunkedArray):
+    if isinstance(sequences, Rows):
+        return sequences
+    if _is_a(sequences, "pyarrow", "Array", "ChunkedArray"):
         return from_arrow(sequences)
-    strings: Sequence[Any] = (sequences,) if isinstance(sequences, str) else tuple(sequences)
-    if strings and isinstance(strings[0], bytes):
-        return from_arrow(pa.array(strings, pa.large_binary()))
-    return from_strings(strings)
+    if type(sequences) is not list and (text := as_text(sequences)) is not None:
+        return (text,)
+    rows = tuple(sequences)
+    if not rows or isinstance(rows[0], str):
+        return rows
+    if isinstance(rows[0], bytes):
+        pa = imported("pyarrow")
+        return from_arrow(pa.array(rows, pa.large_binary()))
+    return tuple(row if (text := as_text(row)) is None else text for row in rows)
 
 
-def lay_out_flat(
-    engine: Engine, tokens: Tokens, template: Template, shape: Shape, tensors: Any
-) -> tuple[FlatEncoding, Plan]:
-    """The ids as NumPy ("np"), torch ("pt") or the engine's own arrays (None)."""
-    allocate, finish = destination(engine, tensors)
-    plan = plan_windows(tokens.counts, False, template.added, shape)
-    ids = lay_out_planes(engine, tokens, plan, template, shape, (), wide=False, allocate=allocate)[IDS]
-    if tensors is None:
-        return FlatEncoding(ids, engine.upload(plan.bounds)), plan
-    return FlatEncoding(finish(ids), finish(plan.bounds)), plan
+class FlatMethods(EncodingMethods):
+    def _flat(self, texts: Texts, request: Request, reverse_complement: Any) -> dict[str, Any]:
+        request.flat, request.split_special_tokens = True, bool(self.split_special_tokens)
+        if reverse_complement is not False:
+            request.reverse = read_strands(reverse_complement, len(texts), False)
+        if isinstance(texts, Rows):
+            request.device = device_of(texts.text) or "cpu"
+        try:
+            return self._submit(texts, request)[1].data
+        except Unsupported as error:
+            raise ValueError(f"flat output is not available: {error}") from None
 
+    def encode_flat(
+        self,
+        sequences: Any,
+        add_special_tokens: bool = True,
+        *,
+        offsets: Any = None,
+        reverse_complement: Any = False,
+        return_tensors: str | None = None,
+    ) -> FlatEncoding:
+        """The ids of all sequences end to end (int32), and where each row starts (int64), with no padding.
 
-def window_ranges(engine: Engine, tokens: Tokens, plan: Plan) -> tuple[Array, Array]:
-    """Where each window's first token starts and its last one ends. An empty window has 0 for both."""
-    xp, filled = engine.xp, plan.windows[:, KEEP] > 0
-    windows = engine.upload(plan.windows[filled])
-    first = tokens.before[tokens.row_chunks[windows[:, ROW]]] + windows[:, SKIP]
-    ranges = np.zeros((2, len(filled)), np.int64)
-    for side, token in enumerate((first, first + windows[:, KEEP] - 1)):
-        chunk = xp.searchsorted(tokens.before, token, "right") - 1
-        ranges[side, filled] = engine.download(
-            tokens.spans[2 * (tokens.slots[chunk] + token - tokens.before[chunk]) + side]
-        )
-    return ranges[0], ranges[1]
+        `sequences` is a string, strings, an Arrow array, or bytes in a buffer or in a NumPy, CuPy or torch
+        array. Bytes are one row, a row for each line of a matrix, or rows cut at `offsets`. The result
+        is NumPy for input on the host, and stays on the GPU for input that is there; `return_tensors="pt"`
+        asks for tensors on the tokenizer's device.
+        """
+        if return_tensors not in (None, "np", "pt"):
+            raise ValueError(f'return_tensors must be "np" or "pt", not {return_tensors!r}')
+        if return_tensors is None:
+            return_tensors = (
+                "np" if not device_of(sequences) else "pt" if hasattr(sequences, "is_cuda") else "cupy"
+            )
+        request = Request(Shape(), (IDS, BOUNDS), return_tensors, add_special_tokens=bool(add_special_tokens))
+        return FlatEncoding(*self._flat(read_texts(sequences, offsets), request, reverse_complement).values())
+
+    def encode_windows(
+        self,
+        sequences: Any,
+        max_length: int,
+        *,
+        stride: int = 0,
+        add_special_tokens: bool = True,
+        reverse_complement: Any = False,
+    ) -> Windows:
+        """Cut each sequence into windows of at most `max_length` ids that share `stride` tokens.
+
+        Nothing is dropped, and an empty sequence gives one window. `sequences` is as for `encode_flat`.
+        """
+        added = self._stock_twin().num_special_tokens_to_add() if add_special_tokens else 0
+        if not 0 <= stride < max_length - added:
+            raise ValueError(
+                f"max_length ({max_length}) must exceed the {added} special tokens "
+                f"plus the stride ({stride}), which must not be negative"
+            )
+        shape = Shape(LONGEST_FIRST, int(max_length), int(stride), overflow=True)
+        request = Request(shape, (IDS, SAMPLES, BOUNDS, RANGES), add_special_tokens=bool(add_special_tokens))
+        data = self._flat(read_texts(sequences), request, reverse_complement)
+        return Windows(data[IDS], data[BOUNDS], data[SAMPLES], *data[RANGES].T.copy())

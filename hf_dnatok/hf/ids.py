@@ -1,6 +1,7 @@
 """The stock methods that take ids: padding, templates and decoding."""
 
 import contextlib
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,10 @@ from transformers import BatchEncoding
 from hf_dnatok.core.integers import flatten
 from hf_dnatok.errors import Unsupported
 from hf_dnatok.hf.encoding import EncodingMethods
-from hf_dnatok.hf.padding import pad_to_arrays
+from hf_dnatok.hf.loading import FAMILY_KEY
+from hf_dnatok.hf.padding import by_key, pad_to_arrays, with_derived
+from hf_dnatok.passes.outputs import DERIVED
+from hf_dnatok.startup import LISTS
 
 _FEW_IDS = 64  # for which the stock methods are as quick
 
@@ -20,8 +24,28 @@ def _length(ids: Any) -> int:
 
 
 class IdMethods(EncodingMethods):
-    def _decode(self, *args: Any, **kwargs: Any) -> str:
-        return self._stock_twin()._decode(*args, **kwargs)
+    def _skipped(self, skip_special_tokens: Any) -> Collection[int] | None:
+        """The ids that decoding leaves out: a Python class's own, or None for those that Rust does."""
+        if not skip_special_tokens:
+            return ()
+        return (
+            {id for id in self.all_special_ids if id is not None} if FAMILY_KEY in self.init_kwargs else None
+        )
+
+    def _decode(
+        self,
+        token_ids: Any,
+        skip_special_tokens: Any = False,
+        clean_up_tokenization_spaces: Any = None,
+        **kwargs: Any,
+    ) -> str:
+        ids = [token_ids] if isinstance(token_ids, int) else token_ids
+        if skip_special_tokens and type(ids) is list and (skipped := self._skipped(True)) is not None:
+            ids, skip_special_tokens = [id for id in ids if id not in skipped], False
+        clean_up = clean_up_tokenization_spaces
+        if type(ids) is list and not (self.clean_up_tokenization_spaces if clean_up is None else clean_up):
+            return self.__dict__["_tokenizer"].decode(ids, skip_special_tokens)
+        return self._stock_twin()._decode(ids, skip_special_tokens, clean_up, **kwargs)
 
     def convert_tokens_to_string(self, tokens: list[str]) -> str:
         return self._stock_twin().convert_tokens_to_string(tokens)
@@ -38,8 +62,7 @@ class IdMethods(EncodingMethods):
         verbose: bool = True,
     ) -> BatchEncoding:
         """Pad encoded inputs as the stock method does. Tensors are made on the host."""
-        arguments = (
-            encoded_inputs,
+        options = (
             padding,
             max_length,
             pad_to_multiple_of,
@@ -47,9 +70,19 @@ class IdMethods(EncodingMethods):
             return_attention_mask,
             return_tensors,
         )
+        features = by_key(encoded_inputs)
+        if isinstance(features, Mapping) and not features.keys().isdisjoint(DERIVED):
+            rest = self.pad(
+                {key: rows for key, rows in features.items() if key not in DERIVED}, *options, verbose
+            )
+            left = (padding_side or self.padding_side) == "left"
+            return with_derived(
+                features, rest, self.model_input_names[0], left, padding not in (False, None, "do_not_pad")
+            )
         with contextlib.suppress(Unsupported):
-            return pad_to_arrays(self, *arguments)
-        return super().pad(*arguments, verbose)
+            if not self._subclassed:
+                return pad_to_arrays(self, features, *options)
+        return super().pad(features, *options, verbose)
 
     def build_inputs_with_special_tokens(
         self, token_ids_0: list[int], token_ids_1: list[int] | None = None
@@ -80,10 +113,12 @@ class IdMethods(EncodingMethods):
         return super().get_special_tokens_mask(token_ids_0, token_ids_1, True)
 
     def _decode_rows(self, rows: Any, skip_special_tokens: Any, **options: Any) -> list[str]:
+        if self._subclassed or not isinstance(skip_special_tokens, bool):
+            raise Unsupported("the stock method must decide")
         ids, bounds = flatten(rows)
-        if len(ids) <= _FEW_IDS or not isinstance(skip_special_tokens, bool):
+        if len(ids) <= _FEW_IDS or not (LISTS.open or LISTS.ready(len(ids), len(bounds))):
             raise Unsupported("too few ids to gain")
-        texts, left = self._tracker.decoder(self.__dict__).decode(ids, bounds, skip_special_tokens)
+        texts, left = self._encoder().decoder().decode(ids, bounds, self._skipped(skip_special_tokens))
         for row in left:
             texts[row] = self._decode(
                 ids[bounds[row] : bounds[row + 1]].tolist(), skip_special_tokens, **options
@@ -96,8 +131,8 @@ class IdMethods(EncodingMethods):
             with contextlib.suppress(Unsupported):
                 return self._decode_rows([token_ids], skip_special_tokens, **kwargs)[0]
         if type(token_ids) is list and token_ids and type(token_ids[0]) is int and not args:
-            return self._stock_twin()._decode(token_ids, skip_special_tokens, **kwargs)
-        return self._stock_twin().decode(token_ids, skip_special_tokens, *args, **kwargs)
+            return self._decode(token_ids, skip_special_tokens=skip_special_tokens, **kwargs)
+        return super().decode(token_ids, skip_special_tokens, *args, **kwargs)
 
     def batch_decode(
         self,
@@ -110,4 +145,4 @@ class IdMethods(EncodingMethods):
         kwargs["clean_up_tokenization_spaces"] = clean_up_tokenization_spaces
         with contextlib.suppress(Unsupported):
             return self._decode_rows(sequences, skip_special_tokens, **kwargs)
-        return self._stock_twin().batch_decode(sequences, skip_special_tokens, **kwargs)
+        return super().batch_decode(sequences, skip_special_tokens, **kwargs)

@@ -8,9 +8,48 @@ from transformers import BatchEncoding
 from transformers.utils import to_py_obj
 
 from hf_dnatok.core.integers import flatten
+from hf_dnatok.engines.tensors import torch_module
 from hf_dnatok.errors import Unsupported
-from hf_dnatok.hf.outputs import torch_module
-from hf_dnatok.passes.layout import ATTENTION, SPECIAL, TYPES
+from hf_dnatok.passes.outputs import ATTENTION, BASE, BASE_TO_TOKEN, DERIVED, OUTPUTS, SPECIAL, TYPES
+
+
+def by_key(features: Any) -> Any:
+    """A list of examples as a mapping of lists."""
+    if isinstance(features, list | tuple) and features and isinstance(features[0], Mapping):
+        return {key: [example[key] for example in features] for key in features[0]}
+    return features
+
+
+def with_derived(features: Mapping[str, Any], padded: Any, main: str, left: bool, padding: bool) -> Any:
+    """Add our own keys of `features` to the `padded` rest, as a padded call would have given them."""
+    before, after = features[main], padded[main]
+    single = not len(before) or np.ndim(before[0]) == 0
+    widths = [len(after)] if single else list(map(len, after))
+    gains = [width - len(row) for width, row in zip(widths, [before] if single else before, strict=True)]
+    for key in (key for key in DERIVED if key in features):
+        output, rows = (
+            OUTPUTS[key],
+            [np.asarray(to_py_obj(row)) for row in ([features[key]] if single else features[key])],
+        )
+        longest = max(map(len, rows))
+        for number, (row, gain) in enumerate(zip(rows, gains, strict=True)):
+            ahead, size = gain * left, len(row) + gain
+            if key == BASE_TO_TOKEN:
+                row = np.where(row < 0, row, row + ahead)
+            if output.per == BASE:
+                ahead, size = 0, longest if padding else len(row)
+            rows[number] = np.full(
+                size, output.fill, float if isinstance(after, list) and row.dtype == float else output.dtype
+            )
+            rows[number][ahead : ahead + len(row)] = row
+        if isinstance(after, list):
+            values: Any = [row.tolist() for row in rows]
+        else:
+            values = (
+                np.stack(rows) if isinstance(after, np.ndarray) else torch_module().from_numpy(np.stack(rows))
+            )
+        padded[key] = values[0] if single else values
+    return BatchEncoding({key: padded[key] for key in (*features, *padded)})
 
 
 def pad_to_arrays(
@@ -25,8 +64,6 @@ def pad_to_arrays(
 ) -> BatchEncoding:
     """What the stock `pad` gives for a batch that becomes rectangular tensors. Any other is `Unsupported`."""
     main = tokenizer.model_input_names[0]
-    if isinstance(features, list | tuple) and features and isinstance(features[0], Mapping):
-        features = {key: [example[key] for example in features] for key in features[0]}
     side = tokenizer.padding_side if side is None else side
     if tensors not in ("np", "pt") or not isinstance(features, Mapping) or main not in features:
         raise Unsupported("not a batch for arrays")
@@ -52,9 +89,13 @@ def pad_to_arrays(
 
     columns = np.arange(width, dtype=np.int32)
     filled = (columns if side == "right" else columns[::-1].copy()) < lengths.astype(np.int32)[:, None]
-    fillers = {main: tokenizer.pad_token_id, TYPES: tokenizer.pad_token_type_id, SPECIAL: 1}
+    fillers = {
+        main: tokenizer.pad_token_id,
+        TYPES: tokenizer.pad_token_type_id,
+        SPECIAL: OUTPUTS[SPECIAL].fill,
+    }
     if ATTENTION in tokenizer.model_input_names if with_mask is None else with_mask:
-        fillers[ATTENTION] = 0
+        fillers[ATTENTION] = OUTPUTS[ATTENTION].fill
     finish = torch_module().from_numpy if tensors == "pt" else np.asarray
     data = {}
     for key, rows in features.items():

@@ -1,35 +1,134 @@
-"""What a tokenizer does with sequence, as opposed to text."""
+"""What a tokenizer does with sequence, as opposed to text: preparing it, and giving it back."""
 
-from hf_dnatok.core.strands import COMPLEMENTS
-from hf_dnatok.families.normalizers import with_uppercase
-from hf_dnatok.families.spaced import spaced_kmer_size
-from hf_dnatok.hf import saving
-from hf_dnatok.hf.encoding import EncodingMethods
+from dataclasses import replace
+from typing import Any, Self
+
+from tokenizers import Tokenizer
+
+from hf_dnatok.core.bases import join_bases, spell_bases
+from hf_dnatok.families.alphabet import Alphabet, read_alphabet
+from hf_dnatok.families.preparation import ADJACENT, OVERLAPPING, Preparation, reprepared, upper_cases
+from hf_dnatok.hf.flat import FlatMethods
+from hf_dnatok.hf.tracking import Tracker
+
+RAW_KEY, CUT_KEY, OVERLAP_KEY = "dnatok_raw_sequence", "dnatok_adjacent_kmers", "dnatok_overlapping_kmers"
 
 
-class SequenceMethods(EncodingMethods):
-    def _prepare(self, *, uppercase: bool | None = None, overlapping_kmers: bool | None = None) -> None:
-        self._overlap = 0
+class SequenceMethods(FlatMethods):
+    # The tokenizer's `Preparation`, but for `uppercase`, which its backend shows.
+    _respell, _cut, _overlap = False, 0, 0
+
+    def _prepare(
+        self,
+        *,
+        raw_sequence: bool | None = None,
+        kmers: str | None = None,
+        uppercase: bool | None = None,
+        overlapping_kmers: bool | None = None,
+    ) -> None:
+        """Take up the preparation that was saved or copied, and change it as the options say."""
+        respell, cut, overlapping = (
+            self.init_kwargs.pop(key, None) for key in (RAW_KEY, CUT_KEY, OVERLAP_KEY)
+        )
+        self._respell, self._cut, self._overlap = (
+            bool(respell or self._respell),
+            cut or self._cut,
+            self._overlap,
+        )
+        if overlapping_kmers and kmers == ADJACENT:
+            raise ValueError('overlapping_kmers=True contradicts kmers="adjacent"')
+        undo = raw_sequence is not None and not raw_sequence and self._respell
+        if overlapping_kmers or (overlapping and overlapping_kmers is None and not undo):
+            kmers = kmers or OVERLAPPING
+        if not (raw_sequence or undo or kmers) and uppercase is None and overlapping_kmers is None:
+            return
+
+        backend = self.__dict__["_tokenizer"]
+        old = new = Preparation(upper_cases(backend), self._respell, self._cut, self._overlap)
+        alphabet = None
+        if raw_sequence or kmers or old.respell:
+            alphabet = _read_unprepared(reprepared(backend, old, replace(old, cut=0)))
+        if raw_sequence or undo:
+            new = replace(old, uppercase=True, respell=True) if raw_sequence else Preparation()
+        if overlapping_kmers is not None and not overlapping_kmers:
+            new = replace(new, overlap=0)
+        if alphabet and (raw_sequence or kmers):
+            new = new.cutting(alphabet, kmers, self.name_or_path or "this tokenizer")
         if uppercase is not None:
-            self._tokenizer = with_uppercase(self._tokenizer, bool(uppercase))
-        saved = self.init_kwargs.pop(saving.OVERLAP_KEY, False)
-        if saved if overlapping_kmers is None else overlapping_kmers:
-            self._overlap = spaced_kmer_size(self._tokenizer)
-            if not self._overlap:
-                raise ValueError(
-                    "overlapping_kmers=True needs a vocabulary of spaced k-mers, such as DNABERT-1's"
-                )
+            new = replace(new, uppercase=bool(uppercase))
+        self._respell, self._cut, self._overlap = new.respell, new.cut, new.overlap
+        if replace(new, overlap=0) != replace(old, overlap=0):
+            self._tokenizer = reprepared(backend, old, new, alphabet)
+
+    def _saved_options(self) -> dict[str, Any]:
+        """What the config must say, beside what the backend holds."""
+        options = {RAW_KEY: self._respell, CUT_KEY: self._cut, OVERLAP_KEY: bool(self._overlap)}
+        return {key: value for key, value in options.items() if value}
+
+    def _for_sequence(self, kmers: str | None = None, keep_case: bool = False) -> Self:
+        """This tokenizer as it is now, but taking raw sequence. It shares the tally, and never warns."""
+        twin = object.__new__(type(self))
+        made = self._encoder().derived
+        if (kmers, keep_case) not in made:
+            tracker = Tracker()
+            tracker.tally = self._tracker.tally
+            vars(twin).update(vars(self), _tracker=tracker, _quiet=True)
+            twin._prepare(
+                raw_sequence=True, kmers=kmers, uppercase=upper_cases(twin._tokenizer) if keep_case else None
+            )
+            own = ["_quiet", "_respell", "_cut", "_overlap"]
+            if vars(twin)["_tokenizer"] is not vars(self)["_tokenizer"] or twin._overlap != self._overlap:
+                own += ["_tokenizer", "_tracker"]
+            made[kmers, keep_case] = {name: vars(twin)[name] for name in own}
+        vars(twin).update(vars(self) | made[kmers, keep_case])
+        return twin
+
+    def _alphabet(self) -> Alphabet:
+        return self._encoder().reference.alphabet
 
     @property
     def needs_spaced_kmers(self) -> bool:
         """Whether the text must be spaced k-mers, so that raw sequence is one unknown token."""
-        return not self._overlap and bool(spaced_kmer_size(self.__dict__["_tokenizer"]))
+        alphabet = self._alphabet()
+        return not self._overlap and alphabet.needs_spaces and alphabet.word_size > 1
 
     @property
     def complement_map(self) -> dict[int, int] | None:
         """For a vocabulary of single bases, from each id to that of its complement. Otherwise None."""
-        vocab = self.get_vocab()
-        if any(len(token) > 1 and set(token.upper()) <= set("ACGT") for token in vocab):
+        vocab, reference = self.get_vocab(), self._encoder().reference
+        if reference.alphabet.protein or any(len(t) > 1 and set(t.upper()) <= set("ACGTU") for t in vocab):
             return None
-        paired = {t: t.translate(COMPLEMENTS) if len(t) == 1 and t not in "Uu" else t for t in vocab}
+        paired = {t: t.translate(reference.strands.complements) if len(t) == 1 else t for t in vocab}
         return dict(sorted((id, vocab.get(paired[token], id)) for token, id in vocab.items()))
+
+    def _bases(self) -> list[str]:
+        """The letters that each id stands for: none for a special token, N for an unknown one or a gap."""
+        encoder, special = self._encoder(), tuple(self.all_special_ids)
+        if (spell_bases, special) not in encoder.derived:
+            encoder.derived[spell_bases, special] = spell_bases(encoder.reference, special)
+        return encoder.derived[spell_bases, special]
+
+    def decode_sequence(self, ids: Any, *, kmers: str | None = None) -> Any:
+        """The bases of one row of ids, or a list of those of each row.
+
+        They are upper case, with no special token, space or start mark, and overlaps are merged. An unknown
+        or gap token is one N. `kmers` is as at loading, where the vocabulary leaves that open.
+        """
+        overlap = (
+            self._for_sequence(kmers)._overlap if kmers or self._alphabet().word_size > 1 else self._overlap
+        )
+        rows = ids.tolist() if hasattr(ids, "tolist") else ids
+        single = isinstance(rows, int) or not any(
+            hasattr(row, "__len__") and getattr(row, "ndim", 1) for row in rows[:1]
+        )
+        bases, mask = self._bases(), self._special_tokens_map.get("mask_token")
+        masked = None if mask is None else self.convert_tokens_to_ids(str(mask))
+        if single:
+            return join_bases(bases, [rows] if isinstance(rows, int) else rows, overlap, masked)
+        return [join_bases(bases, row, overlap, masked) for row in rows]
+
+
+def _read_unprepared(copy: Tokenizer) -> Alphabet:
+    copy.no_padding()
+    copy.no_truncation()
+    return read_alphabet(copy)

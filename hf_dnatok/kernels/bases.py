@@ -1,67 +1,74 @@
-"""From laid-out offsets back to bases: each base's token, and each token's share of lower case."""
+"""Outputs that follow from the laid-out offsets and the text, which has one byte for each character.
+
+All take the same arguments, and write into a plane that already holds their fill. An item is `block` cells.
+"""
 
 from hf_dnatok.kernels import cooperative
-from hf_dnatok.kernels.formats import FIRST_SEQUENCE, KEEP, ROW, WIDTH, WINDOW_FIELDS, Array, int64, ix
-from hf_dnatok.kernels.seams import find
+from hf_dnatok.kernels.formats import WIDTH, Array, int64, ix
+
+# A segment is the tokens of one sequence in one output row. Its columns:
+CELL = 0  # of its first token
+TOKENS = 1  # how many it has
+PLACE = 2  # of its first token within the output row
+SOURCE = 3  # where its text starts
+TARGET = 4  # where the first character of that text lies in a plane of bases
+STEP = 5  # from there to the next character's place: -1 on the reverse strand
+SEGMENT_FIELDS = 6
 
 LOWER_A = 97
-LOWER_Z = 122
+LETTERS = 26
 
 
-def describe_bases(
-    first: int,
-    last: int,
-    thread: int,
-    block: int,
-    text: Array,
-    starts: Array,
-    stops: Array,
-    windows: Array,
-    parts: Array,
-    bounds: Array,
-    firsts: Array,
-    offsets: Array,
-    mirrored: int,
-    base_bounds: Array,
-    base_to_token: Array,
-    soft_mask: Array,
+def _segment_at(segments: Array, cell: int) -> int:
+    """The last segment that starts at or before `cell`, or the first."""
+    low = 0
+    high = int64(len(segments))
+    while high - low > 1:
+        middle = (low + high) >> 1
+        if segments[ix(middle), CELL] <= cell:
+            low = middle
+        else:
+            high = middle
+    return low
+
+
+def map_bases(
+    first: int, last: int, thread: int, block: int, text: Array, segments: Array, offsets: Array, plane: Array
 ) -> None:
-    """Fill in `base_to_token` and `soft_mask`, which start as -1 and 0, for `block` cells to an item.
-
-    `firsts[r]` is the first cell of output row `r` that is not padding. Where spans overlap, a base
-    belongs to the last token that starts at or before it. `text` has one byte for each character.
-    """
-    low = first * block
-    high = min(last * block, len(offsets) // 2)
-    rows = len(windows)
-    for r in range(find(bounds, 0, rows, low), find(bounds, 0, rows, high - 1) + 1):
-        start = firsts[r]
-        for part in range(len(parts)):
-            if parts[part, 0] >= 0:
-                start += 1
-                continue
-            window = (FIRST_SEQUENCE - parts[part, 0]) * WINDOW_FIELDS
-            row = windows[r, window + ROW]
-            source = starts[row]
-            size = stops[row] - source
-            target = base_bounds[r]
-            if window > 0:  # the bases of the second sequence follow those of the first
-                target += stops[windows[r, ROW]] - starts[windows[r, ROW]]
-            stop = start + windows[r, window + KEEP]
-            for cell in range(max(start, low) + thread % WIDTH, min(stop, high), WIDTH):
-                a = offsets[ix(2 * cell)]
-                b = offsets[ix(2 * cell + 1)]
-                if len(soft_mask) > 0 and a < b:
-                    lower = 0
-                    for i in range(source + a, source + b):
-                        lower += int64(text[ix(i)] >= LOWER_A) & int64(text[ix(i)] <= LOWER_Z)
-                    soft_mask[ix(cell)] = lower / (b - a)
-                if len(base_to_token) > 0:
-                    if cell + 1 < stop:
-                        b = min(b, offsets[ix(2 * cell + 2)])
-                    for i in range(a, b):
-                        base_to_token[ix(target + (size - 1 - i if mirrored else i))] = cell - bounds[r]
-            start = stop
+    """Each base's token. Where spans overlap, that is the last one that starts at or before it."""
+    for s in range(_segment_at(segments, first * block), _segment_at(segments, last * block - 1) + 1):
+        start = segments[s, CELL]
+        stop = start + segments[s, TOKENS]
+        shift = segments[s, PLACE] - start
+        target = segments[s, TARGET]
+        step = segments[s, STEP]
+        for cell in range(max(start, first * block) + thread % WIDTH, min(stop, last * block), WIDTH):
+            i = int64(offsets[ix(2 * cell)])
+            end = int64(offsets[ix(2 * cell + 1)])
+            if cell + 1 < stop:
+                end = min(end, int64(offsets[ix(2 * cell + 2)]))
+            while i < end:
+                plane[ix(target + i * step)] = cell + shift
+                i += 1
 
 
-cooperative(describe_bases)
+def share_lower_case(
+    first: int, last: int, thread: int, block: int, text: Array, segments: Array, offsets: Array, plane: Array
+) -> None:
+    """The share of each token's characters that are lower case."""
+    for s in range(_segment_at(segments, first * block), _segment_at(segments, last * block - 1) + 1):
+        start = segments[s, CELL]
+        stop = start + segments[s, TOKENS]
+        source = segments[s, SOURCE]
+        for cell in range(max(start, first * block) + thread % WIDTH, min(stop, last * block), WIDTH):
+            a = int64(offsets[ix(2 * cell)])
+            b = int64(offsets[ix(2 * cell + 1)])
+            lower = 0
+            for i in range(source + a, source + b):
+                lower += int64(ix(int64(text[ix(i)]) - LOWER_A) < ix(LETTERS))
+            if lower > 0:
+                plane[ix(cell)] = lower / (b - a)
+
+
+cooperative(map_bases)
+cooperative(share_lower_case)

@@ -4,6 +4,9 @@ from hf_dnatok.kernels import cooperative
 from hf_dnatok.kernels.formats import BOUNDARY, WIDTH, Array, ix
 from hf_dnatok.kernels.seams import find
 
+REVERSED = 1
+UNMAPPED = 2
+
 
 def gather_rows(
     first: int,
@@ -15,12 +18,12 @@ def gather_rows(
     bounds: Array,
     complements: Array,
     gathered: Array,
-    awkward: Array,
+    marks: Array,
 ) -> None:
     """Copy row `r` to `bounds[r]`, `block` bytes to an item.
 
-    If `complements` has entries, rows are reversed and mapped through it, and those with a byte that
-    maps to BOUNDARY are marked in `awkward`.
+    A row that is marked is reversed and mapped through `complements`. If that maps one of its bytes to
+    BOUNDARY, its mark goes from REVERSED to UNMAPPED.
     """
     lane = thread % WIDTH
     low = first * block
@@ -28,7 +31,7 @@ def gather_rows(
     for r in range(find(bounds, 0, len(starts), low), find(bounds, 0, len(starts), high - 1) + 1):
         a = max(bounds[r], low) + lane
         b = min(bounds[r + 1], high)
-        if len(complements) > 0:
+        if marks[r] > 0:
             mirror = starts[r] + bounds[r + 1] - 1
             for i in range(a, b, WIDTH):
                 gathered[ix(i)] = complements[ix(text[ix(mirror - i)])]
@@ -36,7 +39,7 @@ def gather_rows(
             for i in range(a, b, WIDTH):
                 found |= gathered[ix(i)] == BOUNDARY
             if found:
-                awkward[r] = True
+                marks[r] = UNMAPPED
         else:
             shift = starts[r] - bounds[r]
             for i in range(a, b, WIDTH):

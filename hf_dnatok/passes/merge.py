@@ -10,7 +10,8 @@ from hf_dnatok.kernels.byte_level import split_words
 from hf_dnatok.kernels.formats import ENTRY, PLACE_BITS, SLOT
 from hf_dnatok.kernels.merge import ARRAYS, find_words, merge_words
 from hf_dnatok.passes.chunks import Chunks
-from hf_dnatok.passes.layout import IDS, lay_out_planes
+from hf_dnatok.passes.layout import lay_out_planes
+from hf_dnatok.passes.outputs import IDS
 from hf_dnatok.passes.rows import Rows
 from hf_dnatok.passes.scan import scan
 from hf_dnatok.passes.tokens import Tokens
@@ -31,9 +32,7 @@ def merge(engine: Engine, program: MergeProgram, rows: Rows) -> Tokens:
     else:
         lexed = scan(engine, lexer, rows, rows.stops, np.int32, False)
         plan = plan_windows(lexed.counts, False, 0, Shape())
-        symbols = lay_out_planes(engine, lexed, plan, BARE, Shape(), (), wide=False, allocate=engine.empty)[
-            IDS
-        ]
+        symbols = lay_out_planes(engine, lexed, plan, BARE, Shape(), (), wide=False)[IDS]
         lines = Rows(symbols, plan.bounds[:-1], plan.bounds[1:])
         chunks = Chunks(engine, lines, lines.stops, size, 0, 1, True)
 

@@ -4,27 +4,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numba
 import numpy as np
-import pyarrow as pa
 
 from hf_dnatok.engines.base import Engine
 from hf_dnatok.engines.cpu import CPU
-from hf_dnatok.engines.jit import jit
+from hf_dnatok.engines.jit import c_function, jit
+from hf_dnatok.engines.threads import imported
+from hf_dnatok.errors import NotText
 from hf_dnatok.kernels.formats import Array
-from hf_dnatok.kernels.text import gather_rows
+from hf_dnatok.kernels.text import REVERSED, gather_rows
 
 NO_COMPLEMENTS = np.zeros(0, np.uint8)
 
-# From Python's stable ABI.
-_item = numba.types.ExternalFunction("PyTuple_GetItem", numba.intp(numba.intp, numba.intp))
-_utf8 = numba.types.ExternalFunction("PyUnicode_AsUTF8AndSize", numba.intp(numba.intp, numba.intp))
-_clear_error = numba.types.ExternalFunction("PyErr_Clear", numba.void())
+_item = c_function("PyTuple_GetItem", "intp", "intp", "intp")
+_utf8 = c_function("PyUnicode_AsUTF8AndSize", "intp", "intp", "intp")
+_clear_error = c_function("PyErr_Clear", "void")
 
 
 @dataclass(slots=True)
 class Rows:
-    """Row `r` is the UTF-8 in `text[starts[r]:stops[r]]`. The positions are always on the host."""
+    """Row `r` is the UTF-8 in `text[starts[r]:stops[r]]`. Rows may overlap. The positions are on the host."""
 
     text: Array
     starts: Array
@@ -44,6 +43,13 @@ class Rows:
         except UnicodeDecodeError as error:
             raise ValueError(f"row {row} is not UTF-8: {error.reason} at byte {error.start}") from None
 
+    def strings(self) -> tuple[str, ...]:
+        rows = self if self.on_host else self.to_host()
+        return tuple(map(rows.string, range(len(rows))))
+
+    def to_host(self) -> "Rows":
+        return self if self.on_host else from_ranges(self.text.get(), self.starts, self.stops)
+
 
 class _Memory:
     """The stretch of this process's memory in which the strings of `owner` lie."""
@@ -55,13 +61,14 @@ class _Memory:
 
 def _locate(strings: int, starts: Array, stops: Array) -> tuple[int, int, int]:
     """Find the bytes of each string in a tuple. Returns the first bad row or -1, and the span of them all."""
+    low, high = 1 << 62, 0
     for row in range(len(starts)):
-        starts[row] = _utf8(_item(strings, row), numba.intp(stops.ctypes.data) + 8 * row)
+        starts[row] = _utf8(_item(strings, row), np.intp(stops.ctypes.data) + 8 * row)
         if starts[row] == 0:
             _clear_error()
             return row, 0, 0
         stops[row] += starts[row]
-    low, high = starts.min(), stops.max()
+        low, high = min(low, starts[row]), max(high, stops[row])
     for row in range(len(starts)):
         starts[row] -= low
         stops[row] -= low
@@ -79,6 +86,16 @@ def _read_only(text: Array) -> Array:
     return text
 
 
+def not_text(row: int, value: object) -> NotText:
+    found = "a str that is not valid Unicode" if isinstance(value, str) else type(value).__name__
+    return NotText(f"row {row} must be a str, not {found}")
+
+
+def from_ranges(text: Array, starts: Array, stops: Array) -> Rows:
+    """Ranges of a contiguous array of bytes, which the caller knows to lie within it."""
+    return Rows(_read_only(text), *(np.require(side, np.int64, "CW") for side in (starts, stops)))
+
+
 def from_strings(strings: Sequence[str]) -> Rows:
     """Point at the strings' own bytes, which for ASCII are their UTF-8."""
     held = tuple(strings)
@@ -87,8 +104,7 @@ def from_strings(strings: Sequence[str]) -> Rows:
         return Rows(_read_only(np.zeros(0, np.uint8)), starts, stops)
     bad, address, size = _locate_strings(id(held), starts, stops)
     if bad >= 0:
-        found = "a str that is not valid Unicode" if isinstance(held[bad], str) else type(held[bad]).__name__
-        raise TypeError(f"row {bad} must be a str, not {found}")
+        raise not_text(bad, held[bad])
     return Rows(np.asarray(_Memory(address, size, held)), starts, stops)
 
 
@@ -102,15 +118,20 @@ def from_bytes(text: Array, offsets: Any = None) -> Rows:
         bounds = np.arange(len(text) + 1 if text.ndim == 2 else 2) * text.shape[-1]
     else:
         bounds = np.asarray(offsets).astype(np.int64, casting="same_kind")
-        if bounds.ndim != 1 or not len(bounds) or np.diff(bounds, prepend=0, append=text.size).min() < 0:
+        rising = bounds.ndim == 1 and len(bounds) and (bounds[:-1] <= bounds[1:]).all()
+        if not rising or bounds[0] < 0 or bounds[-1] > text.size:
             raise ValueError(f"offsets must be one more than the rows, and rise within 0 to {text.size}")
     return Rows(_read_only(text.ravel().view(np.uint8)), bounds[:-1], bounds[1:])
 
 
-def from_arrow(array: pa.Array | pa.ChunkedArray) -> Rows:
+def from_arrow(array: Any) -> Rows:
+    """An Arrow array of strings or bytes, chunked or not."""
+    pa = imported("pyarrow")
+    if pa.types.is_dictionary(array.type):  # whose own count misses the nulls among its values
+        array = array.cast(array.type.value_type)
     if array.null_count:
         raise ValueError(f"row {np.argmax(array.is_null().to_numpy(zero_copy_only=False))} is null")
-    if array.type in (pa.string_view(), pa.binary_view()) or pa.types.is_dictionary(array.type):
+    if array.type in (pa.string_view(), pa.binary_view()):
         array = array.cast(pa.large_binary())
     if array.type not in (pa.string(), pa.binary(), pa.large_string(), pa.large_binary()):
         raise TypeError(f"an Arrow array of sequences must hold strings or bytes, not {array.type}")
@@ -133,22 +154,27 @@ def from_arrow(array: pa.Array | pa.ChunkedArray) -> Rows:
 
 
 def gather(
-    engine: Engine, rows: Rows, into: Any = None, complements: Array = NO_COMPLEMENTS
+    engine: Engine, rows: Rows, into: Any = None, complements: Array = NO_COMPLEMENTS, reverse: Array = None
 ) -> tuple[Rows, Array]:
-    """Copy the rows end to end into `into(size)`. Also returns the marks of `gather_rows`."""
+    """Copy the rows end to end into `into(size)`, those that `reverse` marks through `complements`.
+
+    Also returns the marks of `gather_rows`.
+    """
     bounds = np.concatenate([[0], np.cumsum(rows.stops - rows.starts)])
     size = int(bounds[-1])
     text = into(size) if into else engine.empty(size, np.uint8)
-    awkward = engine.xp.zeros(len(rows), np.uint8)
+    marks = engine.upload(
+        np.zeros(len(rows), np.uint8) if reverse is None else reverse.astype(np.uint8) * REVERSED
+    )
     block = engine.geometry.block
     arguments = (rows.text, engine.upload(rows.starts), engine.upload(bounds), engine.upload(complements))
-    engine.run(gather_rows, -(-size // block), size // 2, block, *arguments, text, awkward)
-    return Rows(_read_only(text), bounds[:-1], bounds[1:]), awkward
+    engine.run(gather_rows, -(-size // block), size // 2, block, *arguments, text, marks)
+    return Rows(_read_only(text), bounds[:-1], bounds[1:]), marks
 
 
 def to_engine(engine: Any, rows: Rows) -> Rows:
-    """The rows where `engine` can read them: for a GPU, staged in pinned memory and on their way."""
-    if engine.xp is np or not rows.on_host:
+    """The rows where `engine` can read them: for a GPU, end to end and on their way."""
+    if engine.on_host or not rows.on_host:
         return rows
-    staged, _ = gather(CPU, rows, engine.pinned)
-    return Rows(engine.send(staged.text), staged.starts, staged.stops, staged)
+    staged, _ = gather(CPU, rows)
+    return Rows(engine.upload(staged.text), staged.starts, staged.stops)

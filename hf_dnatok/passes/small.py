@@ -1,5 +1,7 @@
 """Every pass in one compiled call, for batches so small that calls from Python are their main cost."""
 
+import operator
+
 import numpy as np
 
 from hf_dnatok.compiler.program import ScanProgram
@@ -10,7 +12,7 @@ from hf_dnatok.kernels.automaton import encode_chunks
 from hf_dnatok.kernels.formats import BOUNDARY, CHUNK_FIELDS, COUNT, FLAGS, REFUSE, Array
 from hf_dnatok.kernels.layout import lay_out
 from hf_dnatok.kernels.seams import plan_chunks
-from hf_dnatok.passes.layout import ATTENTION, OFFSETS, SPECIAL, TYPES
+from hf_dnatok.passes.outputs import ATTENTION, OFFSETS, SPECIAL, TYPES
 from hf_dnatok.passes.tokenize import cut_too_soon, first_reach
 from hf_dnatok.passes.windows import Plan, Shape, checked_plan, plan_rows
 
@@ -103,20 +105,28 @@ def _encode(
 _encode_compiled = jit(_encode, nogil=False)
 
 
+def fits_small(texts: tuple[str, ...]) -> bool:
+    """Whether the texts are few and short, with no help from truncation."""
+    return len(texts) <= MAX_ROWS and sum(map(operator.length_hint, texts)) <= CPU.geometry.chunk
+
+
 def encode_small(
     program: ScanProgram,
     texts: tuple[str, ...],
     pair: bool,
     template: Template,
     shape: Shape,
-    keys: list[str],
+    keys: tuple[str, ...],
 ) -> tuple[Array, Plan, int] | None:
     """The planes as the block of `split_block`, their plan and the tokens' flags.
 
     None unless the texts are few, ASCII, and short as far as they matter.
     """
-    if len(texts) > MAX_ROWS or not all(isinstance(text, str) and text.isascii() for text in texts):
+    if not 0 < len(texts) <= MAX_ROWS:
         return None
+    for text in texts:
+        if not (isinstance(text, str) and text.isascii()):
+            return None
     automaton, cut = program.automaton, (0, 0, -1)
     if shape.strategy and automaton.lookahead and (enough := shape.enough(pair)):
         reach = first_reach(program, enough)

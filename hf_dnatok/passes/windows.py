@@ -1,4 +1,4 @@
-"""Which tokens go in which output row, and how wide the rows are, by the rules of the Rust tokenizer."""
+"""Which tokens go in which output row, and how wide the rows are, by the rules of the stock tokenizer."""
 
 from dataclasses import dataclass
 
@@ -11,6 +11,8 @@ from hf_dnatok.kernels.formats import KEEP, ROW, SKIP, WINDOW_FIELDS, Array
 STRATEGIES = ("do_not_truncate", "longest_first", "only_first", "only_second")
 NO_TRUNCATION, LONGEST_FIRST, ONLY_FIRST, ONLY_SECOND = range(4)
 NO_PADDING, LONGEST = -2, -1
+# Whose truncation to follow. They differ on the odd token of a pair, and where a sequence cannot give enough.
+RUST, PYTHON_4, PYTHON_5 = range(3)
 
 
 @dataclass(slots=True)
@@ -28,6 +30,7 @@ class Shape:
     pad_token: str = ""
     pad_id: int = 0
     pad_type: int = 0
+    dialect: int = RUST
 
     def enough(self, pair: bool) -> int:
         """How many of a row's first tokens decide the result, or 0 if all do.
@@ -37,10 +40,11 @@ class Shape:
         from_start = self.strategy in (LONGEST_FIRST, ONLY_FIRST) and not self.truncate_left
         return self.max_length if from_start and not (self.overflow or pair) else 0
 
-    def rules(self) -> tuple[int, int, int, bool, bool, int, int]:
+    def rules(self) -> tuple[int, int, int, int, bool, bool, int, int]:
         """The last arguments of `plan_rows`."""
         return (
             self.strategy,
+            self.dialect,
             self.max_length,
             self.stride,
             self.truncate_left,
@@ -50,17 +54,26 @@ class Shape:
         )
 
 
-@jit
-def _allowances(first: int, second: int, budget: int, strategy: int) -> tuple[int, int]:
-    """How many tokens each sequence keeps. One is negative if the strategy cannot meet the budget."""
-    if strategy == NO_TRUNCATION or first + second <= budget:
+def allowances(
+    first: int, second: int, pair: bool, budget: int, strategy: int, dialect: int
+) -> tuple[int, int]:
+    """How many tokens each sequence keeps. One is negative where Rust raises."""
+    excess = first + second - budget
+    if strategy == NO_TRUNCATION or excess <= 0:
         return first, second
-    if strategy == ONLY_FIRST:
-        return budget - second if budget > second else -1, second
-    if strategy == ONLY_SECOND:
-        return first, budget - first if budget > first else -1
-    shorter = min(first, second, budget // 2)
-    return (budget - shorter, shorter) if first > second else (shorter, budget - shorter)
+    if strategy == LONGEST_FIRST and pair:
+        shorter = max(0, min(first, second, budget // 2))
+        longer = max(0, budget - shorter)
+        to_first = first > second or (dialect != RUST and first > budget // 2)
+        return (longer, shorter) if to_first else (shorter, longer)
+    size = second if strategy == ONLY_SECOND else first
+    keep = size - excess
+    if keep <= 0:
+        keep = -1 if dialect == RUST else size if dialect == PYTHON_4 else 0
+    return (first, keep) if strategy == ONLY_SECOND else (keep, second)
+
+
+_allowances = jit(allowances)
 
 
 @jit
@@ -79,6 +92,7 @@ def plan_rows(
     pair: bool,
     added: int,
     strategy: int,
+    dialect: int,
     max_length: int,
     stride: int,
     left: bool,
@@ -91,7 +105,7 @@ def plan_rows(
     total = 0
     for sample in range(samples):
         first, second = counts[sample], counts[samples + sample] if pair else 0
-        keep_first, keep_second = _allowances(first, second, budget, strategy)
+        keep_first, keep_second = _allowances(first, second, pair, budget, strategy, dialect)
         made = _window_count(first, keep_first, stride, overflow) * _window_count(
             second, keep_second, stride, overflow
         )
@@ -103,7 +117,7 @@ def plan_rows(
     out = longest = 0
     for sample in range(samples):
         sizes = (counts[sample], counts[samples + sample] if pair else 0)
-        keeps = _allowances(sizes[0], sizes[1], budget, strategy)
+        keeps = _allowances(sizes[0], sizes[1], pair, budget, strategy, dialect)
         across = _window_count(sizes[1], keeps[1], stride, overflow)
         made = _window_count(sizes[0], keeps[0], stride, overflow) * across
         for n in range(made):
@@ -139,6 +153,7 @@ class Plan:
     bounds: Array  # the first cell of each output row, and one more
     rectangular: bool
     widest: int
+    base_bounds: Array = None  # like `bounds`, for the planes that have a value for each base
 
 
 def checked_plan(windows: Array, bounds: Array, narrowest: int, widest: int) -> Plan:

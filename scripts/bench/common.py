@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 
 from hf_dnatok import DNATokenizerFast, read_sequences
@@ -76,7 +77,7 @@ def pair_of(name: str, device: str = "cpu") -> tuple[DNATokenizerFast, Any]:
 
 
 def rust_form(ours: DNATokenizerFast) -> Any:
-    return ours._stock_twin(ours._encoder().reference.take())
+    return ours._stock_twin(Tokenizer.from_str(ours._encoder().reference.definition))
 
 
 def seconds(call: Call, draw: Draw, budget: float = 0.15) -> float:

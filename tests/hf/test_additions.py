@@ -33,11 +33,11 @@ def test_uppercase(name, load):
 def test_lower_case_warns_once(name, text, load):
     tok = load(name)
     with warnings.catch_warnings(record=True, action="always") as caught:
-        tok([S + (tok.mask_token or ""), "N"])
+        tok([S + (tok.mask_token or ""), "NNNN"])
         assert not caught
         tok(text)
         tok(text)
-    assert ["uppercase=True" in str(warning.message) for warning in caught] == [True]
+    assert sum("uppercase=True" in str(warning.message) for warning in caught) == 1
 
 
 @pytest.mark.parametrize("name", ["bases", "caduceus-like", "bytes"])
@@ -87,7 +87,7 @@ def test_reverse_complement(name, load, device):
     assert result == expected
     assert result.tokens(0) == expected.tokens(0)
     assert rows_of(tok.encode_flat(batch, reverse_complement=True)) == expected["input_ids"]
-    assert tok(f"AAC{tok.mask_token}U", reverse_complement=True) == tok(f"A{tok.mask_token}GTT")
+    assert tok(f"TAC{tok.mask_token}U", reverse_complement=True) == tok(f"A{tok.mask_token}GTA")
     assert tok("AAC", reverse_complement=True, split_special_tokens=True) == tok("GTT")
 
 

@@ -11,6 +11,7 @@ import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from hf_dnatok.hf.loading import FAMILY_KEY
 from tests.checkpoints import dna
 from tests.equivalence import any_texts, on_kernels, outcome, rust_form, texts
 
@@ -55,6 +56,7 @@ inputs = st.one_of(
 def test_any_options(name, load, device, chunking):
     tok = load(name, device=device)
     stock = rust_form(tok)
+    tok.init_kwargs.pop(FAMILY_KEY, None)  # or it would truncate as its Python class does
     chunking(50, 6, 2, 7)
 
     @settings(max_examples=8 * settings().max_examples)

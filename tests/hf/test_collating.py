@@ -7,7 +7,6 @@ import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hf_dnatok.hf.padding import pad_to_arrays
 from tests.checkpoints import dna
 from tests.equivalence import on_kernels, outcome, rust_form, texts
 
@@ -73,9 +72,6 @@ def test_collators_take_the_fast_path(load):
     tok = load("bpe")
     stock = rust_form(tok)
     features = [dict(tok(dna(400 + size, size))) for size in range(5)]
-    assert outcome(pad_to_arrays, tok, features, True, None, None, None, None, "pt") == outcome(
-        stock.pad, features, return_tensors="pt"
-    )
     results = []
     for tokenizer in (tok, stock):
         torch.manual_seed(0)
@@ -110,7 +106,7 @@ def test_decoding(name, load):
         assert tok.batch_decode(matrix, skip) == stock.batch_decode(matrix, skip)
 
     check()
-    assert tok._tracker.decoder(vars(tok))
+    assert tok._encoder().decoder()
 
 
 def test_bytes_decode_controls_as_spaces(load):

@@ -171,7 +171,7 @@ def test_validate_names_the_row_and_position(share, row, load):
     with on_kernels(tok):
         tok([dna(5000)] * 100, truncation=True, max_length=9)
     damage(tok)
-    with pytest.raises(MismatchError, match=f"row {row}, position 0"):
+    with pytest.raises(MismatchError, match=f"row {row}, position 1"):
         tok(["GATTACA"] * 100)
 
 

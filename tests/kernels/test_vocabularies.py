@@ -38,7 +38,7 @@ def merge_lists(draw, letters, regular):
 @pytest.fixture(autouse=True)
 def unguarded(monkeypatch):
     """Without the first-use check, which would hide a fault behind Rust."""
-    monkeypatch.setattr(Encoder, "_probe", lambda *_: "")
+    monkeypatch.setattr(Encoder, "passes_check", lambda *_: True)
 
 
 repeats = st.lists(

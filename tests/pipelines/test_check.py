@@ -5,6 +5,7 @@ import pytest
 from typer.testing import CliRunner
 
 from hf_dnatok.core import encoder
+from hf_dnatok.startup import Gate
 from hf_dnatok_cli import app
 
 
@@ -25,14 +26,14 @@ def test_passes_and_reports(folder_of, tmp_path):
 @pytest.mark.filterwarnings("ignore:the kernels failed")
 @pytest.mark.parametrize("guarded", [True, False])
 def test_names_the_first_difference(guarded, folder_of, monkeypatch):
-    def damaged(*arguments, compile=encoder.compile_definition):
+    def damaged(*arguments, compile=Gate.program):
         program = compile(*arguments)
         program.automaton.outputs[program.automaton.outputs == 20] = 21
         return program
 
-    monkeypatch.setattr(encoder, "compile_definition", damaged)
+    monkeypatch.setattr(Gate, "program", damaged)
     if not guarded:
-        monkeypatch.setattr(encoder.Encoder, "_probe", lambda *_: "")
+        monkeypatch.setattr(encoder.Encoder, "passes_check", lambda *_: True)
     result = check(folder_of("bpe"))
     assert result.exit_code == 1
     assert all(part in result.output for part in ("position", "hf_dnatok gives [21", "Rust gives [20"))

@@ -1,0 +1,72 @@
+"""Comparing what a caller receives with the reference: on probes at first use, and for `validate`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from hf_dnatok.core import drivers
+from hf_dnatok.core.probes import probes, require_same
+from hf_dnatok.core.reference import Reference
+from hf_dnatok.core.request import Request, Texts
+from hf_dnatok.core.results import Result
+from hf_dnatok.engines.cpu import CPU
+from hf_dnatok.kernels.formats import ROW
+from hf_dnatok.passes.outputs import ATTENTION, IDS, OFFSETS, OUTPUTS, SPECIAL, TYPES
+from hf_dnatok.passes.windows import LONGEST, LONGEST_FIRST, Shape
+
+_LONG_PROBES = 3
+
+
+def trials(
+    reference: Reference, request: Request, *, quick: bool, long: bool
+) -> Iterator[tuple[tuple[str, ...], Request]]:
+    """Probes, as requests of the same form. The `long` ones cross the seams of chunks."""
+    texts = probes(reference.added, 2 * CPU.geometry.chunk + 500 if long and not quick else 400)
+    like = Request(Shape(), tensors=request.tensors, flat=request.flat)
+    cut = Shape(LONGEST_FIRST, max_length=16, pad_to=LONGEST, pad_id=1)
+    short = tuple(text for text in texts[:-_LONG_PROBES] if text.isascii() or not quick)
+    step = 8 if quick else len(short)  # that driver gives up a whole batch for one row
+    for start in range(0, len(short), step):
+        yield short[start : start + step], replace(like, shape=cut, keys=(IDS, TYPES, ATTENTION, SPECIAL))
+    for text in texts[-_LONG_PROBES:]:  # alone, each is a matrix
+        yield (text,), like
+
+
+def sample(count: int, share: float, owed: float) -> tuple[list[int], float]:
+    """Evenly spaced rows, so that over all calls exactly that share is taken, and what is then owed."""
+    debts = owed + share * np.arange(count + 1)
+    return np.flatnonzero(np.diff(debts // 1)).tolist(), debts[-1] % 1
+
+
+def compare(
+    reference: Reference, texts: Texts, request: Request, result: Result, samples: Sequence[int], noun: str
+) -> None:
+    """Raise `MismatchError` unless the output rows of `samples` are what the reference gives."""
+    if not samples:
+        return
+    count, shape, sources = len(texts) // (1 + request.pair), request.shape, result.plan.windows[:, ROW]
+    rows = [*samples, *(count + sample for sample in samples if request.pair)]
+    chosen = tuple(texts[row] if isinstance(texts, tuple) else texts.string(row) for row in rows)
+    if shape.pad_to == LONGEST and len(samples) < count:
+        shape = replace(shape, pad_to=result.plan.widest)
+    keys = tuple(key for key in request.keys if OUTPUTS[key].attribute)
+    keys = tuple(
+        key for key in keys if key != OFFSETS or drivers.rust_can(reference, replace(request, keys=keys))
+    )
+    reverse = request.reverse if isinstance(request.reverse, bool) else request.reverse[rows]
+    request = replace(request, shape=shape, keys=keys, tensors=None, reverse=reverse)
+
+    expected = drivers.in_rust(reference, chosen, request, "cpu")
+    numbers = np.flatnonzero(np.isin(sources, samples)).tolist()
+    owners = [samples[n] for n in expected.plan.windows[:, ROW].tolist()]
+    require_same(sources[numbers].tolist(), owners, f"the {noun}s of the output's windows")
+    for key in keys:
+        for number, owner, right in zip(numbers, owners, expected.data[key], strict=True):
+            require_same(result.row(key, number), right, f"{noun} {owner}" + f", {key}" * (key != IDS))
+    if request.own_class and not (shape.overflow and request.pair):  # which gives only the first window
+        firsts = np.searchsorted(sources, samples).tolist()
+        for owner, number, right in zip(
+            samples, firsts, request.own_class(reference.strands.apply(chosen, request), request), strict=True
+        ):
+            require_same(result.row(IDS, number), right, f"{noun} {owner}", "the model's own class")

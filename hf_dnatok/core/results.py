@@ -1,0 +1,150 @@
+"""Flat planes to what a caller gets: lists, NumPy arrays or tensors."""
+
+import functools
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from tokenizers import Encoding
+
+from hf_dnatok.core.request import Request
+from hf_dnatok.engines.devices import engine_on
+from hf_dnatok.engines.tensors import to_tensors
+from hf_dnatok.kernels.formats import ROW as SOURCE_ROW
+from hf_dnatok.kernels.formats import Array
+from hf_dnatok.passes.outputs import ATTENTION, BASE, BOUNDS, LENGTH, OUTPUTS, ROW, SAMPLES
+from hf_dnatok.passes.windows import NO_PADDING, Plan
+
+_PAIR = np.dtype("i8,i8")  # whose `tolist` gives tuples
+_SMALL = 256  # Python keeps one object for each integer up to this
+_MANY = 4096  # cells from which sharing objects pays for its table
+
+_FROM_PLAN = {
+    LENGTH: lambda plan: plan.bounds[1:] - plan.bounds[:-1],
+    SAMPLES: lambda plan: plan.windows[:, SOURCE_ROW].copy(),
+    BOUNDS: lambda plan: plan.bounds,
+}
+
+
+@dataclass(slots=True)
+class Result:
+    """Where tensors were asked for, a key holds lists if its rows are ragged or empty."""
+
+    data: dict[str, Any]
+    plan: Plan
+    suspect: bool = False  # a token is unknown that other preparation would have saved
+    spliced: int = 0  # rows whose tokens came from Rust
+    encodings: list[Encoding] | None = None
+
+    def row(self, key: str, number: int) -> list[Any]:
+        """The values for each token of one output row, whatever the form."""
+        value, bounds = self.data[key], self.plan.bounds
+        dimensions = 0 if isinstance(value, list) or str(value.dtype) == "object" else value.ndim
+        flat = dimensions == 1 + (OUTPUTS[key].columns > 1)
+        found = value[int(bounds[number]) : int(bounds[number + 1])] if flat else value[number]
+        found = found if isinstance(found, list) else found.tolist()
+        return list(map(tuple, found)) if OUTPUTS[key].columns > 1 else found
+
+
+@functools.cache
+def _integers(count: int) -> Array:
+    return np.arange(count).astype(object)
+
+
+def _shared_pairs(pairs: Array) -> Array:
+    """An array of tuples, in which equal pairs are one object where they repeat enough to gain by it."""
+    starts, lengths = pairs[:, 0], pairs[:, 1] - pairs[:, 0]
+    if len(pairs) > _MANY and lengths.min() >= 0:
+        base = int(lengths.max()) + 1
+        if (size := (int(starts.max()) + 1) * base) < 2 * len(pairs):
+            keys = starts * base + lengths
+            present = np.zeros(size, bool)
+            present[keys] = True
+            used = np.flatnonzero(present)
+            table = np.empty(size, object)
+            table[used] = _tuples(np.stack([used // base, used // base + used % base], axis=1)).astype(object)
+            return table.take(keys)
+    return _tuples(pairs)
+
+
+def _tuples(pairs: Array) -> Array:
+    return pairs.view(_PAIR).ravel()
+
+
+def _to_lists(plane: Array, bounds: list[int], rectangular: bool) -> list[list[Any]]:
+    """A list for each row. A plane with two columns gives tuples."""
+    if plane.ndim == 2:
+        plane = _shared_pairs(plane)
+    elif len(plane) > _MANY and plane.dtype.kind == "i":
+        low, high = int(plane.min()), int(plane.max())
+        if low == high:
+            return [[low] * (stop - start) for start, stop in pairwise(bounds)]
+        if low >= 0 and _SMALL < high < 1 << 18:  # new integers cost more to make and free than all the rest
+            integers = _integers(1 << high.bit_length())
+            if len(plane) > 256 * len(bounds):
+                return [integers.take(plane[start:stop]).tolist() for start, stop in pairwise(bounds)]
+            plane = integers.take(plane)
+    if rectangular:
+        return plane.reshape(len(bounds) - 1, bounds[1]).tolist()
+    if len(plane) < 32 * len(bounds):
+        values = plane.tolist()
+        return [values[start:stop] for start, stop in pairwise(bounds)]
+    return [plane[start:stop].tolist() for start, stop in pairwise(bounds)]
+
+
+def _on_host(plane: Array) -> Array:
+    return plane if isinstance(plane, np.ndarray | list) else plane.get()
+
+
+def _as_lists(planes: dict[str, Array], plan: Plan, request: Request) -> dict[str, Any]:
+    data, bounds = {}, plan.bounds.tolist()
+    for key in request.keys:
+        plane = planes.get(key)
+        if plane is None:
+            data[key] = _FROM_PLAN[key](plan).tolist()
+        elif type(plane) is list:
+            data[key] = plane
+        elif key == ATTENTION and request.shape.pad_to == NO_PADDING:
+            data[key] = [[1] * (stop - start) for start, stop in pairwise(bounds)]
+        elif OUTPUTS[key].per == BASE:
+            data[key] = _to_lists(_on_host(plane), plan.base_bounds.tolist(), False)
+        else:
+            data[key] = _to_lists(_on_host(plane), bounds, plan.rectangular)
+    return data
+
+
+def _as_matrix(plane: Array, bounds: Array, rectangular: bool, tensors: str) -> Any:
+    if rectangular and len(plane):
+        return plane.reshape(len(bounds) - 1, -1, *plane.shape[1:])
+    plane, edges = _on_host(plane), bounds.tolist()
+    if tensors == "np" and np.diff(bounds).all():
+        return np.fromiter((plane[start:stop] for start, stop in pairwise(edges)), object, len(edges) - 1)
+    return _to_lists(plane, edges, rectangular)  # for which transformers has its own errors and types
+
+
+def deliver(planes: dict[str, Array], plan: Plan, request: Request, device: str) -> dict[str, Any]:
+    """The keys of `request`, in its form. Tensors go to `device`, wherever the planes are."""
+    tensors = request.tensors
+    if tensors is None:
+        return _as_lists(planes, plan, request)
+    data = {}
+    for key in request.keys:
+        plane, per = planes.get(key), OUTPUTS[key].per
+        if plane is None:
+            plane = _FROM_PLAN[key](plan)
+        elif request.flat or per == ROW:
+            pass
+        elif per == BASE:
+            plane = _as_matrix(plane, plan.base_bounds, np.ptp(np.diff(plan.base_bounds)) == 0, tensors)
+        else:
+            plane = _as_matrix(plane, plan.bounds, plan.rectangular, tensors)
+        data[key] = plane
+    if tensors == "np":
+        return {key: _on_host(plane) for key, plane in data.items()}
+    if tensors == "cupy":
+        with engine_on(device).session(cupy_output=True) as engine:
+            return {key: engine.xp.asarray(plane) for key, plane in data.items()}
+    arrays = {key: plane for key, plane in data.items() if type(plane) is not list}
+    data.update(zip(arrays, to_tensors(list(arrays.values()), device), strict=True))
+    return data
