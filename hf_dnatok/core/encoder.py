@@ -21,6 +21,7 @@ from hf_dnatok.engines.threads import NO_FORK
 from hf_dnatok.errors import MismatchError, Unsupported
 from hf_dnatok.passes.outputs import BEYOND_RUST, NEED_SPANS, TYPES
 from hf_dnatok.passes.rows import Rows
+from hf_dnatok.passes.windows import Shape
 from hf_dnatok.startup import Gate
 
 REFUSED_ROW = "the row holds a character or an added token that the tables leave to Rust"
@@ -128,9 +129,18 @@ class Encoder:
                 except (MismatchError, DeviceError) as error:
                     self._drop(route, error)
                 self._passed.add((route, request.tensors, request.flat))
-                if device == "cpu":
+                if {QUICK, "cpu"} <= {passed[0] for passed in self._passed}:
                     self.gate.probed()
         return route not in self.faults
+
+    def working_route(self, device: str) -> str | None:
+        """The first of `device` and the CPU on which the kernels pass their check."""
+        self.passes_check(QUICK, Request(Shape()))
+        routes = {device: "pt", "cpu": "np"}
+        return next(
+            (r for r, tensors in routes.items() if self.passes_check(r, Request(Shape(), tensors=tensors))),
+            None,
+        )
 
     def _drop(self, route: str, error: Exception) -> None:
         verb = "failed their check" if isinstance(error, MismatchError) else "could not run"

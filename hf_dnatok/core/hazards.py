@@ -31,7 +31,7 @@ def _hazards(reference: Reference) -> Iterator[Hazard]:
     if lost("a" * k) and not lost("A" * k):
         yield (
             f"This vocabulary has no lower-case bases, so they become unknown tokens, {_AS_STOCK}. "
-            f"For soft-masked sequence, {_RAW} or uppercase=True.",
+            f"For soft-masked sequence, load the tokenizer with uppercase=True or raw_sequence=True.",
             lambda text: any(base in text for base in "acgtun"),
         )
     if alphabet.swap and lost(alphabet.swap[0] * k) and not lost(alphabet.swap[1] * k):

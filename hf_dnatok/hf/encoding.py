@@ -19,7 +19,6 @@ from hf_dnatok.hf.loading import FAMILY_KEY
 from hf_dnatok.hf.requests import CALL_OPTIONS, OWN_OPTIONS, read_request, read_texts
 from hf_dnatok.hf.tracking import Tracker
 from hf_dnatok.passes.outputs import IDS, LENGTH
-from hf_dnatok.passes.windows import Shape
 
 
 @dataclass(frozen=True, repr=False)
@@ -103,10 +102,8 @@ class EncodingMethods(PreTrainedTokenizerFast):
         try:
             encoder = self._encoder()
             kernel = encoder.program.kernel
-            if not encoder.passes_check(engine, Request(Shape(), tensors="np" if engine == "cpu" else "pt")):
-                engine = "cpu"
-                if not encoder.passes_check(engine, Request(Shape())):
-                    kernel = f"none, so Rust ({encoder.faults[engine]})"
+            route = encoder.working_route(engine)
+            engine, kernel = route or "cpu", kernel if route else f"none, so Rust ({encoder.faults['cpu']})"
             faults = [fault for fault in (*encoder.faults.values(), encoder.gate.failure) if fault]
         except Unsupported as error:
             kernel = f"none, so Rust ({error})"
