@@ -60,6 +60,10 @@ class SequenceMethods(FlatMethods):
         if replace(new, overlap=0) != replace(old, overlap=0):
             self._tokenizer = reprepared(backend, old, new, alphabet)
 
+    def _options(self) -> dict[str, Any]:
+        """The load options that a copy of this tokenizer's attributes does not keep."""
+        return {"device": self._device, "gpu_threshold": self._gpu_threshold, "validate": self._validate}
+
     def _saved_options(self) -> dict[str, Any]:
         """What the config must say, beside what the backend holds."""
         options = {RAW_KEY: self._respell, CUT_KEY: self._cut, OVERLAP_KEY: bool(self._overlap)}

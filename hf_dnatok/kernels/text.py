@@ -1,11 +1,13 @@
 """Copy rows of bytes into one buffer, as they are or as their reverse complement."""
 
+import numpy as np
+
 from hf_dnatok.kernels import cooperative
 from hf_dnatok.kernels.formats import BOUNDARY, WIDTH, Array, ix
 from hf_dnatok.kernels.seams import find
 
-REVERSED = 1
-UNMAPPED = 2
+REVERSED = np.uint8(1)
+UNMAPPED = np.uint8(2)
 
 
 def gather_rows(

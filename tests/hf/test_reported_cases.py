@@ -15,7 +15,7 @@ MIXED = "GATTACAggcttaACCG"
 @pytest.mark.parametrize("name", ["bpe", "bpe-gaps", "kmers", "hyena"])
 def test_the_cost_of_truncation_is_set_by_max_length(name, load, monkeypatch):
     tok, batch, read = load(name), [dna(100_000)] * 70, []
-    tok([S] * 70)  # which brings the check on first use
+    tok([S] * 70), tok.explain()  # which bring the checks on first use
 
     def scan(engine, automaton, rows, *rest, real=tokenize.scan):
         read.append((rows.stops - rows.starts).max())
