@@ -1,21 +1,20 @@
 """`hf-dnatok train`."""
 
+import warnings
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from hf_dnatok_cli.errors import reported
+from hf_dnatok_cli.sequences import Column, Inputs, print_summary, share
 
 
 def train(
-    inputs: Annotated[
-        list[Path],
-        typer.Argument(metavar="INPUT...", help="FASTA, FASTQ, 2bit, CSV, TSV, JSON Lines or Parquet files."),
-    ],
-    vocab_size: Annotated[int, typer.Option(help="Tokens in all, with the 5 special ones and A, C, G, T.")],
+    inputs: Inputs,
+    vocab_size: Annotated[int, typer.Option(help="Tokens in all, with the 5 special ones and the 4 bases.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="Folder to save the tokenizer in.")],
-    column: Annotated[str | None, typer.Option(help="A table's sequence column.")] = None,
+    column: Column = None,
     min_frequency: Annotated[int, typer.Option(min=0, help="Merge no pair that occurs fewer times.")] = 0,
     max_token_length: Annotated[
         int | None, typer.Option(min=3, help="Keep tokens shorter than this many bases, as BpeTrainer does.")
@@ -23,13 +22,16 @@ def train(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace the tokenizer in a folder that is not empty.")
     ] = False,
-    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")] = False,
+    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress and no report.")] = False,
 ) -> None:
-    """Train a BPE tokenizer on each run of ACGT, in either case."""
-    with reported():
-        from hf_dnatok.training import train_on_files
+    """Train a BPE tokenizer on DNA or RNA.
 
-        size = train_on_files(
+    Each run of A, C, G and T or U is a word, in either case.
+    """
+    with reported():
+        from hf_dnatok.training.from_files import train_and_report
+
+        report = train_and_report(
             inputs,
             output,
             vocab_size=vocab_size,
@@ -39,7 +41,20 @@ def train(
             overwrite=overwrite,
             show_progress=not quiet,
         )
-    if size < vocab_size:
-        typer.echo(f"warning: no pair was left to merge after {size:,} of {vocab_size:,} tokens", err=True)
-    if not quiet:
-        typer.echo(f"Saved {size:,} tokens to {output}", err=True)
+    if report.size < vocab_size:
+        warnings.warn(
+            f"no pair was left to merge after {report.size:,} of {vocab_size:,} tokens", stacklevel=1
+        )
+    if quiet:
+        return
+    skipped, lengths = sum(report.skipped.values()), sorted(report.lengths)
+    print_summary(
+        {
+            "alphabet": report.alphabet,
+            "bases": f"{report.bases:,}",
+            "bases skipped": f"{share(skipped, report.bases + skipped)} {' '.join(report.skipped)}".strip(),
+            "bases per token": f"{report.bases / report.tokens:.2f}",
+            "token lengths": f"{lengths[0]} to {lengths[-1]}, median {lengths[len(lengths) // 2]}",
+        }
+    )
+    typer.echo(f"Saved {report.size:,} tokens to {output}", err=True)

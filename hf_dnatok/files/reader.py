@@ -39,14 +39,14 @@ def format_of(path: Path) -> formats.Format:
     return next(marked, formats.TEXT if is_lines else formats.FASTA)
 
 
-def _holds_sequence(path: Path, column: str | None) -> bool:
+def _holds_sequence(path: Path, wanted: Wanted) -> bool:
     if path.is_dir():
         return folders.is_dataset(path)
     if formats.by_suffix(path) is None:
         return False
     try:
         if format_of(path).table:
-            next(read_file(path, Wanted(column)), None)
+            next(read_file(path, wanted), None)
     except NoSequenceError:
         return False
     except ValueError:  # It is reported when its turn comes.
@@ -54,15 +54,15 @@ def _holds_sequence(path: Path, column: str | None) -> bool:
     return True
 
 
-def find_inputs(paths: Iterable[str | os.PathLike[str]], column: str | None = None) -> list[Path]:
+def find_inputs(paths: Iterable[str | os.PathLike[str]], column: str | int | None = None) -> list[Path]:
     """`paths`, with each folder or pattern replaced by its sequence files."""
-    found = []
+    found, wanted = [], Wanted(None if column is None else str(column))
     for path in map(Path, paths):
         if (entries := folders.listed(path)) is None:
             path.stat()  # A mistyped last name should not wait for the other files to be read.
             found.append(path)
             continue
-        held = {entry: _holds_sequence(entry, column) for entry in entries if entry.suffix not in _INDEXES}
+        held = {entry: _holds_sequence(entry, wanted) for entry in entries if entry.suffix not in _INDEXES}
         if not any(held.values()):
             raise FileNotFoundError(
                 f"there is no sequence file in {path}; the suffixes are {formats.SUFFIXES}"
@@ -97,7 +97,7 @@ def read_batches(
     With `others`, a batch from a table carries its other columns, whose types may differ by batch.
     """
     wanted = Wanted(None if column is None else str(column), others)
-    for file in find_inputs([path], wanted.column):
+    for file in find_inputs([path], column):
         yield from read_file(file, wanted, uppercase)
 
 

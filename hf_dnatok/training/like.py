@@ -9,8 +9,9 @@ from typing import Any
 from tokenizers import Tokenizer
 from tokenizers.models import BPE
 
+from hf_dnatok.errors import Unsupported
 from hf_dnatok.training.trainer import train_bpe
-from hf_dnatok.training.words import NotCovered, WordCutter
+from hf_dnatok.training.words import WordCutter
 
 _logger = logging.getLogger(__name__)
 _OPTIONS = {"min_frequency", "max_token_length", "initial_alphabet", "limit_alphabet", "show_progress"}
@@ -18,11 +19,11 @@ _OPTIONS = {"min_frequency", "max_token_length", "initial_alphabet", "limit_alph
 
 def _check_covered(model: Any, options: dict[str, Any]) -> None:
     if not isinstance(model, BPE):
-        raise NotCovered(f"a {type(model).__name__} model")
+        raise Unsupported(f"a {type(model).__name__} model")
     if model.continuing_subword_prefix or model.end_of_word_suffix:
-        raise NotCovered("a subword prefix or an end-of-word suffix")
+        raise Unsupported("a subword prefix or an end-of-word suffix")
     if unknown := options.keys() - _OPTIONS:
-        raise NotCovered(f"the options {sorted(unknown)}")
+        raise Unsupported(f"the options {sorted(unknown)}")
 
 
 def _untrained_arguments(stock: Any, **arguments: Any) -> dict[str, Any]:
@@ -40,7 +41,7 @@ def _untrained_arguments(stock: Any, **arguments: Any) -> dict[str, Any]:
             [], **arguments | {"limit_alphabet": 0, "show_progress": False}
         )
     except ValueError as error:
-        raise NotCovered(f"a post-processor with a token that is not special ({error})") from error
+        raise Unsupported(f"a post-processor with a token that is not special ({error})") from error
 
 
 def train_like(
@@ -67,8 +68,8 @@ def train_like(
         _check_covered(stock.backend_tokenizer.model, kwargs)
         cutter = WordCutter(stock.backend_tokenizer)
         untrained = _untrained_arguments(stock, **arguments)
-    except NotCovered as reason:
-        _logger.warning("Using the Rust trainer: hf_dnatok's does not cover %s.", reason)
+    except Unsupported as reason:
+        _logger.warning("Using the Rust trainer: hf_dnatok's does not cover this (%s).", reason)
         return stock.train_new_from_iterator(text_iterator, **arguments)
 
     definition = json.loads(untrained["tokenizer_object"].to_str())

@@ -9,8 +9,8 @@ from tqdm.auto import tqdm
 
 from hf_dnatok.engines.threads import thread_count
 from hf_dnatok.training.cells import FIRST, pair_cells
-from hf_dnatok.training.corpus import Corpus
 from hf_dnatok.training.counts import PairCounts
+from hf_dnatok.training.merging import Merger
 from hf_dnatok.training.text import count_characters, gather, to_cells
 
 _PAIRS_PER_TOKEN = 8  # pairs counted for each token asked for; with fewer, genomes need recounts
@@ -40,11 +40,14 @@ def train_bpe(
     initial_alphabet: Iterable[str] = (),
     limit_alphabet: int | None = None,
     show_progress: bool = True,
+    uses: Counter[str] | None = None,
 ) -> tuple[dict[str, int], list[tuple[str, str]]]:
     """The vocabulary and merges of the words in `blocks`: UTF-8 whole words, each with `WORD_END` after it.
 
-    The options mean what they do for `tokenizers.trainers.BpeTrainer`.
+    The options mean what they do for `tokenizers.trainers.BpeTrainer`. `uses` is filled with how
+    often each token occurs in the words at the end.
     """
+    uses = Counter() if uses is None else uses
     shares = gather(_with_progress(blocks) if show_progress else blocks, thread_count())
     with ThreadPoolExecutor(thread_count(), "hf_dnatok_training") as pool:
         characters = sum(pool.map(count_characters, shares), Counter[str]())
@@ -54,6 +57,7 @@ def train_bpe(
         vocab = {token: index for index, token in enumerate(tokens)}
         merges: list[tuple[str, str]] = []
         if len(tokens) >= vocab_size or not shares:
+            uses.update({letter: count for letter, count in characters.items() if letter in vocab})
             return vocab, merges
 
         letters = {token: FIRST + index for token, index in vocab.items() if len(token) == 1}
@@ -69,11 +73,11 @@ def train_bpe(
             min_count=min(max(min_frequency, 1), size),
             length_limit=max_token_length and min(max_token_length, size + 1),
         )
-        corpus = Corpus(shards, counts, cell_count, pool)
+        merger = Merger(shards, counts, cell_count, pool)
         with tqdm(
             desc="Merging", total=vocab_size, initial=len(tokens), unit=" tokens", disable=not show_progress
         ) as progress:
-            for key in corpus:
+            for key in merger:
                 left, right = (tokens[cell - FIRST] for cell in pair_cells(key))
                 merges.append((left, right))
                 # Only a special token can be spelt already, and the merge then makes that token.
@@ -81,8 +85,9 @@ def train_bpe(
                     vocab[token] = len(tokens)
                     tokens.append(token)
                     progress.update()
+                lengths[FIRST + vocab[token]] = len(token)
+                merger.merge(key, FIRST + vocab[token])
                 if len(tokens) == vocab_size:
                     break
-                lengths[FIRST + vocab[token]] = len(token)
-                corpus.merge(key, FIRST + vocab[token])
+        uses.update(dict(zip(tokens, merger.census(cell_count)[FIRST:].tolist(), strict=False)))
     return vocab, merges

@@ -152,5 +152,6 @@ def test_bad_options_are_refused_before_any_output(model, tmp_path, options, rea
 def test_an_empty_result_is_never_silent(model, tmp_path):
     empty, gap = saved(tmp_path, "empty.fa", ""), fasta(tmp_path / "gap.fa", {"a": "NN"})
     assert "no record in" in run(model, empty, "-o", tmp_path / "out", fails=True)
-    with pytest.warns(UserWarning, match=r"no record in .*empty\.fa"):
-        assert "dropped every row" in run(model, empty, gap, "-o", tmp_path / "out", "--max-n", 0.5)
+    printed = run(model, empty, gap, "-o", tmp_path / "out", "--max-n", 0.5)
+    assert f"warning: there is no record in {empty}" in printed
+    assert "dropped every row" in printed

@@ -62,6 +62,39 @@ def test_options_and_a_vocabulary_that_falls_short(tmp_path):
     assert f"after {len(vocab)} of 5,000 tokens" in result.stderr
 
 
+def summary(result):
+    return {line[:16].strip(): line[17:] for line in result.stdout.splitlines()}
+
+
+@pytest.mark.parametrize("size", [9, 60])
+def test_the_report(size):
+    report = summary(train(f"genome.fa --vocab-size {size} -o dna"))
+    tokenizer = AutoTokenizer.from_pretrained("dna")
+    runs = re.findall("[ACGT]+", " ".join(ROWS).upper())
+    bases, tokens = sum(map(len, runs)), sum(len(tokenizer.tokenize(run)) for run in runs)
+    lengths = sorted(len(token) for token in tokenizer.get_vocab() if token not in SPECIAL)
+    assert report == {
+        "alphabet": "ACGT",
+        "bases": f"{bases:,}",
+        "bases skipped": f"{82 / (bases + 82):.2%} (82) N R",
+        "bases per token": f"{bases / tokens:.2f}",
+        "token lengths": f"1 to {lengths[-1]}, median {lengths[len(lengths) // 2]}",
+    }
+
+
+def test_rna_gives_an_rna_vocabulary(tmp_path):
+    rows = [row.upper().replace("T", "U") for row in ROWS]
+    (tmp_path / "rna.txt").write_text("\n".join([*rows, "GATTACA"]))
+    assert summary(train("rna.txt --vocab-size 100 -o rna"))["alphabet"] == "ACGU"
+    runs = re.findall("[ACGU]+", " ".join([*rows, "GAUUACA"]))
+    assert saved(tmp_path / "rna") == rust(runs, 100, special_tokens=SPECIAL, initial_alphabet=list("ACGU"))
+
+
+def test_much_that_is_skipped_gets_a_warning_even_when_quiet(tmp_path):
+    (tmp_path / "aligned.fa").write_text(">a\nAC--GTNNNN\n")
+    assert "20% of the input was skipped, as it is -" in train("aligned.fa --vocab-size 9 -o dna -q").stderr
+
+
 def test_all_four_bases_are_tokens_even_if_unseen(tmp_path):
     (tmp_path / "poly.fa").write_text(">a\nAAAA\n")
     train("poly.fa --vocab-size 9 -o dna")
@@ -74,6 +107,7 @@ def test_all_four_bases_are_tokens_even_if_unseen(tmp_path):
         ("", "input.fa --vocab-size 50 -o new/dna", "no A, C, G or T in input.fa"),
         (">gap\nNNNN\n", "input.fa --vocab-size 50 -o dna", "no A, C, G or T in input.fa"),
         (">a\nAC!T\n", "genome.fa input.fa --vocab-size 50 -o dna", "input.fa, line 2"),
+        (">p\nMKVLAAGIC\n", "genome.fa input.fa --vocab-size 50 -o dna", "input.fa looks like protein"),
         ("", "genome.fa --vocab-size 8 -o dna", "need 9"),
         (">a\n!\n", "input.fa absent.fa --vocab-size 50 -o dna", "absent.fa"),
         ("", "genome.fa --vocab-size 50 -o input.fa", "Not a directory"),

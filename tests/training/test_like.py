@@ -26,7 +26,9 @@ PIPELINES = {
     "whitespace": (None, pre_tokenizers.Whitespace()),
     "lowercase": (normalizers.Lowercase(), pre_tokenizers.WhitespaceSplit()),
     "line marks": (normalizers.Replace(Regex("^"), "_"), pre_tokenizers.Whitespace()),
-    "right strip": (normalizers.Strip(left=False), pre_tokenizers.Split("AA", "isolated")),
+    "right strip": (normalizers.Strip(left=False), pre_tokenizers.Split("A", "isolated")),
+    "bert": (normalizers.BertNormalizer(), pre_tokenizers.BertPreTokenizer()),
+    "blocks": (normalizers.Replace("a", "A"), pre_tokenizers.Split(Regex("[ACGT]{2,5}|N+"), "removed", True)),
     "gaps": (
         normalizers.Sequence([normalizers.Strip(), normalizers.Replace(Regex("N{10,}"), "-")]),
         pre_tokenizers.Split("-", "isolated"),
@@ -75,7 +77,7 @@ def check(stock, rows, vocab_size, *, ours=True, **options):
 
 
 @pytest.mark.parametrize("name", PIPELINES)
-@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@settings(max_examples=45, derandomize=True, deadline=None, database=None)
 @given(texts, st.integers(0, 150))
 def test_any_text(name, rows, vocab_size):
     check(pipeline(name), rows, vocab_size)
@@ -115,6 +117,7 @@ def test_added_tokens_that_are_not_special_are_numbered_as_stock_does(tmp_path):
     [
         ({"pre_tokenizer": pre_tokenizers.ByteLevel()}, {}, "ByteLevel"),
         ({"normalizer": normalizers.Replace(Regex("A+C"), "G")}, {}, "A+C"),
+        ({"pre_tokenizer": pre_tokenizers.Split("AA", "isolated")}, {}, "not one character"),
         ({"model": models.WordLevel(VOCAB, "[UNK]")}, {}, "WordLevel"),
         ({"model": models.BPE(VOCAB, [], end_of_word_suffix="$")}, {}, "suffix"),
         ({}, {"end_of_word_suffix": "$"}, "end_of_word_suffix"),

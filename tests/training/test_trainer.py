@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hf_dnatok.files import read_sequences
-from hf_dnatok.training import corpus, counts, text, trainer
+from hf_dnatok.training import counts, merging, text, trainer
 from hf_dnatok.training.cells import BREAK, FIRST, pair_key
 from hf_dnatok.training.shard import Shard
 from hf_dnatok.training.tally import LEFT, empty_tally, note
@@ -41,9 +41,9 @@ def shrink_limits(patch):
     patch.setattr(text, "_PIECE", 20)
     patch.setattr(trainer, "_PAIRS_PER_TOKEN", 0)
     patch.setattr(counts, "_MIN_ROWS", 1)
-    patch.setattr(corpus, "_THREADED_COUNT", 8)
-    patch.setattr(corpus, "_MIN_SLOTS", 1)
-    patch.setattr(corpus, "_SLOTS_PER_PAIR", 1)
+    patch.setattr(merging, "_THREADED_COUNT", 8)
+    patch.setattr(merging, "_MIN_SLOTS", 1)
+    patch.setattr(merging, "_SLOTS_PER_PAIR", 1)
 
 
 def calls_of(patch, owner, name):

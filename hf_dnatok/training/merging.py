@@ -1,4 +1,4 @@
-"""The corpus under training: which pair is best, and merging it, a batch of pairs to each pass."""
+"""Which pair is best, and merging it, a batch of pairs to each pass over the corpus."""
 
 import heapq
 from collections.abc import Callable, Iterable, Iterator
@@ -32,7 +32,7 @@ def _assign_buckets(keys: Integers, bucket_of: Buckets) -> Integers:
     return buckets
 
 
-class Corpus:
+class Merger:
     """Iterate to get the best pair of cells, and call `merge` before taking the next."""
 
     def __init__(self, shards: list[Cells], counts: PairCounts, cell_count: int, pool: Executor) -> None:
@@ -79,6 +79,14 @@ class Corpus:
                 pour(tally, total)
         for born in self._counts.settle(total, left, right, made, -self._last[0]):
             self._enqueue(born, self._counts[born])
+
+    def census(self, cell_count: int) -> Integers:
+        """How many cells there are of each value."""
+        counts = np.zeros(cell_count, np.int64)
+        for shard in self._shards:
+            for start in range(0, len(shard.cells), 1 << 20):  # bincount widens its input to 8 bytes a cell
+                counts += np.bincount(shard.cells[start : start + (1 << 20)], minlength=cell_count)
+        return counts
 
     def _enqueue(self, key: int, count: int) -> None:
         """The cut: a pair stays in the batch only while it beats every pair outside."""

@@ -1,56 +1,41 @@
-"""A new DNA tokenizer from sequence files."""
+"""A new DNA or RNA tokenizer from sequence files."""
 
 import json
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+import warnings
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
-import numpy as np
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
-from hf_dnatok.engines.jit import jit
-from hf_dnatok.files import read_batches
-from hf_dnatok.files.batch import buffers
-from hf_dnatok.training.cells import Integers
-from hf_dnatok.training.text import WORD_END, Bytes
+from hf_dnatok.files.reader import find_inputs
+from hf_dnatok.training.reading import Words
 from hf_dnatok.training.trainer import train_bpe
+
+Paths = Sequence[str | os.PathLike[str]]
 
 _BASES = "ACGT"
 _SPECIAL_TOKENS = {f"{role}_token": f"[{role.upper()}]" for role in ("unk", "cls", "sep", "pad", "mask")}
 # transformers would lay these, if an older tokenizer left them, over the new one.
 _STALE_FILES = ("special_tokens_map.json", "added_tokens.json")
-
-_END_BYTE = WORD_END[0]
-_KEPT = np.full(256, _END_BYTE, np.uint8)
-_KEPT[list(_BASES.encode())] = list(_BASES.encode())
+_MOST_SKIPPED = 0.05  # of the letters, N aside, before a warning
 
 
-@jit
-def _runs(letters: Bytes, offsets: Integers, words: Bytes) -> int:
-    """Copy each run of bases to `words` with one end byte after it. Returns the bytes written."""
-    filled = 0
-    for record in range(len(offsets) - 1):
-        in_run = False
-        for letter in letters[offsets[record] : offsets[record + 1]]:
-            words[np.uint64(filled)] = byte = _KEPT[letter]
-            filled += in_run | (byte != _END_BYTE)
-            in_run = byte != _END_BYTE
-        words[filled] = _END_BYTE
-        filled += in_run
-    return filled
+class Report(NamedTuple):
+    """What a training read and made."""
 
-
-def _blocks(paths: list[Path], column: str | None) -> Iterator[memoryview]:
-    total = 0
-    for path in paths:
-        for batch in read_batches(path, column=column, uppercase=True):
-            letters, offsets = buffers(batch.sequences)
-            words = np.empty(offsets[-1] - offsets[0] + len(offsets), np.uint8)
-            total += (filled := _runs(letters, offsets, words))
-            yield words[:filled].data
-    if not total:
-        raise ValueError(f"nothing to train on: no A, C, G or T in {', '.join(map(str, paths))}")
+    size: int
+    alphabet: str
+    bases: int
+    skipped: dict[str, int]
+    """How often each other letter came."""
+    tokens: int
+    """Those that the bases became."""
+    lengths: list[int]
+    """Of each token but the special ones."""
 
 
 def _assemble(vocab: dict[str, int], merges: list[tuple[str, str]]) -> Tokenizer:
@@ -91,41 +76,70 @@ def _save(tokenizer: Tokenizer, folder: Path) -> None:
         (folder / name).unlink(missing_ok=True)
 
 
-def train_on_files(
-    inputs: Sequence[str | os.PathLike[str]],
+def train_and_report(
+    inputs: Paths,
     output: str | os.PathLike[str],
     *,
     vocab_size: int,
-    column: str | None = None,
+    column: str | int | None = None,
+    overwrite: bool = False,
+    **options: Any,
+) -> Report:
+    """The work of `train_on_files`. `options` go to `train_bpe`."""
+    if isinstance(inputs, str):
+        raise TypeError("inputs must be a list of paths, not one string")
+    if vocab_size < (smallest := len(_SPECIAL_TOKENS) + len(_BASES)):
+        raise ValueError(
+            f"a vocabulary of {vocab_size} is too small: the special tokens and A, C, G, T need {smallest}"
+        )
+    _check_folder(folder := Path(output), overwrite)
+    words, uses = Words(find_inputs(inputs, column), column), Counter[str]()
+    vocab, merges = train_bpe(
+        words,
+        vocab_size,
+        special_tokens=_SPECIAL_TOKENS.values(),
+        initial_alphabet=_BASES,
+        uses=uses,
+        **options,
+    )
+    # U sorts where T does, and no special token holds a T, so this is the result of training on U.
+    last = "U" if words.letters.get("U", 0) > words.letters.get("T", 0) else "T"
+    vocab = {token.replace("T", last): id for token, id in vocab.items()}
+    merges = [(left.replace("T", last), right.replace("T", last)) for left, right in merges]
+    _check_folder(folder, overwrite)  # another run may have saved there by now
+    _save(_assemble(vocab, merges), folder)
+
+    skipped = {letter: count for letter, count in words.letters.items() if letter not in "ACGTU"}
+    total, others = sum(words.letters.values()), sorted(skipped.keys() - {"N"})
+    if (share := sum(map(skipped.__getitem__, others)) / total) > _MOST_SKIPPED:
+        warnings.warn(f"{share:.0%} of the input was skipped, as it is {', '.join(others)}", stacklevel=3)
+    lengths = [len(token) for token in vocab if token not in _SPECIAL_TOKENS.values()]
+    return Report(len(vocab), "ACG" + last, total - sum(skipped.values()), skipped, uses.total(), lengths)
+
+
+def train_on_files(
+    inputs: Paths,
+    output: str | os.PathLike[str],
+    *,
+    vocab_size: int,
+    column: str | int | None = None,
     min_frequency: int = 0,
     max_token_length: int | None = None,
     overwrite: bool = False,
     show_progress: bool = True,
 ) -> int:
-    """Train BPE on each run of ACGT, in either case, and save a folder that `AutoTokenizer` loads.
+    """Train BPE on each run of bases, in either case, and save a folder that `AutoTokenizer` loads.
 
-    Returns the size of the vocabulary, which is below `vocab_size` if no pair was left to merge.
+    The vocabulary has U in place of T if the inputs have more U than T. Returns its size, which is below
+    `vocab_size` if no pair was left to merge.
     """
-    if isinstance(inputs, str):
-        raise TypeError("inputs must be a list of paths, not one string")
-    paths, folder = [Path(path) for path in inputs], Path(output)
-    if vocab_size < (smallest := len(_SPECIAL_TOKENS) + len(_BASES)):
-        raise ValueError(
-            f"a vocabulary of {vocab_size} is too small: the special tokens and A, C, G, T need {smallest}"
-        )
-    _check_folder(folder, overwrite)
-    for path in paths:
-        path.stat()  # a mistyped last name should not wait for the other files to be read
-
-    vocab, merges = train_bpe(
-        _blocks(paths, column),
-        vocab_size,
-        special_tokens=_SPECIAL_TOKENS.values(),
-        initial_alphabet=_BASES,
+    return train_and_report(
+        inputs,
+        output,
+        vocab_size=vocab_size,
+        column=column,
+        overwrite=overwrite,
         min_frequency=min_frequency,
         max_token_length=max_token_length,
         show_progress=show_progress,
-    )
-    _check_folder(folder, overwrite)  # another run may have saved there by now
-    _save(_assemble(vocab, merges), folder)
-    return len(vocab)
+    ).size
