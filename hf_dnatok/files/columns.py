@@ -86,8 +86,3 @@ def conform(path: Path, table: pa.Table | None, rows: int, schema: pa.Schema) ->
         except pa.ArrowException as error:
             raise FormatError(f"{path}: column {field.name!r} does not fit {field.type} ({error})") from error
     return pa.table(arrays, schema=schema) if arrays else None
-
-
-def typed(table: pa.Table) -> pa.Table:
-    """A table of text, with each column that holds only numbers and missing values as numbers."""
-    return conform(Path(), table, len(table), schema_of(Path("a.csv"), [table]))

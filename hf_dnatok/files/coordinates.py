@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_dnatok.files import batch, tables
-from hf_dnatok.files.source import FormatError, format_suffix
+from hf_dnatok.files import batch, formats, tables
+from hf_dnatok.files.source import FormatError, NoSequenceError
 
 Place = Callable[[int], str]  # from the index of a row to where its user will find it
 Spellings = Mapping[str, Sequence[str]]  # the names that each column goes by, best first
@@ -36,8 +36,8 @@ def require_columns(
     found = find_columns(header, spellings)
     if lacking := [role for role in roles if role not in found]:
         raise FormatError(f"{what}: no column is called {lacking[0]!r}; the columns are {list(header)[:30]}")
-    if repeated := [name for name in found.values() if header.count(name) > 1]:
-        raise FormatError(f"{what}: two columns are called {repeated[0]!r}")
+    if len(set(header)) < len(header):
+        raise FormatError(f"{what}: two columns are called {max(header, key=header.count)!r}")
     return found
 
 
@@ -55,8 +55,14 @@ def as_array(values: Any) -> pa.Array:
 
 
 def as_text(values: Any) -> pa.LargeStringArray:
-    array = as_array(values)
-    return array if array.type == pa.large_string() else array.cast(pa.large_string())
+    """A column as text. Lists are joined by commas, as the alleles of a VCF are."""
+    array, text = as_array(values), pa.large_string()
+    try:
+        if pa.types.is_nested(array.type):
+            return pc.binary_join(array.cast(pa.list_(text)), pa.scalar(",", text))
+        return array if array.type == text else array.cast(text)
+    except pa.ArrowException as error:
+        raise FormatError(f"expected a column of text or numbers, not of {array.type}") from error
 
 
 def as_table(table: Any) -> pa.Table:
@@ -110,24 +116,16 @@ def numbered(source: object, numbers: Sequence[int] | np.ndarray, unit: str) -> 
 
 
 def is_delimited(path: Path) -> bool:
-    """Whether `path` is lines of cells, all of which are read as text."""
-    return format_suffix(path) not in (".parquet", ".pq", ".json", ".jsonl", ".ndjson")
-
-
-def place_in(path: Path, numbers: Sequence[int] | np.ndarray) -> Place:
-    return numbered(path, numbers, "line" if is_delimited(path) else "row")
+    """Whether the name of `path` leaves it to be lines of cells."""
+    format = formats.by_suffix(path)
+    return format is None or not format.table or format.reader == "delimited"
 
 
 def read_table(path: Path, spellings: Spellings, roles: Sequence[str]) -> Iterator[batch.Cells]:
     """The rows under the first line that names all of `roles`, a run at a time."""
     if path.is_fifo():
         raise FormatError(f"{path}: a table is read twice, so it cannot come through a pipe")
-    return tables.read_table(path, lambda header: set(roles) <= set(find_columns(header, spellings)))
-
-
-def concatenate(path: Path, parts: Sequence[pa.Table]) -> pa.Table:
-    """Runs of a table as one, with nulls where a run lacks a column."""
     try:
-        return pa.concat_tables(parts, promote_options="permissive")
-    except pa.ArrowException as error:
-        raise FormatError(f"{path}: the columns do not fit together ({error})") from error
+        yield from tables.read_table(path, lambda header: set(roles) <= set(find_columns(header, spellings)))
+    except NoSequenceError as error:
+        raise FormatError(f"{error}. They are {', '.join(roles)}") from None

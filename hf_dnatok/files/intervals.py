@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hf_dnatok.files import batch, columns, coordinates
-from hf_dnatok.files.coordinates import Place
+from hf_dnatok.files.coordinates import Place, as_text
 from hf_dnatok.files.source import FormatError, open_text
 
 _SPELLINGS = {
@@ -23,6 +23,7 @@ _SPELLINGS = {
 _NEEDED = ("chrom", "start", "end")
 _BED_COLUMNS = (*_NEEDED, "name", "score", "strand")
 _STRANDS = ("+", "-", ".", "")
+_OPENING_LINES = 1000
 _OTHER_FORMATS = {
     "VCF, not BED; read_variants reads it": re.compile(
         r"##fileformat=VCF|#CHROM\tPOS\tID\tREF|[^\t#]+\t\d+\t[^\t]+\t[ACGTN]+\t[ACGTN,]+(\t[^\t]+){3}"
@@ -136,66 +137,74 @@ def _bed_runs(path: Path, lines: Iterable[str], header_line: int, header: list[s
         yield batch.Cells(pa.table(arrays, names), numbers, 0)
 
 
-def _joined(path: Path, runs: Iterable[batch.Cells]) -> tuple[pa.Table, Place]:
-    parts = [(run.table, np.array(run.places, np.int64)) for run in runs]
-    if not parts:
-        raise FormatError(f"{path}: there is no interval in it")
-    numbers = np.concatenate([numbers for _, numbers in parts])
-    return coordinates.concatenate(path, [table for table, _ in parts]), coordinates.place_in(path, numbers)
-
-
 def _among(cells: pa.Array, values: Sequence[str]) -> pa.Array:
     return pc.is_in(cells.fill_null(""), pa.array(values, pa.large_string()))
 
 
 def _minus(cells: pa.ChunkedArray, place: Place) -> np.ndarray:
-    strands = pc.ascii_trim_whitespace(coordinates.as_text(cells))
+    strands = pc.ascii_trim_whitespace(as_text(cells))
     if (row := coordinates.first_row(pc.invert(_among(strands, [*_STRANDS, "*", "1", "+1", "-1"])))) >= 0:
         raise FormatError(f"{place(row)}: the strand must be + or - or . and not {strands[row].as_py()!r}")
     return _among(strands, ["-", "-1"]).to_numpy(zero_copy_only=False)
 
 
+def _counts_from_one(table: pa.Table, sizes: np.ndarray) -> bool:
+    """Whether the table is Bioconductor's ranges, which their names and widths give away."""
+    return {"seqnames", "width"} <= set(table.column_names) and as_text(table["width"]) == as_text(sizes + 1)
+
+
 def from_table(table: pa.Table, place: Place, source: str) -> Intervals:
     """The intervals of a table with named columns. `source` and `place` are for errors."""
     found = coordinates.require_columns(table.column_names, _SPELLINGS, _NEEDED, source)
-    starts, ends = (
-        coordinates.whole_numbers(table[found[key]], f"the {key}", place) for key in ("start", "end")
-    )
+    starts = coordinates.whole_numbers(table[found["start"]], "the start", place)
+    ends = coordinates.whole_numbers(table[found["end"]], "the end", place)
+    starts -= _counts_from_one(table, ends - starts)
     if (wrong := (starts < 0) | (starts > ends)).any():
         row = int(wrong.argmax())
         raise FormatError(f"{place(row)}: expected 0 <= start <= end, not {starts[row]} and {ends[row]}")
+    names = coordinates.contig_names(table[found["chrom"]], place)
     minus = _minus(table[found["strand"]], place) if "strand" in found else np.zeros(len(table), bool)
     others = table.drop_columns(list(found.values()))
-    # Bioconductor's ranges count from 1, which their widths give away.
-    if "width" in others.column_names and coordinates.as_text(others["width"]) == coordinates.as_text(
-        ends - starts + 1
-    ):
-        starts = starts - (starts.min(initial=1) > 0)
-    names = coordinates.contig_names(table[found["chrom"]], place)
     return Intervals(names, starts, ends, minus, others if others.num_columns else None, place)
 
 
-def _labelled(others: pa.Table, text: bool) -> pa.Table:
-    """The other columns with their types. A name stays text, and BED's own two columns are marked as such."""
-    typed = columns.typed(others) if text else others
-    if "name" in others.column_names:
-        names = coordinates.as_text(others["name"]).fill_null("").cast(pa.string())
-        typed = typed.set_column(others.column_names.index("name"), "name", names)
-    return typed.rename_columns([f"bed_{n}" if n in ("name", "score") else n for n in typed.column_names])
-
-
-def _read(path: Path) -> tuple[pa.Table, Place]:
+def _runs(path: Path) -> Iterator[batch.Cells]:
     if coordinates.is_delimited(path):
         with open_text(path) as lines:
-            opening = list(itertools.islice(lines, 1000))
+            opening = list(itertools.islice(lines, _OPENING_LINES))
             if (header := _bed_header(path, opening)) is not None:
-                return _joined(path, _bed_runs(path, itertools.chain(opening, lines), *header))
-    return _joined(path, coordinates.read_table(path, _SPELLINGS, _NEEDED))
+                yield from _bed_runs(path, itertools.chain(opening, lines), *header)
+                return
+    yield from coordinates.read_table(path, _SPELLINGS, _NEEDED)
+
+
+def _other_columns(path: Path, parts: list[Intervals]) -> pa.Table | None:
+    """Those of all the parts, with one set of types. A name stays text, and BED's own two are marked."""
+    schema = columns.schema_of(path, [part.columns for part in parts if part.columns is not None])
+    if not schema.names:
+        return None
+    schema = pa.schema(field.with_type(pa.string()) if field.name == "name" else field for field in schema)
+    table = pa.concat_tables(columns.conform(path, part.columns, len(part.starts), schema) for part in parts)
+    if (index := schema.get_field_index("name")) >= 0:
+        table = table.set_column(index, "name", table["name"].fill_null(""))
+    marked = {name: f"bed_{name}" for name in ("name", "score") if f"bed_{name}" not in schema.names}
+    return table.rename_columns([marked.get(name, name) for name in schema.names])
 
 
 def read_intervals(path: Path) -> Intervals:
     """Read BED3 or wider, separated by tabs or spaces; or any table that names its chrom, start and end."""
-    intervals = from_table(*_read(path), str(path))
-    if intervals.columns is None:
-        return intervals
-    return intervals._replace(columns=_labelled(intervals.columns, coordinates.is_delimited(path)))
+    parts, numbers = [], []
+    for table, places, _, unit in _runs(path):
+        numbers.append(np.array(places, np.int64))
+        parts.append(from_table(table, coordinates.numbered(path, numbers[-1], unit), str(path)))
+    if not parts:
+        raise FormatError(f"{path}: there is no interval in it")
+    names, starts, ends, minus, _, _ = zip(*parts, strict=True)
+    return Intervals(
+        pa.concat_arrays(names),
+        np.concatenate(starts),
+        np.concatenate(ends),
+        np.concatenate(minus),
+        _other_columns(path, parts),
+        coordinates.numbered(path, np.concatenate(numbers), unit),
+    )

@@ -79,7 +79,7 @@ def _splitmix(key: np.ndarray | np.uint64, indices: np.ndarray) -> np.ndarray:
     return bits
 
 
-def _whole_number(name: str, value: Any, least: int, most: int = 2**62) -> int:
+def whole_number(name: str, value: Any, least: int, most: int = 2**62) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be an integer, not {value!r}")
     if not least <= value <= most:
@@ -110,11 +110,11 @@ class GenomeWindows:
     ) -> None:
         given = [genome] if isinstance(genome, Genome | str | os.PathLike) else genome
         self.genomes = [each if isinstance(each, Genome) else Genome(each) for each in given]
-        self.length = _whole_number("length", length, 1, 2**40)
-        self.samples = None if samples is None else _whole_number("samples", samples, 1)
-        overlap = _whole_number("overlap", overlap, 0, self.length - 1)
+        self.length = whole_number("length", length, 1, 2**40)
+        self.samples = None if samples is None else whole_number("samples", samples, 1)
+        overlap = whole_number("overlap", overlap, 0, self.length - 1)
         self._step = self.length - overlap if samples is None else 1
-        seed = _whole_number("seed", seed, -(2**63), 2**64 - 1)
+        seed = whole_number("seed", seed, -(2**63), 2**64 - 1)
         self._key = _splitmix(np.uint64(seed % 2**64), np.ones(1, np.int64))
         if not self.genomes:
             raise ValueError("there must be at least one genome")

@@ -1,0 +1,152 @@
+"""Placing variants in a genome: their windows, what is wrong with any of them, and their bases."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from hf_dnatok.files import coordinates
+from hf_dnatok.genome.contigs import Contigs
+from hf_dnatok.variants.alleles import NEEDED, SPELLINGS, flat, not_plain, rows_with
+
+_COLUMNS = {**SPELLINGS, "start": ("start",), "end": ("end",)}
+# From a letter to the base that it is in either case, in DNA or RNA.
+_BASE = np.frombuffer(bytes(range(256)).upper().replace(b"U", b"T"), np.uint8)
+_SHOWN = 30  # bases of an allele in an error
+
+
+class Sites(NamedTuple):
+    """Variants as columns. REF covers `places` to `stops`, in a window from `starts` to `ends`, from 0."""
+
+    names: pa.LargeStringArray
+    refs: pa.LargeStringArray
+    alts: pa.LargeStringArray
+    contigs: np.ndarray
+    places: np.ndarray
+    stops: np.ndarray
+    starts: np.ndarray
+    ends: np.ndarray
+
+    def without(self, flags: np.ndarray) -> "Sites":
+        kept = ~flags
+        return Sites._make(
+            field[kept] if isinstance(field, np.ndarray) else field.filter(kept) for field in self
+        )
+
+
+def read_sites(table: pa.Table, contigs: Contigs, window: int | None, position: int) -> Sites:
+    """With no `window`, the table's own columns say where the windows are."""
+    found = coordinates.require_columns(table.column_names, _COLUMNS, NEEDED, "variants")
+    place = coordinates.numbered("variants", range(len(table)), "row")
+    names, refs, alts = (
+        coordinates.as_text(table[found[role]]).fill_null("") for role in ("chrom", "ref", "alt")
+    )
+    places = coordinates.whole_numbers(table[found["pos"]], "pos", place) - 1
+    if window is not None:
+        starts, ends = places - position, places + (window - position)
+    elif "start" in found and "end" in found:
+        starts, ends = (
+            coordinates.whole_numbers(table[found[role]], role, place) for role in ("start", "end")
+        )
+    else:
+        raise ValueError("give window=, or variants with the columns start and end")
+    return Sites(
+        names, refs, alts, contigs.find_all(names), places, places + np.diff(flat(refs)[1]), starts, ends
+    )
+
+
+def _shown(allele: str) -> str:
+    return repr(allele) if len(allele) <= _SHOWN else f"{allele[:_SHOWN]!r}... ({len(allele)} bases)"
+
+
+def _differs(sites: Sites, contigs: Contigs) -> np.ndarray:
+    bases, offsets = contigs.read(sites.contigs, sites.places, sites.stops)
+    outside = (sites.places < 0) | (sites.stops > contigs.lengths[sites.contigs])
+    return outside | rows_with(_BASE.take(bases) != _BASE.take(flat(sites.refs)[0]), offsets)
+
+
+def _difference(sites: Sites, contigs: Contigs, row: int) -> str:
+    contig, place, stop = (
+        sites.contigs[row : row + 1],
+        sites.places[row : row + 1],
+        sites.stops[row : row + 1],
+    )
+    length, found = contigs.lengths[contig[0]], contigs.sequences(contig, place, stop)[0].as_py().upper()
+    there = (
+        f"the genome has {_shown(found)}"
+        if 0 <= place[0] < stop[0] <= length
+        else f"the contig has {length} bases"
+    )
+    return (
+        f"REF is {_shown(sites.refs[row].as_py())}, but {there}. The variants may be for another build "
+        "of the genome, or have 0-based positions, where pos counts from 1"
+    )
+
+
+class Check(NamedTuple):
+    cause: str
+    fails: Callable[[Sites, Contigs], np.ndarray]
+    reason: Callable[[Sites, Contigs, int], str]
+
+
+# Each sees only the rows that passed those before it.
+_CHECKS = (
+    Check(
+        "unknown_contig",
+        lambda sites, _: sites.contigs < 0,
+        lambda sites, contigs, row: contigs.not_found(sites.names[row].as_py()),
+    ),
+    Check(
+        "not_sequence",
+        lambda sites, _: not_plain(sites.refs) | not_plain(sites.alts),
+        lambda sites, _, row: (
+            f"REF {_shown(sites.refs[row].as_py())} and ALT {_shown(sites.alts[row].as_py())} must each be "
+            "one or more of A, C, G, T, U and N"
+        ),
+    ),
+    Check("ref_differs", _differs, _difference),
+    Check(
+        "ref_outside_window",
+        lambda sites, _: (sites.places < sites.starts) | (sites.stops > sites.ends),
+        lambda sites, _, row: (
+            f"REF covers {sites.places[row]}-{sites.stops[row]}, which does not fit the window "
+            f"{sites.starts[row]}-{sites.ends[row]} (from 0, half-open)"
+        ),
+    ),
+)
+
+
+def valid_sites(sites: Sites, contigs: Contigs, skip: bool) -> tuple[Sites, np.ndarray, dict[str, int]]:
+    """The sites that pass every check, their rows, and with `skip` how many failed for each cause."""
+    rows, skipped = np.arange(len(sites.places)), {}
+    for check in _CHECKS:
+        if not (failed := check.fails(sites, contigs)).any():
+            continue
+        if not skip:
+            row = int(failed.argmax())
+            raise ValueError(
+                f"variants, row {row} ({sites.names[row].as_py()}:{sites.places[row] + 1}): "
+                f"{check.reason(sites, contigs, row)}. This holds for {failed.sum()} of {len(failed)} rows; "
+                "skip_invalid=True drops them"
+            )
+        sites, rows, skipped[check.cause] = sites.without(failed), rows[~failed], int(failed.sum())
+    return sites, rows, skipped
+
+
+def alternate_windows(
+    sites: Sites, contigs: Contigs, keep_length: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The bytes of the windows with ALT in place of REF, and where each starts and stops in them."""
+    alleles, allele_offsets = flat(sites.alts)
+    sizes = np.diff(allele_offsets)
+    ends = sites.ends + (sites.stops - sites.places - sizes).clip(0) * keep_length
+    # The left flank is read with room for ALT after it.
+    firsts, lasts = (
+        np.column_stack([sites.starts, sites.stops]),
+        np.column_stack([sites.places + sizes, ends]),
+    )
+    bases, offsets = contigs.read(sites.contigs.repeat(2), firsts.ravel(), lasts.ravel())
+    bases[np.repeat(offsets[1::2] - allele_offsets[1:], sizes) + np.arange(len(alleles))] = alleles
+    starts = offsets[:-1:2].copy()
+    return bases, starts, starts + sites.ends - sites.starts if keep_length else offsets[2::2].copy()

@@ -1,0 +1,158 @@
+import gzip
+import json
+import warnings
+from unittest import mock
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hf_dnatok import read_variants
+from hf_dnatok.variants import vcf
+from tests.files.helpers import saved, tiny
+from tests.shared import SHARED, needs_shared
+
+HEADER = '##fileformat=VCFv4.3\n##note="a\n#CHROM\tPOS\tID\tREF\tALT\tQUAL\tFILTER\tINFO\n'
+PLAIN = ["A", "c", "GATTACA", "N"]
+ODD = ["<DEL>", "<*>", "*", ".", "G]17:198982]", "A.", "R"]
+records = st.tuples(
+    st.sampled_from(["1", "chrX", "007"]),
+    st.integers(0, 2**40),
+    st.sampled_from([".", "rs1", "12"]),
+    st.sampled_from(PLAIN),
+    st.lists(st.sampled_from(PLAIN + ODD), min_size=1, max_size=3),
+)
+
+
+def rows(table):
+    return [tuple(row.values()) for row in table.to_pylist()]
+
+
+@given(
+    st.lists(records, max_size=12),
+    st.integers(0, 3),
+    st.sampled_from(["\n", "\r\n", "\n\n", "\n# x\n"]),
+    st.integers(1, 5),
+)
+def test_a_vcf_gives_a_row_for_each_plain_allele(tmp_path_factory, records, samples, newline, size):
+    calls = ["GT", *["0|1"] * samples] if samples else []
+    lines = [
+        "\t".join([c, str(p), i, r, ",".join(a), ".", "PASS", 'X="é', *calls]) for c, p, i, r, a in records
+    ]
+    header = HEADER[:-1] + "\tFORMAT" * bool(samples) + "\tS" * samples
+    path = saved(
+        tmp_path_factory.getbasetemp(), "a.vcf.gz", gzip.compress(newline.join([header, *lines]).encode())
+    )
+    expected = [
+        (chrom, pos, None if id == "." else id, ref.upper(), alt.upper(), number)
+        for number, (chrom, pos, id, ref, alts) in enumerate(records)
+        for alt in alts
+        if alt in PLAIN
+    ]
+    odd = sum(len(record[4]) for record in records) - len(expected)
+    with warnings.catch_warnings(record=True) as caught, mock.patch.object(vcf, "BLOCK", 50):
+        warnings.simplefilter("always")
+        whole, batches = read_variants(path), list(read_variants(path, batch_size=size))
+    assert whole.column_names == ["chrom", "pos", "id", "ref", "alt", "record"]
+    assert rows(whole) == expected
+    assert list(map(rows, batches)) == [expected[i : i + size] for i in range(0, len(expected), size)]
+    assert [f"left out {odd} alleles" in str(warning.message) for warning in caught] == [True] * 2 * bool(odd)
+
+
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [
+        ("1\t5\t.\tA", "the header has 8 columns, separated by tabs, but this line has 4"),
+        ("1 5 . A C . . .", "this line has 1"),
+        ("1\tfive\t.\tA\tC\t.\t.\t.", "the position must be a whole number"),
+        ("1\t-5\t.\tA\tC\t.\t.\t.", "the position is negative"),
+        ("\t5\t.\tA\tC\t.\t.\t.", "the contig's name is missing"),
+        ("1\t5\t.\tA,C\tG\t.\t.\t.", "REF is not an allele: 'A,C'"),
+        ("1\t5\t.\tA\tC,\t.\t.\t.", "ALT is not an allele: ''"),
+        ("1\t5\t.\tA\tA/G\t.\t.\t.", "ALT is not an allele"),
+        ("1\t5\t\udcff\tA\tG\t.\t.\t.", "not UTF-8"),
+    ],
+)
+@pytest.mark.parametrize("block", [30, 1000])
+def test_a_malformed_line_is_named(tmp_path, line, reason, block):
+    text = HEADER + "1\t1\t.\tA\tC,G\t.\t.\t.\n\n \n" * 3 + line + "\n"
+    with (
+        mock.patch.object(vcf, "BLOCK", block),
+        pytest.raises(ValueError, match=f"a.vcf, line 13: .*{reason}"),
+    ):
+        read_variants(saved(tmp_path, "a.vcf", text.encode(errors="surrogateescape")))
+
+
+@pytest.mark.parametrize(
+    ("content", "reason"),
+    [
+        ("", "neither a header nor a variant"),
+        ("##fileformat=VCFv4.2\n1\t1\t.\tA\tC\t.\t.\t.\n", "line 2: expected the header"),
+        (gzip.compress(b"BCF\2\2"), "this is BCF"),
+        (gzip.compress(HEADER.encode())[:-3], "truncated"),
+        ("chrom,start,ref,alt\n1,1,A,C\n", "'start'.*They are chrom, pos, ref, alt"),
+        ("chrom,pos,ref,alt\n1,1,A,C\n1,2,TRUE,C\n", "line 3: REF is not an allele: 'TRUE'"),
+    ],
+)
+def test_other_faults(tmp_path, content, reason):
+    with pytest.raises(ValueError, match=f"a.vcf.*{reason}"):
+        read_variants(saved(tmp_path, "a.vcf", content))
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", 'chrom,pos,ref,alt,label\n1,5,A,"C, g",0\nX,9,TA,T,0.5\n'),
+        (
+            "a.csv",
+            "Results\r\n\r\nlabel;Chromosome;Position;Ref Allele;Alt_Allele\r\n"
+            "0;1;5.0;a;C,G\r\n0.5; X;9.0;TA;T\r\n",
+        ),
+        ("a.txt", "##a note\n#CHROM\tPOS\tID\tREF\tALT\tlabel\n1\t5\t.\tA\tC,G\t0\nX\t9\t\tTA\tT\t0.5\n"),
+        ("a.txt", "CHR BP REF ALT label\n1 5 A C,G 0\nX 9 TA T 0.5\n"),
+        (
+            "a.jsonl",
+            json.dumps({"chr": 1, "pos": 5, "ref": "A", "alt": ["C", "G"], "label": 0})
+            + '\n{"chr": "X", "pos": 9, "ref": "TA", "alt": ["T"], "label": 0.5}',
+        ),
+    ],
+)
+def test_tables(tmp_path, name, text):
+    with tiny():
+        table = read_variants(saved(tmp_path, name, text))
+    assert table.column_names[5:] == ["record", "label"]
+    assert rows(table) == [
+        ("1", 5, None, "A", "C", 0, 0.0),
+        ("1", 5, None, "A", "G", 0, 0.0),
+        ("X", 9, None, "TA", "T", 1, 0.5),
+    ]
+
+
+def test_a_missing_allele_is_not_the_bases_n_and_a(tmp_path):
+    with pytest.warns(UserWarning, match=r"left out 3 alleles .*\(3 missing\)") as caught:
+        table = read_variants(
+            saved(tmp_path, "a.csv", "chr,pos,ref,alt\n1,1,A,NA\n1,2,na,C\n1,3,-,C\n1,4,A,C\n")
+        )
+    assert rows(table) == [("1", 4, None, "A", "C", 3)]
+    assert caught[0].filename == __file__
+
+
+def test_our_own_table_can_be_read_again(tmp_path):
+    table = read_variants(saved(tmp_path, "a.vcf", HEADER + "1\t5\tx\tA\tC,G\t.\t.\t.\n"))
+    pq.write_table(table.append_column("scores", pa.array([[1.0], []])), tmp_path / "a.parquet")
+    again = read_variants(tmp_path / "a.parquet").to_pydict()
+    assert (again["id"], again["record"], again["source_record"], again["scores"]) == (
+        ["x", "x"],
+        [0, 1],
+        [0, 0],
+        [[1.0], []],
+    )
+
+
+@needs_shared
+@pytest.mark.parametrize(("name", "plain", "odd"), [("simple.vcf", 6, 1), ("every_alt.vcf", 7, 24)])
+def test_the_examples_of_the_specification(name, plain, odd):
+    with pytest.warns(UserWarning, match=f"left out {odd} allele"):
+        assert len(read_variants(SHARED / "field-files" / name)) == plain
