@@ -17,6 +17,7 @@ from hf_dnatok.compiler.context import build_context
 from hf_dnatok.compiler.definition import Definition
 from hf_dnatok.compiler.merges import MergeTables, merge_tables
 from hf_dnatok.compiler.models import Machine, Model, read_model
+from hf_dnatok.compiler.phrases import Phrase, phrase_machine, read_phrases, unmatched_by_phrases
 from hf_dnatok.compiler.stages import (
     AddedToken,
     Json,
@@ -99,6 +100,14 @@ def _letter_lexer(front: _Front, model: Model, merges: Merges) -> Automaton:
     return build_automaton(build_context(added, front.norm, machine), machine)
 
 
+def _phrase_program(definition: Json, phrases: list[Phrase]) -> ScanProgram:
+    model, norm = read_model(definition["model"], byte_level=False), read_normalizer(definition["normalizer"])
+    if norm.prefix:
+        raise Unsupported("normalizer: a prefix, with a model other than BPE")
+    added = read_added_tokens({"added_tokens": unmatched_by_phrases(definition["added_tokens"], norm, model)})
+    return _scan_program(_Front(added, norm, Splitting([])), model, *phrase_machine(model, phrases))
+
+
 def _compile(definition: Json, overlap: int) -> Program:
     added = read_added_tokens(definition)
     if splits_like_gpt2(definition["pre_tokenizer"]):
@@ -109,6 +118,9 @@ def _compile(definition: Json, overlap: int) -> Program:
         return MergeProgram(
             "byte-level merge kernel", lexer, merge_tables(model, model.merges, tried_whole=False)
         )
+
+    if not overlap and (phrases := read_phrases(definition["pre_tokenizer"])):
+        return _phrase_program(definition, phrases)
 
     front = _Front(
         added, read_normalizer(definition["normalizer"]), read_pre_tokenizer(definition["pre_tokenizer"])

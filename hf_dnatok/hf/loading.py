@@ -1,54 +1,31 @@
 """From a checkpoint, or a tokenizer written in Python, to an equivalent stock fast tokenizer."""
 
-import json
 import os
-from pathlib import Path
 from typing import Any
 
 import transformers
 from tokenizers import AddedToken, Tokenizer, models
-from transformers import AutoTokenizer, PreTrainedTokenizerFast
-from transformers.utils import cached_file
+from transformers import PreTrainedTokenizerFast
 
-from hf_dnatok.core.probes import probes, require_same
-from hf_dnatok.families.published import EVO2, EVO2_NAMES, FAMILIES, Config, Vocab, read_vocabulary
-from hf_dnatok.hf import versions
-from hf_dnatok.hf.saving import REMOTE_CLASS
-
-FAMILY_KEY = "dnatok_family"
-_HUB_OPTIONS = (
-    "cache_dir",
-    "force_download",
-    "proxies",
-    "token",
-    "revision",
-    "local_files_only",
-    "subfolder",
+from hf_dnatok.families.lookup import Config, Vocab
+from hf_dnatok.families.published import ESM, EVO2, EVO2_NAMES, FAMILIES, MULTIMOLECULE
+from hf_dnatok.hf import following, versions
+from hf_dnatok.hf.checkpoint import (
+    REMOTE_CLASS,
+    Checkpoint,
+    naming_bad_json,
+    read_json,
+    read_vocabulary,
+    without_hub_options,
+    without_paths,
 )
+from hf_dnatok.hf.following import FAMILY_KEY, SWITCHES
+
 _GENERIC_CLASSES = ("PreTrainedTokenizerFast", "TokenizersBackend")
+_DNABERT1_CLASS = "DNATokenizer"
 _BERT: Config = {f"{role.lower()}_token": f"[{role}]" for role in ("UNK", "SEP", "PAD", "CLS", "MASK")}
 _BERT["model_input_names"] = ["input_ids", "token_type_ids", "attention_mask"]
-_NOT_INHERITED = (
-    "tokenizer_class",
-    "auto_map",
-    "add_bos_token",
-    "add_eos_token",
-    "vocab_file",
-    "tokenizer_file",
-)
-
-
-class _Checkpoint:
-    def __init__(self, name: str, options: Config) -> None:
-        self.name = name
-        self.hub = {key: options[key] for key in _HUB_OPTIONS if key in options}
-
-    def file(self, filename: str) -> str | None:
-        return cached_file(self.name, filename, _raise_exceptions_for_missing_entries=False, **self.hub)
-
-    def json(self, filename: str) -> Config:
-        path = self.file(filename)
-        return json.loads(Path(path).read_bytes()) if path else {}
+_NOT_INHERITED = ("tokenizer_class", "auto_map", "backend", "added_tokens_decoder", *SWITCHES)
 
 
 def _custom_class(config: Config) -> str | None:
@@ -60,42 +37,75 @@ def _custom_class(config: Config) -> str | None:
 
 
 def _token(value: Any, **flags: bool) -> Any:
-    if not isinstance(value, dict):
+    if isinstance(value, list):
+        return [_token(item, **flags) for item in value]
+    if not isinstance(value, dict) or "content" not in value:
         return value
     return AddedToken(**{key: item for key, item in value.items() if key != "__type"} | flags)
 
 
+def _inherited(config: Config) -> Config:
+    """What a stock constructor is to take from a config."""
+    return {
+        key: _token(value, special=True) if key.endswith(("_token", "_tokens")) else value
+        for key, value in versions.portable_config(without_paths(config)).items()
+        if key not in _NOT_INHERITED and value is not None
+    }
+
+
 def _from_family(name: str, vocab: Vocab, config: Config) -> Any:
-    config = FAMILIES[name].defaults | config
-    config |= {key: _token(value, special=True) for key, value in config.items() if key.endswith("_token")}
-    backend = FAMILIES[name].build(vocab, config)
-    added = {int(id): _token(token) for id, token in config.pop("added_tokens_decoder", {}).items()}
-    for id, token in sorted(added.items()):
-        backend.add_tokens([token])
-        if backend.token_to_id(str(token)) != id:
+    family = FAMILIES[name]
+    config = family.defaults | config
+    options = _inherited(config)
+    backend = family.build(vocab, options)
+    added = {int(id): _token(token) for id, token in config.get("added_tokens_decoder", {}).items()}
+    backend.add_tokens([following.check_flags(added[id]) for id in sorted(added)])
+    for id, token in added.items():
+        if backend.token_to_id(token.content) != id:
             raise ValueError(
-                f"the added token {str(token)!r} has id {id}, which {name}'s vocabulary does not allow"
+                f"the added token {token.content!r} has id {id}, which {name}'s vocabulary does not allow"
             )
-    options = {key: value for key, value in config.items() if key not in _NOT_INHERITED and value is not None}
     stock = PreTrainedTokenizerFast(tokenizer_object=backend, **options | {FAMILY_KEY: name})
-    versions.keep_template(stock, config)
+    following.read_switches(stock, family, config)
+    following.follow_all(stock, family)
     return stock
 
 
-def _load_family(name: str, checkpoint: _Checkpoint, config: Config, options: Config) -> Any:
-    family, vocab = FAMILIES[name], {}
-    if family.vocab_file:
-        path = options.get("vocab_file") or checkpoint.file(family.vocab_file)
-        if path is None:
-            raise FileNotFoundError(f"{checkpoint.name} has no {family.vocab_file}, which {name} needs")
-        vocab = read_vocabulary(path)
-    if not family.reads_config:
-        config = {}
-    elif "added_tokens_decoder" not in config:
+def _with_side_files(checkpoint: Checkpoint, config: Config, options: Config) -> Config:
+    """All the arguments of a tokenizer that has no tokenizer.json."""
+    if "added_tokens_decoder" not in config:
         added = {id: AddedToken(token) for token, id in checkpoint.json("added_tokens.json").items()}
         config = config | checkpoint.json("special_tokens_map.json") | {"added_tokens_decoder": added}
-    own = {key: value for key, value in options.items() if key not in _HUB_OPTIONS}
-    return _from_family(name, vocab, config | own | {"name_or_path": checkpoint.name})
+    return without_paths(config | without_hub_options(options)) | {"name_or_path": checkpoint.name}
+
+
+def _vocab_file(checkpoint: Checkpoint, options: Config, filename: str, class_name: str) -> str:
+    if path := options.get("vocab_file") or checkpoint.file(filename):
+        return path
+    raise FileNotFoundError(f"{checkpoint.name} has no {filename}, which {class_name} needs")
+
+
+def _load_family(name: str, checkpoint: Checkpoint, config: Config, options: Config) -> Any:
+    family = FAMILIES[name]
+    filename = family.vocab_file
+    vocab = read_vocabulary(_vocab_file(checkpoint, options, filename, name)) if filename else {}
+    if family.reads_config:
+        return _from_family(name, vocab, _with_side_files(checkpoint, config, options))
+    return _from_family(name, vocab, without_hub_options(options) | {"name_or_path": checkpoint.name})
+
+
+def _load_saved_family(checkpoint: Checkpoint, options: Config) -> Any:
+    """A family as this package saved it. Its backend stands, unless loading gives it other tokens."""
+    switches = {switch: options.pop(switch) for switch in SWITCHES if switch in options}
+    stock = PreTrainedTokenizerFast.from_pretrained(checkpoint.name, **options)
+    if family := following.family_of(stock):
+        following.read_switches(stock, family, switches)
+        grew = len(stock.added_tokens_decoder) > len(
+            checkpoint.json("tokenizer.json").get("added_tokens", ())
+        )
+        if grew or switches or any(key.endswith("_token") for key in options):
+            following.follow_all(stock, family)
+    return stock
 
 
 def from_vocabulary(
@@ -104,75 +114,127 @@ def from_vocabulary(
     """A tokenizer from bare vocabulary files: BPE, ESM's if it has `<cls>`, or else BERT's with case kept."""
     if merges_file:
         unknown = options.get("unk_token")
-        model = models.BPE.from_file(
-            str(vocab_file), str(merges_file), **{"unk_token": str(unknown)} if unknown else {}
-        )
+        with naming_bad_json([vocab_file]):
+            model = models.BPE.from_file(
+                str(vocab_file), str(merges_file), **{"unk_token": str(unknown)} if unknown else {}
+            )
         return PreTrainedTokenizerFast(tokenizer_object=Tokenizer(model), **options)
-    vocab = read_vocabulary(Path(vocab_file))
+    vocab = read_vocabulary(vocab_file)
     if "<cls>" in vocab:
-        return _from_family("EsmTokenizer", vocab, options)
+        return _from_family(ESM, vocab, options)
     return transformers.BertTokenizerFast(str(vocab_file), **{"do_lower_case": False} | options)
+
+
+def construct(inputs: tuple[Any, ...], options: Config) -> Any:
+    """The stock tokenizer for the arguments of the constructor."""
+    if options.get("vocab_file") and not (options.get("tokenizer_file") or options.get("tokenizer_object")):
+        return from_vocabulary(options.pop("vocab_file"), options.pop("merges_file", None), options)
+    family = FAMILIES.get(options.get(FAMILY_KEY, ""))
+    switches = {switch: options.pop(switch) for switch in SWITCHES if family and switch in options}
+    with naming_bad_json([options.get("tokenizer_file")]):
+        stock = PreTrainedTokenizerFast(*inputs, **options)
+    if family:
+        following.read_switches(stock, family, switches)
+        if switches:
+            following.follow_all(stock, family)
+    return stock
+
+
+def arguments_of(stock: Any) -> Config:
+    """The arguments with which `construct` makes the like of `stock`."""
+    saved = {key: value for key, value in stock.init_kwargs.items() if key not in _NOT_INHERITED}
+    present = {key: vars(stock).get(key, value) for key, value in without_paths(saved).items()}
+    tokens = (
+        dict.fromkeys(key for key in saved if key in stock.SPECIAL_TOKENS_ATTRIBUTES)
+        | stock.special_tokens_map
+    )
+    tokens["additional_special_tokens"] = list(versions.extra_special_tokens(stock))
+    return versions.portable_config(present) | tokens | {"tokenizer_object": stock._tokenizer}
+
+
+def _load_vocabulary(checkpoint: Checkpoint, config: Config, options: Config) -> Any:
+    if not (path := options.get("vocab_file") or checkpoint.file("vocab.txt", "vocab.json")):
+        raise FileNotFoundError(
+            f"{checkpoint.name} has no tokenizer.json, vocab.txt or vocab.json, or cannot be reached"
+        )
+    config = _with_side_files(checkpoint, config, options)
+    added = {int(id): _token(token) for id, token in config["added_tokens_decoder"].items()}
+    unset = {key: None for key, value in config.items() if key.endswith("_token") and value is None}
+    switches = {switch: config[switch] for switch in SWITCHES if switch in config}
+    options = _inherited(config) | unset | switches | {"added_tokens_decoder": added}
+    return from_vocabulary(path, checkpoint.file("merges.txt"), options)
 
 
 def _kinds(backend: Tokenizer) -> list[type]:
     return [type(stage) for stage in (backend.normalizer, backend.pre_tokenizer, backend.model)]
 
 
-def _load_stock(checkpoint: _Checkpoint, config: Config, inputs: tuple[Any, ...], options: Config) -> Any:
-    name, path = checkpoint.name, options.get("tokenizer_file") or checkpoint.file("tokenizer.json")
-    declared = config.get("tokenizer_class") or checkpoint.json("config.json").get("tokenizer_class")
-    if not declared and not checkpoint.json("config.json").get("model_type"):
-        declared = _GENERIC_CLASSES[0]
-        if not path and (vocab := checkpoint.file("vocab.txt") or checkpoint.file("vocab.json")):
-            own = {key: value for key, value in (config | options).items() if key not in _HUB_OPTIONS}
-            return from_vocabulary(vocab, checkpoint.file("merges.txt"), own)
-        if not path:
-            raise FileNotFoundError(
-                f"{name} has no tokenizer.json, vocab.txt or vocab.json, or cannot be reached"
-            )
-    if declared in _GENERIC_CLASSES:
-        return PreTrainedTokenizerFast.from_pretrained(name, *inputs, **options)
+def _load_model_class(checkpoint: Checkpoint, declared: str, config: Config, options: Config) -> Any:
+    """The tokenizer of one of the model classes of transformers."""
+    path = options.get("tokenizer_file") or checkpoint.file("tokenizer.json")
     saved = Tokenizer.from_file(path) if path else None
-    if saved and str(declared).startswith("BertTokenizer") and not isinstance(saved.model, models.WordPiece):
-        inherited = (
-            _BERT | checkpoint.json("special_tokens_map.json") | config
-        )  # that class fails on it in 4.57
+    not_wordpiece = saved and not isinstance(saved.model, models.WordPiece)  # on which 4.57 fails
+    if declared == _DNABERT1_CLASS or (declared.startswith("BertTokenizer") and not_wordpiece):
+        inherited = _BERT | checkpoint.json("special_tokens_map.json") | config
         inherited = {key: _token(inherited[key]) for key in _BERT}
     else:
-        stock = AutoTokenizer.from_pretrained(name, *inputs, trust_remote_code=False, **options)
+        stock = transformers.AutoTokenizer.from_pretrained(
+            checkpoint.name, trust_remote_code=False, **options
+        )
         if not stock.is_fast:
             return from_python(stock)
         if not saved or _kinds(saved) == _kinds(stock.backend_tokenizer):
             return stock
         inherited = stock.special_tokens_map | {"model_input_names": stock.model_input_names}
     # Version 5 rebuilds the stages as the class expects them, and so gives other ids. The file is the truth.
-    return PreTrainedTokenizerFast.from_pretrained(name, *inputs, **inherited | options)
+    return PreTrainedTokenizerFast.from_pretrained(checkpoint.name, **inherited | options)
 
 
-def load(name: str, inputs: tuple[Any, ...], options: Config, *, trust_remote_code: bool) -> Any:
-    """The checkpoint's tokenizer as a stock fast one. Its own code runs only if trusted, to be compared."""
-    code_options = {"code_revision": options.pop("code_revision")} if "code_revision" in options else {}
-    checkpoint = _Checkpoint(name, options)
+def _load_checkpoint(checkpoint: Checkpoint, config: Config, options: Config) -> Any:
+    if custom := _custom_class(config):
+        if custom not in FAMILIES or custom in MULTIMOLECULE:  # whose classes come from their package
+            raise _unknown(custom, checkpoint.name)
+        return _load_family(custom, checkpoint, config, options)
+    declared = config.get("tokenizer_class") or checkpoint.json("config.json").get("tokenizer_class") or ""
+    if declared in FAMILIES:
+        return _load_family(declared, checkpoint, config, options)
+    generic = declared in _GENERIC_CLASSES or not (
+        declared or checkpoint.json("config.json").get("model_type")
+    )
+    if not (options.get("tokenizer_file") or checkpoint.file("tokenizer.json")):
+        if declared == _DNABERT1_CLASS:  # which keeps case, whatever its config says
+            return _load_vocabulary(checkpoint, config | {"do_lower_case": False}, options)
+        if generic and not declared:
+            return _load_vocabulary(checkpoint, config, options)
+    options = checkpoint.own_files(config) | options
+    if not generic:
+        return _load_model_class(checkpoint, declared, config, options)
+    if FAMILY_KEY in config:
+        return _load_saved_family(checkpoint, options)
+    return PreTrainedTokenizerFast.from_pretrained(checkpoint.name, **options)
+
+
+def load(name: str, options: Config) -> Any:
+    """The checkpoint's tokenizer as a stock fast one. None of the checkpoint's own code runs."""
+    checkpoint = Checkpoint(name, options)
     if EVO2_NAMES.fullmatch(name) and not os.path.isdir(name):
         return _load_family(EVO2, checkpoint, {}, options)
     if os.path.isfile(name):
-        if name.endswith(".json") and "model" in json.loads(Path(name).read_bytes()):
-            return PreTrainedTokenizerFast(tokenizer_file=name, **options)
-        return from_vocabulary(name, options.pop("merges_file", None), options)
-    config = checkpoint.json("tokenizer_config.json")
-    custom = _custom_class(config)
-    family = custom or config.get("tokenizer_class", "")
-    if family not in FAMILIES:
-        if custom:
-            raise _unknown(custom, name)
-        return _load_stock(checkpoint, config, inputs, options)
-    stock = _load_family(family, checkpoint, config, options)
-    if custom and trust_remote_code:
-        original = AutoTokenizer.from_pretrained(
-            name, *inputs, trust_remote_code=True, **options | code_options
-        )
-        compare(stock, original)
-    return stock
+        kind = "tokenizer_file" if name.endswith(".json") and "model" in read_json(name) else "vocab_file"
+        return construct((), without_hub_options(options) | {kind: name})
+    with naming_bad_json(checkpoint.json_files()):
+        return _load_checkpoint(checkpoint, checkpoint.json("tokenizer_config.json"), options)
+
+
+def load_own_code(name: str, options: Config) -> Any:
+    """The tokenizer from the checkpoint's own code, or None if it has none."""
+    if os.path.isfile(name) or EVO2_NAMES.fullmatch(name):
+        return None
+    checkpoint = Checkpoint(name, options)
+    if not _custom_class(config := checkpoint.json("tokenizer_config.json")):
+        return None
+    options = checkpoint.own_files(config) | options
+    return transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=True, **options)
 
 
 def _unknown(class_name: str, where: str) -> ValueError:
@@ -183,27 +245,27 @@ def _unknown(class_name: str, where: str) -> ValueError:
 
 
 def from_python(original: Any) -> Any:
-    """The fast equivalent of a loaded tokenizer of a known family, checked against it."""
+    """The fast equivalent of a loaded tokenizer of a known family."""
     name = type(original).__name__
     if name not in FAMILIES:
         raise _unknown(name, getattr(original, "name_or_path", "") or "This object")
     settings = ("model_max_length", "padding_side", "truncation_side", "model_input_names", "name_or_path")
-    config = original.init_kwargs | {key: getattr(original, key) for key in settings}
-    config |= {
+    present = [key for key in (*settings, *SWITCHES, "do_upper_case") if hasattr(original, key)]
+    added, vocab = original.added_tokens_decoder, original.get_vocab() if FAMILIES[name].vocab_file else {}
+    roles = {
         key: getattr(original, key) for key in original.SPECIAL_TOKENS_ATTRIBUTES if key.endswith("_token")
     }
-    added = config["added_tokens_decoder"] = original.added_tokens_decoder
-    vocab = original.get_vocab() if FAMILIES[name].vocab_file else {}
-    stock = _from_family(
-        name, {t: id for t, id in vocab.items() if id < original.vocab_size or id not in added}, config
-    )
-    compare(stock, original)
+    known = {str(token) for token in added.values()}
+    config = versions.portable_config(original.init_kwargs) | {key: getattr(original, key) for key in present}
+    config |= {
+        role: token if token in known else None for role, token in roles.items() if role != "unk_token"
+    }
+    config |= {"added_tokens_decoder": added, "additional_special_tokens": []}
+    vocab = {token: id for token, id in vocab.items() if id < original.vocab_size or id not in added}
+    stock = _from_family(name, vocab, config)
+    # The constructor would add the tokens that were only assigned, which the original has not done.
+    with following.edit(stock, FAMILIES[name]):
+        for role, token in roles.items():
+            setattr(stock, role, token)
+    versions.extra_special_tokens(stock).extend(versions.extra_special_tokens(original))
     return stock
-
-
-def compare(stock: Any, original: Any) -> None:
-    """Raise unless `stock` gives the ids of `original` on the probes."""
-    source = f"the code of {type(original).__name__}"
-    for text in probes(sorted(stock.get_added_vocab()), 300):
-        found, expected = (list(t(text, verbose=False)["input_ids"]) for t in (stock, original))
-        require_same(found, expected, f"{original.name_or_path}, on {text[:40]!r}", source)

@@ -1,44 +1,56 @@
-"""`DNATokenizerFast`: how it is made, saved and inspected, and the stock methods that it speeds up."""
+"""`DNATokenizerFast`: how it is made and saved."""
 
 import copy
-import inspect
 import os
 from typing import Any, Self
 
 from transformers import PreTrainedTokenizerFast
 
-from hf_dnatok.engines.devices import check_device
-from hf_dnatok.families.published import FAMILIES
-from hf_dnatok.hf import loading, saving, versions
+from hf_dnatok.engines.threads import imported
+from hf_dnatok.hf import following, loading, original, registration, saving
+from hf_dnatok.hf.checkpoint import without_hub_options
+from hf_dnatok.hf.editing import EditingMethods
 from hf_dnatok.hf.ids import IdMethods
-from hf_dnatok.hf.requests import LOAD_OPTIONS
+from hf_dnatok.hf.requests import LOAD_OPTIONS, reject_misspelt
 from hf_dnatok.hf.sequence import SequenceMethods
-from hf_dnatok.hf.tracking import Tracker
+
+_CLASS_SETTINGS = ("padding_side", "truncation_side", "model_input_names")
 
 
-class DNATokenizerFast(SequenceMethods, IdMethods):
+def _own_options(kwargs: dict[str, Any], *, strict: bool) -> dict[str, Any]:
+    """Take the options of this package out of `kwargs`. Unless `strict`, a subclass may know the others."""
+    if strict:
+        reject_misspelt(kwargs, LOAD_OPTIONS)
+    return {name: kwargs.pop(name) for name in LOAD_OPTIONS if name in kwargs}
+
+
+def _preparation(source: Any) -> dict[str, Any]:
+    return {name: value for name, value in vars(source).items() if name in ("_respell", "_cut", "_overlap")}
+
+
+def _settings(source: Any) -> dict[str, Any]:
+    """The settings in which a tokenizer, or its class, departs from the stock class."""
+    values = {name: getattr(source, name) for name in _CLASS_SETTINGS}
+    return {name: value for name, value in values.items() if value != getattr(PreTrainedTokenizerFast, name)}
+
+
+class DNATokenizerFast(EditingMethods, SequenceMethods, IdMethods):
     """A `PreTrainedTokenizerFast` that gives the same results from lookup-table and BPE kernels.
 
     Beside the stock arguments, each way of making one takes these:
 
     - `device`: "cpu", "cuda", "cuda:N" or "auto". On a GPU, "pt" output is made there and stays there.
+    - `gpu_threshold`: the bytes of text from which a batch goes to that GPU.
     - `validate`: the share of rows to check against Rust, or True for all. A difference raises.
+    - `raw_sequence`: take sequence as files hold it, in any case, as DNA or RNA, and not cut or spaced.
+    - `kmers`: "adjacent" or "overlapping", where the vocabulary does not show how to cut raw sequence.
     - `uppercase`: upper-case a to z first, for soft-masked sequence.
     - `overlapping_kmers`: cut raw sequence into the overlapping k-mers of a vocabulary like DNABERT-1's.
     """
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        self = super().__new__(cls)
-        self._tracker = Tracker()  # which the backend's setter needs, also while unpickling
-        return self
-
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        options = {name: kwargs.pop(name) for name in LOAD_OPTIONS if name in kwargs}
-        if kwargs.get("vocab_file") and not (kwargs.get("tokenizer_file") or kwargs.get("tokenizer_object")):
-            stock = loading.from_vocabulary(kwargs.pop("vocab_file"), kwargs.pop("merges_file", None), kwargs)
-        else:
-            stock = PreTrainedTokenizerFast(*args, **kwargs)
-        self._adopt(vars(stock), **options)
+        options = _own_options(kwargs, strict=True)
+        self._adopt(vars(loading.construct(args, _settings(type(self)) | kwargs)), **options)
 
     @classmethod
     def from_pretrained(
@@ -49,76 +61,68 @@ class DNATokenizerFast(SequenceMethods, IdMethods):
         **kwargs: Any,
     ) -> Self:
         """Load a hub name or folder. With `trust_remote_code`, its own code is run and compared."""
-        options = {name: kwargs.pop(name) for name in LOAD_OPTIONS if name in kwargs}
-        if kwargs.pop("_from_auto", False) and trust_remote_code is None:
-            trust_remote_code = versions.swallowed_trust(inspect.currentframe().f_back)  # type: ignore[union-attr]
-        kwargs.pop("use_fast", None)
-        name = os.fspath(pretrained_model_name_or_path)
-        stock = loading.load(name, inputs, kwargs, trust_remote_code=bool(trust_remote_code))
-        return cls.__new__(cls)._adopt(vars(stock), **options)
+        name, options = (
+            os.fspath(pretrained_model_name_or_path),
+            _own_options(kwargs, strict=cls is DNATokenizerFast),
+        )
+        for auto_option in ("_from_auto", "_commit_hash", "use_fast"):
+            kwargs.pop(auto_option, None)
+        code_options = {"code_revision": kwargs.pop("code_revision")} if "code_revision" in kwargs else {}
+        stock = loading.load(name, dict(kwargs))
+        if trust_remote_code and (own := loading.load_own_code(name, kwargs | code_options)) is not None:
+            original.compare(stock, own)
+        return cls._from_stock(stock, options, inputs, without_hub_options(kwargs))
 
     @classmethod
     def from_tokenizer(cls, stock: Any, **options: Any) -> Self:
         """A fast copy of a loaded tokenizer, which is left as it is."""
+        kwargs, options = options, _own_options(options, strict=cls is DNATokenizerFast)
         if isinstance(stock, DNATokenizerFast):
             options = stock._options() | options
-        if not isinstance(stock, PreTrainedTokenizerFast):
-            return cls.__new__(cls)._adopt(vars(loading.from_python(stock)), **options)
-        self = cls.__new__(cls)._adopt(copy.deepcopy(vars(stock)), **options)
-        if not type(stock).__module__.startswith(("transformers.", "hf_dnatok.")):  # it may override anything
-            loading.compare(self._stock_twin(copy.deepcopy(stock.backend_tokenizer)), stock)
-        return self
+        if isinstance(stock, PreTrainedTokenizerFast):
+            twin = object.__new__(PreTrainedTokenizerFast)
+            vars(twin).update(copy.deepcopy(vars(stock)))
+        else:
+            twin = loading.from_python(stock)
+        if not (stock.is_fast and type(stock).__module__.startswith(("transformers.", "hf_dnatok."))):
+            original.compare(copy.deepcopy(twin), stock)  # since it may override anything
+        if kwargs and cls is DNATokenizerFast:
+            raise TypeError(f"from_tokenizer() got an unexpected keyword argument {min(kwargs)!r}")
+        return cls._from_stock(twin, options, (), kwargs)
 
-    def _adopt(
-        self,
-        attributes: dict[str, Any],
-        *,
-        device: Any = "cpu",
-        validate: float = False,
-        **preparation: Any,
+    @classmethod
+    def _from_stock(
+        cls, stock: Any, options: dict[str, Any], inputs: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Self:
-        if not 0 <= validate <= 1:
-            raise ValueError(f"validate must be True or a share of the rows from 0 to 1, not {validate!r}")
-        self.__dict__.update(attributes, _device=check_device(device), _validate=float(validate))
-        self._prepare(**preparation)
+        """Take over the state of `stock`. A subclass's constructor gets it, with the user's arguments."""
+        if cls is DNATokenizerFast:
+            return cls.__new__(cls)._adopt(vars(stock), **options)
+        state = _settings(stock) | _settings(cls) | loading.arguments_of(stock)
+        self = cls.__new__(cls)
+        vars(self).update(_preparation(stock))
+        cls.__init__(self, *inputs, **state | kwargs | options)
+        if (family := following.family_of(self)) and self.special_tokens_map != stock.special_tokens_map:
+            following.follow_all(self, family)
         return self
 
-    def _options(self) -> dict[str, Any]:
-        return {"device": self._device, "validate": self._validate, "overlapping_kmers": bool(self._overlap)}
+    def _adopt(self, attributes: dict[str, Any], **options: Any) -> Self:
+        self.__dict__.update(attributes)
+        self._configure(**{name: options.pop(name) for name in self._options() if name in options})
+        self._prepare(**options)
+        return self
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"deprecation_warnings": {}, "_tracker": Tracker()}  # calls change only these
-
-    # Whoever reaches the backend may edit it, so the next call looks for changes.
-
-    @property
-    def _tokenizer(self) -> Any:
-        self._tracker.touched = True
-        return self.__dict__["_tokenizer"]
-
-    @_tokenizer.setter
-    def _tokenizer(self, backend: Any) -> None:
-        self._tracker.suspect = True
-        self.__dict__["_tokenizer"] = backend
-
-    @property
-    def backend_tokenizer(self) -> Any:
-        """The Rust tokenizer. Edits to it take effect on the next call."""
-        self._tracker.suspect = self._tracker.exposed = True
-        return self.__dict__["_tokenizer"]
-
-    def _convert_token_to_id_with_added_voc(self, token: str) -> int:
-        index = self.__dict__["_tokenizer"].token_to_id(token)
-        return self.unk_token_id if index is None else index
-
-    def train_new_from_iterator(self, *args: Any, **kwargs: Any) -> Self:
+    def train_new_from_iterator(self, text_iterator: Any, *args: Any, **kwargs: Any) -> Self:
         """Train a tokenizer like this one, with the stock method's arguments and result."""
-        from hf_dnatok.training import train_like  # which loads pyarrow and Numba
-
-        trained = train_like(self._stock_twin(), *args, **kwargs)
-        return (
-            type(self).__new__(type(self))._adopt(vars(trained), device=self._device, validate=self._validate)
+        if self._overlap:  # the one preparation that is not a step of the backend
+            text_iterator = map(self._encoder().reference.prepare, text_iterator)
+        trained = imported("hf_dnatok.training").train_like(
+            self._stock_twin(), text_iterator, *args, **kwargs
         )
+        vars(trained).update(_preparation(self))
+        trained.init_kwargs.pop(following.VOCAB_SIZE_KEY, None)
+        if family := following.family_of(trained):
+            following.read_switches(trained, family, {})
+        return self._from_stock(trained, self._options(), (), {})
 
     @classmethod
     def register_for_auto_class(cls, auto_class: Any = "AutoTokenizer") -> None:
@@ -128,16 +132,11 @@ class DNATokenizerFast(SequenceMethods, IdMethods):
         self, save_directory: Any, file_names: tuple[str, ...], *args: Any, **kwargs: Any
     ) -> tuple[str, ...]:
         files = self._stock_twin()._save_pretrained(save_directory, file_names, *args, **kwargs)
-        return (*files, saving.finish_folder(self, file_names[0], bool(self._overlap)))
+        return (*files, saving.finish_folder(self, file_names[0]))
 
     def save_vocabulary(self, save_directory: str, filename_prefix: str | None = None) -> tuple[str, ...]:
         """Write the vocabulary in the files that the model's own tokenizer uses."""
-        name = self.init_kwargs.get(loading.FAMILY_KEY)
-        as_text = name in FAMILIES and FAMILIES[name].vocab_file == "vocab.txt"
-        numbered = name == "DNAKmerTokenizer"
-        return saving.save_vocabulary(
-            self._tokenizer, save_directory, filename_prefix, as_text=as_text, numbered=numbered
-        )
+        return saving.save_vocabulary(self, save_directory, filename_prefix)
 
 
-versions.register(DNATokenizerFast)
+registration.register(DNATokenizerFast)

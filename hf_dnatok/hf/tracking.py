@@ -1,21 +1,16 @@
 """Keep a tokenizer's encoder in step with its backend, which can be edited without any hook firing."""
 
+import ctypes
+import inspect
+import operator
 import sys
 from typing import Any
 
-from hf_dnatok.core.decoding import Decoder
 from hf_dnatok.core.encoder import Encoder, Tally
 from hf_dnatok.errors import Unsupported
 
-_MODEL_PROBE = "GATTACAGGCTTAACCGTN"
-_MODEL_SETTINGS = (
-    "dropout",
-    "unk_token",
-    "fuse_unk",
-    "byte_fallback",
-    "ignore_merges",
-    "continuing_subword_prefix",
-)
+_STAGES = operator.attrgetter("normalizer", "pre_tokenizer", "post_processor", "decoder")
+_SAMPLED_IDS = 8
 
 
 def _references(attributes: dict[str, Any]) -> int:
@@ -25,19 +20,42 @@ def _references(attributes: dict[str, Any]) -> int:
 _SOLE_OWNER = _references({"_tokenizer": object()})
 
 
-def _signature(backend: Any) -> tuple[Any, ...]:
-    """A thousandth of the cost of `to_str`. It can miss only a model swapped for a very similar one."""
-    stages = (backend.normalizer, backend.pre_tokenizer, backend.post_processor, backend.decoder)
-    model = backend.model
-    settings = [getattr(model, name, None) for name in _MODEL_SETTINGS]
-    can_probe = not settings[0] and (settings[1] is None or model.token_to_id(settings[1]) is not None)
-    return (
-        [stage is not None and stage.__getstate__() for stage in stages],
-        repr(backend.get_added_tokens_decoder()),
-        backend.get_vocab_size(with_added_tokens=False),
-        settings,
-        can_probe and hasattr(model, "unk_token") and [token.id for token in model.tokenize(_MODEL_PROBE)],
+def _identity(model: Any) -> bytes:
+    """Each fetch of a model makes a new Python object, whose body is the address of the one in Rust."""
+    return ctypes.string_at(
+        id(model) + object.__basicsize__, type(model).__basicsize__ - object.__basicsize__
     )
+
+
+class _Snapshot:
+    """A backend as it was, in a form that takes microseconds to compare where `to_str` takes milliseconds."""
+
+    def __init__(self, backend: Any) -> None:
+        self._model = backend.model  # which also keeps its address from being used again
+        self._stages = _STAGES(backend)
+        members = vars(type(self._model)).items()
+        self._settings = operator.attrgetter(
+            "__class__", *(name for name, member in members if inspect.isgetsetdescriptor(member))
+        )
+        # Only training changes a model's vocabulary in place. It shows in the size or in these ids.
+        size = backend.get_vocab_size(False)
+        self._ids = [*range(size - 1, -1, -(size // _SAMPLED_IDS + 1)), size]
+        self._parts, self._whole = self._read_parts(), self._read_whole(backend)
+
+    def _read_parts(self) -> tuple[Any, ...]:
+        states = [stage is not None and stage.__getstate__() for stage in self._stages]
+        return states, self._settings(self._model), list(map(self._model.id_to_token, self._ids))
+
+    def _read_whole(self, backend: Any) -> tuple[Any, ...]:
+        return _identity(backend.model), backend.get_added_tokens_decoder()
+
+    def holds(self, backend: Any, *, reachable: bool) -> bool:
+        """Whether nothing has changed. Unless the backend was `reachable`, only its stages can have."""
+        if reachable:
+            if self._read_whole(backend) != self._whole:
+                return False
+            self._stages = _STAGES(backend)  # one may have been replaced by its equal
+        return self._read_parts() == self._parts
 
 
 class Tracker:
@@ -45,45 +63,49 @@ class Tracker:
 
     def __init__(self) -> None:
         self.tally = Tally()
-        self.touched = False  # the backend was reached since the last look
-        self.suspect = True  # ... and in a way that calls for comparing its whole definition
-        self.exposed = False  # someone may hold a part of it
-        self.rates: dict[str, list[float]] = {}  # of each engine, on large batches bound for the host
-        self._signature: tuple[Any, ...] = ()
-        self._encoder: Encoder | None = None
-        self._decoders: dict[Encoder, Decoder | None] = {}
+        self.exposed = False  # someone may hold a stage of the backend, which shares its state
+        # Counts rather than flags, so that no thread takes the old encoder while another makes the new one.
+        self.fetches = 1  # of the backend
+        self.doubts = 1  # fetches that call for comparing its whole definition
+        self._fetches_seen = self._doubts_seen = 0
+        self._snapshot: _Snapshot | None = None
+        self._encoder: Any = None
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return Tracker, ()
 
+    def doubt(self) -> None:
+        """Have the next call compare the whole definition."""
+        self.doubts += 1
+        self.fetches += 1
+
     def encoder(self, attributes: dict[str, Any]) -> Encoder:
         """The encoder of the tokenizer with these attributes, as its backend is now."""
-        if self.suspect or self.touched or self.exposed or _references(attributes) > _SOLE_OWNER:
-            self._refresh(attributes["_tokenizer"], attributes["_overlap"])
-        assert self._encoder is not None
+        held = _references(attributes) > _SOLE_OWNER
+        if held or self.exposed or self.fetches != self._fetches_seen:
+            self._refresh(attributes, held)
         return self._encoder
 
-    def _refresh(self, backend: Any, overlap: int) -> None:
+    def _refresh(self, attributes: dict[str, Any], held: bool) -> None:
+        backend, fetches, doubts, snapshot = (
+            attributes["_tokenizer"],
+            self.fetches,
+            self.doubts,
+            self._snapshot,
+        )
+        reachable = held or fetches != self._fetches_seen
         try:
-            signature = _signature(backend)
-            if not self.suspect and signature == self._signature:
-                self.touched = False
-                return
-            definition = backend.to_str()
+            definition = None
+            if (
+                not snapshot
+                or doubts != self._doubts_seen
+                or not snapshot.holds(backend, reachable=reachable)
+            ):
+                snapshot, definition = _Snapshot(backend), backend.to_str()
         except Exception as error:  # Rust raises nothing narrower
-            self.suspect = True
+            self.doubt()
             raise Unsupported(f"the backend cannot be serialized: {error}") from error
-        if self._encoder is None or self._encoder.reference.definition != definition:
-            self._encoder = Encoder(definition, overlap, self.tally)
-        self._signature, self.suspect, self.touched = signature, False, False
-
-    def decoder(self, attributes: dict[str, Any]) -> Decoder:
-        encoder = self.encoder(attributes)
-        if encoder not in self._decoders:
-            try:
-                self._decoders = {encoder: Decoder(encoder.reference, encoder.decoder)}
-            except Unsupported:
-                self._decoders = {encoder: None}
-        if (decoder := self._decoders.get(encoder)) is None:
-            raise Unsupported("decoder: it looks across tokens")
-        return decoder
+        if definition and (self._encoder is None or self._encoder.reference.definition != definition):
+            self._encoder = Encoder(definition, attributes["_overlap"], self.tally)
+        self._snapshot, self._doubts_seen = snapshot, doubts
+        self._fetches_seen = fetches - held  # a holder may yet edit it and let go before the next call

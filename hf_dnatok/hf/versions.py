@@ -1,33 +1,22 @@
 """Every difference between transformers 4.57 and 5."""
 
-import inspect
 from typing import Any
 
 import transformers
-from transformers import AutoTokenizer, PretrainedConfig, PreTrainedTokenizerFast
-from transformers.models.auto import configuration_auto, tokenization_auto
+from transformers import PreTrainedTokenizerFast
 
 V5 = int(transformers.__version__.partition(".")[0]) >= 5
-TOKENIZER_TYPE = "dnatok"
 
 
-class _NoModel(PretrainedConfig):
-    """Registration needs a model's config class. No model has this one."""
+def add_tokenizer_type(auto: Any, name: str, cls: type) -> None:
+    """Make `tokenizer_type=name` reach `cls`. `auto` is the module of `AutoTokenizer`."""
+    from transformers.models.auto import configuration_auto
 
-
-def register(cls: type) -> None:
-    """Make `AutoTokenizer.from_pretrained(..., tokenizer_type="dnatok")` reach `cls`."""
-    AutoTokenizer.register(_NoModel, fast_tokenizer_class=cls, exist_ok=True)
-    tokenization_auto.TOKENIZER_MAPPING_NAMES[TOKENIZER_TYPE] = cls.__name__ if V5 else (None, cls.__name__)
+    # Registration needs a model's config class. No model has this one.
+    auto.AutoTokenizer.register(type("NoModel", (), {}), fast_tokenizer_class=cls, exist_ok=True)
+    auto.TOKENIZER_MAPPING_NAMES[name] = cls.__name__ if V5 else (None, cls.__name__)
     # Looking a class up by name imports the module of each type that lists it.
-    configuration_auto.SPECIAL_MODEL_TYPE_TO_MODULE_NAME[TOKENIZER_TYPE] = "auto"
-
-
-def swallowed_trust(frame: Any) -> bool:
-    """The `trust_remote_code` that `AutoTokenizer.from_pretrained`, running in `frame`, does not pass on."""
-    return frame.f_code is inspect.unwrap(AutoTokenizer.from_pretrained).__code__ and bool(
-        frame.f_locals.get("trust_remote_code")
-    )
+    configuration_auto.SPECIAL_MODEL_TYPE_TO_MODULE_NAME[name] = "auto"
 
 
 def is_batch(text: Any, batch_hook: bool) -> bool:
@@ -50,16 +39,21 @@ def only_rust_knows(options: dict[str, Any]) -> bool:
     return bool(options.get("sanitize_control_tokens") if V5 else options)
 
 
-def portable_config(config: dict[str, Any], tokenizer: Any) -> dict[str, Any]:
-    """A saved `tokenizer_config.json`, so changed that both versions read it alike."""
-    config = config | {"model_input_names": list(tokenizer.model_input_names)}  # their defaults differ
+def portable_config(config: dict[str, Any]) -> dict[str, Any]:
+    """A `tokenizer_config.json`, so changed that both versions read it alike."""
+    config = dict(config)
     if isinstance(config.get("extra_special_tokens"), list):  # which 4.57 takes to be a dict
         config["additional_special_tokens"] = config.pop("extra_special_tokens")
     return config
 
 
-def keep_template(tokenizer: Any, config: dict[str, Any]) -> None:
-    """Tell version 5, which rebuilds the template when either flag is assigned, what the other one is."""
-    for flag in ("add_bos_token", "add_eos_token"):
-        if V5 and flag in config:
-            vars(tokenizer)[f"_{flag}"] = config[flag]
+def extra_special_tokens(tokenizer: Any) -> list[Any]:
+    """The tokenizer's own list of the special tokens that have no role."""
+    return (
+        tokenizer._extra_special_tokens if V5 else tokenizer._special_tokens_map["additional_special_tokens"]
+    )
+
+
+def set_switch(tokenizer: Any, name: str, value: bool) -> None:
+    """Set `add_bos_token` or `add_eos_token`, without version 5 putting its own template in."""
+    vars(tokenizer)["_" * V5 + name] = value

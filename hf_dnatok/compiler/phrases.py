@@ -1,0 +1,108 @@
+"""Vocabularies that are cut by the longest match among many phrases, and at white space between them."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterable
+
+import numpy as np
+
+from hf_dnatok.compiler.models import Machine, Model, check_size, group_chars
+from hf_dnatok.compiler.stages import ASCII, Json, Normalization, steps_of
+from hf_dnatok.errors import Unsupported
+from hf_dnatok.kernels.formats import GLUE, REFUSE, SILENT, UNIT, Array
+
+SPACE = r"\s\x1c-\x1f"  # Python's `str.split` also splits at the four separator controls
+# Syntax that Python and Rust read alike: a literal or a list of them, perhaps repeated.
+_LITERAL = r"(?:\\[^A-Za-z0-9]|[^\\\[\]()|^$*+?{}.&-])"
+_PLACE = rf"({_LITERAL}|\[\^?{_LITERAL}+\])(?:\{{([1-9]\d?)\}})?"
+
+Phrase = list[str]  # the pattern of each character
+
+
+def read_phrases(stage: Json | None) -> list[Phrase]:
+    """The phrases, if this pre-tokenizer isolates the longest of some and then splits at white space."""
+    steps = steps_of(stage, "pretokenizers")
+    kinds = [(step["type"], step.get("behavior"), step.get("invert")) for step in steps]
+    if kinds != [("Split", "Isolated", False), ("Split", "Removed", False)]:
+        return []
+    choice, space = (step["pattern"].get("Regex", "") for step in steps)
+    if space != f"[{SPACE}]" or not re.fullmatch(rf"(?:{_PLACE})+(?:\|(?:{_PLACE})+)*", choice):
+        return []
+    phrases = [
+        [place for place, times in re.findall(_PLACE, phrase[0]) for _ in range(int(times or 1))]
+        for phrase in re.finditer(rf"(?:{_PLACE})+", choice)
+    ]
+    return phrases if all(len(a) >= len(b) for a, b in itertools.pairwise(phrases)) else []
+
+
+def _spell_out(phrases: list[Phrase], vocab: Iterable[str]) -> tuple[dict[str, int], set[str]]:
+    """Each character's symbol, and all that the phrases match, written with one character for a symbol."""
+    places = {place: frozenset(filter(re.compile(place).match, ASCII)) for place in set().union(*phrases)}
+    spelled = frozenset("".join(vocab))
+    symbols, examples = group_chars(
+        ASCII, lambda c: c if c in spelled else (c.isspace(), *(c in chars for chars in places.values()))
+    )
+    choices = [[places[place].intersection(examples) for place in phrase] for phrase in phrases]
+    check_size(sum(math.prod(map(len, choice)) for choice in choices))
+    return symbols, {"".join(word) for choice in choices for word in itertools.product(*choice)}
+
+
+def _matcher(words: set[str], symbols: dict[str, int]) -> tuple[Array, list[str]]:
+    """Aho-Corasick from right to left: its moves as [state, symbol], and the longest word in each state."""
+    endings = sorted({word[i:] for word in words for i in range(len(word) + 1)}, key=lambda e: (len(e), e))
+    check_size(2 * len(endings))
+    numbers = {ending: number for number, ending in enumerate(endings)}
+    moves = np.zeros((len(endings), max(symbols.values()) + 1), np.int32)
+    fallback = np.zeros(len(endings), np.int32)  # the longest ending that each one starts with
+    longest = [""]
+    for _, level in itertools.groupby(endings[1:], len):
+        new = list(level)
+        states, parents, read = np.array([(numbers[e], numbers[e[1:]], symbols[e[0]]) for e in new]).T
+        fallback[states] = moves[parents, read]
+        moves[parents, read] = states
+        moves[states] = moves[fallback[states]]
+        longest += [e if e in words else longest[f] for e, f in zip(new, fallback[states], strict=True)]
+    return moves, longest
+
+
+def phrase_machine(model: Model, phrases: list[Phrase]) -> tuple[Machine, int]:
+    """The machine, and the length of the longest phrase that starts with a base."""
+    vocab = {token: id for token, id in model.vocab.items() if token.isascii()}
+    symbols, words = _spell_out(phrases, vocab)
+    if model.merges is not None or model.unknown is None or not words >= vocab.keys() or not words:
+        raise Unsupported("pre-tokenizer: a choice of phrases that is not the model's vocabulary")
+    moves, longest = _matcher(words, symbols)
+    outputs = np.array([vocab.get(w, REFUSE) if w.split() == [w] else REFUSE for w in longest], np.int32)
+    lengths = np.array([len(word) for word in longest], np.int32)
+
+    # Each state comes three times: after white space or a phrase, and for the last and any other character of
+    # unknown text.
+    count = len(longest)
+    space = np.isin(np.arange(moves.shape[1]), [symbols[char] for char in ASCII if char.isspace()])
+    unknown = (lengths[moves] == 0) & ~space
+    moves = np.vstack([moves + count * unknown, *[moves + 2 * count * unknown] * 2])
+    outputs = np.concatenate(
+        [np.where(lengths, outputs, SILENT), np.repeat([model.unknown, SILENT | GLUE], count)]
+    )
+    lengths = np.concatenate([np.maximum(lengths, 1), np.ones(2 * count, np.int32)])
+    outputs = (outputs | (lengths == 1) * UNIT).astype(np.int32)
+
+    known = frozenset("".join(word for word in vocab if word.isalpha() or len(word) == 1))
+    alone = {word for word in words if len(word) == 1} - {word[0] for word in words if len(word) > 1}
+    joins = frozenset(char for char in ASCII if char not in alone and not char.isspace())
+    machine = Machine(symbols, moves.T, outputs, lengths, len(phrases[0]) + 2, known, joins)
+    return machine, max((len(word) for word in words if word[0] in "ACGTU"), default=0)
+
+
+def unmatched_by_phrases(added: list[Json], norm: Normalization, model: Model) -> list[Json]:
+    """The added tokens, less the single words that Rust matches only where the phrases do too."""
+    tags = {token["content"] for token in added if not token["single_word"]}
+    if not norm.character_wise or not all(w.isalnum() for w in model.vocab.keys() - tags if len(w) > 1):
+        return added
+    return [
+        token
+        for token in added
+        if (word := token["content"]) in tags
+        or not (word in model.vocab and word.isalnum() and all(norm.chars.get(c) == c for c in word))
+    ]

@@ -1,0 +1,72 @@
+"""The Python classes themselves, beside their Rust forms."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import transformers
+from tokenizers import AddedToken
+
+from hf_dnatok.core.probes import probes, require_same
+from hf_dnatok.families.longest_match import is_longest_match
+from hf_dnatok.families.published import ESM, FAMILIES
+from hf_dnatok.hf.following import base_vocab, family_of, template
+
+
+def _ids(tokenizer: Any, text: str) -> list[Any]:
+    try:
+        return list(tokenizer(text, verbose=False)["input_ids"])
+    except ValueError:  # such as for a length that is not whole codons
+        return ["an error"]
+
+
+def compare(ours: Any, original: Any) -> None:
+    """Raise unless `ours` gives the ids of `original` on the probes."""
+    source = f"the code of {type(original).__name__}"
+    for text in probes(sorted(ours.get_added_vocab()), 300):
+        require_same(
+            _ids(ours, text), _ids(original, text), f"{original.name_or_path}, on {text[:40]!r}", source
+        )
+
+
+def _state(stage: Any) -> Any:
+    return stage is not None and stage.__getstate__()
+
+
+def own_class_twin(tokenizer: Any) -> Any:
+    """The stock `EsmTokenizer` in the state of `tokenizer`.
+
+    None for other families, and once the backend has been given a stage that the class does not have.
+    """
+    family = FAMILIES[ESM]
+    if family_of(tokenizer) is not family:
+        return None
+    backend, vocab = tokenizer._tokenizer, base_vocab(tokenizer)
+    if (
+        not is_longest_match(backend, vocab)
+        or backend.model.unk_token != tokenizer.unk_token
+        or _state(backend.post_processor) != _state(template(tokenizer, family))
+        or _state(backend.normalizer) != _state(family.build(vocab, family.defaults).normalizer)
+    ):
+        return None
+    added = {
+        id: AddedToken(**token.__getstate__() | {"single_word": False})
+        for id, token in backend.get_added_tokens_decoder().items()
+    }
+    settings = ("padding_side", "truncation_side", "model_max_length", "model_input_names", "name_or_path")
+    roles = dict.fromkeys(key for key in family.defaults if key.endswith("_token"))
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "vocab.txt")
+        path.write_text("\n".join(vocab), encoding="utf-8")
+        twin = transformers.EsmTokenizer(
+            str(path),
+            added_tokens_decoder=added,
+            **roles,
+            **{key: getattr(tokenizer, key) for key in settings},
+        )
+    for (
+        role,
+        token,
+    ) in tokenizer.special_tokens_map.items():  # the constructor would add those that are missing
+        setattr(twin, role, token)
+    return twin
