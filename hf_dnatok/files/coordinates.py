@@ -43,6 +43,8 @@ def require_columns(
 
 def as_array(values: Any) -> pa.Array:
     """A column in any container. Mixed types, such as chromosomes 1 and "X", become text."""
+    if isinstance(values, str | int | float):
+        raise TypeError(f"expected a column of values, not {values!r}")
     try:
         array = (
             values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values, from_pandas=True)

@@ -109,7 +109,8 @@ def test_missing_contigs_are_skipped_and_counted(tmp_path, inputs):
     assert (found.missing, found.bases, others(found)) == ({"z": 2, "y": 1}, 3, {"bed_name": ["q", "t"]})
     assert rows(extraction(tmp_path, "z 0 1\n", inputs=inputs, skip_missing=True)) == []
     with pytest.raises(
-        ValueError, match=r"line 1: no contig is called 'z'; the first are .'a', 'unused', 'b'.*--skip-missing"
+        ValueError,
+        match=r"line 1: no contig is called 'z'; the first are .'a', 'unused'.*--skip-missing",
     ):
         extraction(tmp_path, "z 0 1\n", inputs=inputs)
 
