@@ -17,6 +17,9 @@ Json = dict[str, Any]
 ASCII = [chr(code) for code in range(128)]
 WHITE_SPACE = frozenset(" \t\n\v\f\r")
 _CHARACTER_WISE = {"Lowercase", "NFC", "NFD", "NFKC", "NFKD", "StripAccents", "BertNormalizer"}
+# Rules of MultiMolecule's classes that Rust has no way to state. They stand as comments in a Split's pattern.
+WHOLE_CODONS = "(?#part of a codon is an error)"
+SPACES_IN_KMERS = "(?#overlapping k-mers may hold white space)"
 # One character of a regular expression, and how often it repeats.
 _ONE = r"(?:\[(?:\\.|[^\\\[\]])+\]|\\[sSwWdDnrt]|\\[pP]\{\w+\}|\\\W|[^\\\[\]()|^$*+?{}])"
 _REPEATED = rf"({_ONE})(?:(\+)|\{{([1-9]\d*)(,(\d*))?\}})?"
@@ -36,6 +39,11 @@ def steps_of(stage: Json | None, key: str) -> list[Json]:
     return [stage]
 
 
+def has_rule(pre_tokenizer: Json | None, rule: str) -> bool:
+    steps = steps_of(pre_tokenizer, "pretokenizers")
+    return any(step.get("pattern", {}).get("Regex", "").startswith(rule) for step in steps)
+
+
 class Run(NamedTuple):
     """`least` to `most` characters from a set, taken greedily. `most` is None for no limit."""
 
@@ -50,7 +58,7 @@ def _runs(pattern: Json, stage: str) -> list[Run]:
         if len(pattern["String"]) != 1:
             raise Unsupported(f"{stage}: the pattern {pattern['String']!r} is not one character")
         return [Run(frozenset(pattern["String"]), 1, 1)]
-    regex = pattern["Regex"]
+    regex = pattern["Regex"].removeprefix(WHOLE_CODONS).removeprefix(SPACES_IN_KMERS)
     if not re.fullmatch(rf"{_REPEATED}(?:\|{_REPEATED})*", regex):
         raise Unsupported(f"{stage}: the pattern {regex!r} is more than a choice of repeated characters")
     runs = []
@@ -129,6 +137,8 @@ class Splitting:
     runs: list[Run]
     refused: frozenset[str] = frozenset()
     byte_level: bool = False
+    whole_codons: bool = False
+    spaces_in_kmers: bool = False
 
     def run_of(self, char: str) -> Run | None:
         return next((run for run in self.runs if char in run.chars), None)
@@ -147,7 +157,8 @@ def read_pre_tokenizer(stage: Json | None) -> Splitting:
     if not steps:
         return Splitting([Run(everything, 1, None)])
     step, kind = steps[0], steps[0]["type"]
-    if len(steps) == 2 and kind in _KNOWN_PATTERNS and steps[1]["type"] == "FixedLength":
+    spaced = kind in _KNOWN_PATTERNS or has_rule(step, SPACES_IN_KMERS)
+    if len(steps) == 2 and spaced and steps[1]["type"] == "FixedLength":
         words = read_pre_tokenizer(step).runs
         return Splitting([run._replace(most=run.most or steps[1]["length"]) for run in words])
     if len(steps) > 1:
@@ -168,7 +179,9 @@ def read_pre_tokenizer(stage: Json | None) -> Splitting:
     rest = everything.difference(*(run.chars for run in runs))
     always_matched = frozenset().union(*(run.chars for run in runs if run.least == 1))
     if behavior == "Removed" and step["invert"]:
-        return Splitting(runs)
+        return Splitting(
+            runs, whole_codons=has_rule(step, WHOLE_CODONS), spaces_in_kmers=has_rule(step, SPACES_IN_KMERS)
+        )
     if always_matched | rest == everything and behavior in ("Isolated", "Removed"):
         return Splitting([*(runs if behavior == "Isolated" else []), Run(rest, 1, None)])
     if behavior == "Isolated":

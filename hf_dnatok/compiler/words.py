@@ -22,7 +22,7 @@ def word_machine(model: Model, splitting: Splitting, overlap: int) -> Machine:
     """Compile a lookup of whole words or, where `overlap` is not 0, of every window of that size."""
     runs, refused = splitting.runs, splitting.refused
     if overlap:
-        letters = frozenset(filter(str.isalnum, ASCII))
+        letters = frozenset(ASCII if splitting.spaces_in_kmers else filter(str.isalnum, ASCII))
         runs, refused = [Run(letters, overlap, overlap)], frozenset(ASCII) - letters - WHITE_SPACE
     for run in runs:
         if run.most is None and (run.least > 1 or any(r is not run and r.chars & run.chars for r in runs)):
@@ -61,13 +61,16 @@ def word_machine(model: Model, splitting: Splitting, overlap: int) -> Machine:
         length = next((reach for run in runs if (reach := _reach(run, text)) >= run.least), 0)
         if not length:
             return SILENT, 1
+        if splitting.whole_codons and length < 3:
+            return REFUSE, length
         token = model.vocab.get(text[:length], unknown | LOWER * (set(text[:length]) <= set("ACGTU")))
         return (token | WIDE, 1) if overlap else (token, length)
 
     states, moves = explore(("", 0), lambda state: [extend(state, *candidate) for candidate in candidates])
     outputs, lengths = np.array([output(*state) for state in states], np.int32).T
     joins = frozenset().union(*(run.chars for run in runs if run.most != 1))
-    lookahead = max(len(text) for text, _ in states) + 1
+    # Part of a codon must be found even beyond the tokens that truncation keeps.
+    lookahead = None if splitting.whole_codons else max(len(text) for text, _ in states) + 1
     return Machine(
         symbols, moves, outputs | (lengths == 1) * np.int32(UNIT), lengths, lookahead, known, joins
     )

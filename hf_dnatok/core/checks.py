@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from hf_dnatok.core import drivers
-from hf_dnatok.core.probes import probes, require_same
+from hf_dnatok.core.probes import require_same
 from hf_dnatok.core.reference import Reference
 from hf_dnatok.core.request import Request, Texts
 from hf_dnatok.core.results import Result
@@ -22,7 +22,7 @@ def trials(
     reference: Reference, request: Request, *, quick: bool, long: bool
 ) -> Iterator[tuple[tuple[str, ...], Request]]:
     """Probes, as requests of the same form. The `long` ones cross the seams of chunks."""
-    texts = probes(reference.added, 2 * CPU.geometry.chunk + 500 if long and not quick else 400)
+    texts = reference.probes(2 * CPU.geometry.chunk + 500 if long and not quick else 400)
     like = Request(Shape(), tensors=request.tensors, flat=request.flat)
     cut = Shape(LONGEST_FIRST, max_length=16, pad_to=LONGEST, pad_id=1)
     short = tuple(text for text in texts[:-_LONG_PROBES] if text.isascii() or not quick)

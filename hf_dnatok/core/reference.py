@@ -1,20 +1,19 @@
 """The Rust tokenizer, as the reference and the last driver."""
 
 import contextlib
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tokenizers import Encoding, Tokenizer
 
 from hf_dnatok.compiler.definition import Definition
+from hf_dnatok.core.kmers import Cutter, Span
+from hf_dnatok.core.probes import probes
 from hf_dnatok.core.request import Request
 from hf_dnatok.core.strands import Strands
 from hf_dnatok.families.alphabet import Alphabet, read_alphabet, unknown_id
 from hf_dnatok.passes.rows import not_text
 from hf_dnatok.passes.windows import LONGEST, NO_PADDING, NO_TRUNCATION, RUST, STRATEGIES, Shape, allowances
-
-Span = tuple[int, int]
 
 # Rust's batch calls start a thread pool, after which it warns at every fork, so little work avoids them.
 _FEW_BYTES = 8192
@@ -26,6 +25,7 @@ class Reference:
     def __init__(self, definition: Definition, overlap: int) -> None:
         self.definition, self.overlap = definition.text, overlap
         self.added = sorted((token.content for token in definition.added), key=len, reverse=True)
+        self.cutter = Cutter(definition, self.added, overlap)
         self._idle: list[Tokenizer] = []
         self._unknown: list[int | None] = []
         self._alphabet: Alphabet | None = None
@@ -70,33 +70,17 @@ class Reference:
             self._strands = Strands(self.added, self.alphabet, 0 if self.overlap else self.alphabet.frame)
         return self._strands
 
-    def _kmer_spans(self, text: str) -> list[Span]:
-        """The added tokens in `text`, and every k-mer between them and white space."""
-        k = self.overlap
-        added = "|".join(map(re.escape, self.added)) or "(?!)"
-        spans = []
-        for match in re.finditer(rf"({added})|(?:(?!{added})\S)+", text):
-            spans += (
-                [match.span()]
-                if match[1]
-                else [(i, i + k) for i in range(match.start(), match.end() - k + 1)]
-            )
-        return spans
-
     def prepare(self, text: Any) -> Any:
         """What Rust must be given for a string, or for nested lists of them."""
-        if not self.overlap:
-            return text
-        return map_strings(lambda one: " ".join(one[a:b] for a, b in self._kmer_spans(one)), text)
+        return map_strings(self.cutter.prepare, text) if self.cutter.needed else text
 
     def spans(self, text: str, encoding: Encoding) -> list[Span]:
         """Where in `text` each token of its bare encoding lies."""
-        if not self.overlap:
-            return encoding.offsets
-        sources = [
-            i for start, end in self._kmer_spans(text) for i in range(start, end + 1)
-        ]  # and each space
-        return [(sources[start], sources[end]) for start, end in encoding.offsets]
+        return self.cutter.spans(text, encoding.offsets)
+
+    def probes(self, length: int, seed: int = 0) -> list[str]:
+        """Awkward texts that this tokenizer takes."""
+        return list(map(self.cutter.acceptable, probes(self.added, length, seed)))
 
     def encode(self, texts: Sequence[str], request: Request) -> list[Encoding]:
         """What a stock call gives for each text or pair, once it has its strand and its trim."""

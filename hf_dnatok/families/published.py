@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers
 
+from hf_dnatok.compiler.stages import SPACES_IN_KMERS, WHOLE_CODONS
 from hf_dnatok.families.longest_match import longest_match
 from hf_dnatok.families.lookup import ANY_CHARACTER, Config, Vocab, lookup, python_upper
 from hf_dnatok.families.preparation import capitals
@@ -23,6 +24,7 @@ class Roles(NamedTuple):
     between: str = ""  # the two of a pair, if that is not `after`
     again: bool = False  # the second of a pair also gets `before`
     optional: bool = False  # `add_bos_token` and `add_eos_token` decide
+    pairs_need_eos: bool = False
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,10 @@ def _multimolecule(swap: str = "") -> Family:
 
     def build(vocab: Vocab, config: Config) -> Tokenizer:
         k = 3 if config.get("codon") else config.get("nmers", 1)
-        tokenizer = lookup(vocab, config, ANY_CHARACTER + f"{{1,{k}}}" * (k > 1), fuse=False)
+        pattern = f"{SPACES_IN_KMERS}[^ ]+" if k > 1 else ANY_CHARACTER  # `overlapping_kmers` cuts them
+        if config.get("codon"):
+            pattern = f"{WHOLE_CODONS}{ANY_CHARACTER}{{1,3}}"
+        tokenizer = lookup(vocab, config, pattern, fuse=False)
         letters = "".join(dict.fromkeys("".join(token for token in vocab if len(token) == k) + swap))
         steps = python_upper(letters) if config.get("do_upper_case", True) else []
         if swap and config.get(f"replace_{swap[0]}_with_{swap[1]}", True):
@@ -80,7 +85,9 @@ def _multimolecule(swap: str = "") -> Family:
 
     defaults = _named("<{}>", "unk cls pad mask eos") | {"bos_token": "<cls>", "sep_token": "<eos>"}
     defaults |= _WITH_MASK | {"additional_special_tokens": ["<null>"]}
-    return Family(build, defaults, "vocab.txt", Roles("bos", "eos", between="sep"), normalizes=True)
+    return Family(
+        build, defaults, "vocab.txt", Roles("bos", "eos", between="sep", pairs_need_eos=True), normalizes=True
+    )
 
 
 def _bytes(vocab: Vocab, config: Config) -> Tokenizer:
@@ -122,7 +129,10 @@ MULTIMOLECULE = {
 }
 FAMILIES = {
     ESM: Family(
-        longest_match, _named("<{}>", "unk cls pad mask eos") | _WITH_MASK, "vocab.txt", Roles("cls", "eos")
+        longest_match,
+        _named("<{}>", "unk cls pad mask eos") | _WITH_MASK,
+        "vocab.txt",
+        Roles("cls", "eos", pairs_need_eos=True),
     ),
     "RNABertTokenizer": Family(
         longest_match,
@@ -155,3 +165,8 @@ FAMILIES = {
     **MULTIMOLECULE,
 }
 EVO2_NAMES = re.compile(r"arcinstitute/evo2_[\w.-]+", re.IGNORECASE)
+
+
+def overlaps(name: str | None, config: Config) -> bool:
+    """Whether the class cuts overlapping k-mers by itself."""
+    return name in MULTIMOLECULE and config.get("nmers", 1) > 1 and not config.get("codon")

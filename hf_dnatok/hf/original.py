@@ -7,26 +7,22 @@ from typing import Any
 import transformers
 from tokenizers import AddedToken
 
-from hf_dnatok.core.probes import probes, require_same
+from hf_dnatok.core.probes import require_same
 from hf_dnatok.families.longest_match import is_longest_match
 from hf_dnatok.families.published import ESM, FAMILIES
 from hf_dnatok.hf.following import base_vocab, family_of, template
 
 
-def _ids(tokenizer: Any, text: str) -> list[Any]:
-    try:
-        return list(tokenizer(text, verbose=False)["input_ids"])
-    except ValueError:  # such as for a length that is not whole codons
-        return ["an error"]
-
-
 def compare(ours: Any, original: Any) -> None:
-    """Raise unless `ours` gives the ids of `original` on the probes."""
-    source = f"the code of {type(original).__name__}"
-    for text in probes(sorted(ours.get_added_vocab()), 300):
-        require_same(
-            _ids(ours, text), _ids(original, text), f"{original.name_or_path}, on {text[:40]!r}", source
-        )
+    """Raise unless the Rust form of `ours` gives the ids of `original` on the probes."""
+    source, reference = f"the code of {type(original).__name__}", ours._encoder().reference
+    with reference.borrow() as backend:
+        for text in reference.probes(300):
+            found, expected = (
+                backend.encode(reference.prepare(text)).ids,
+                original(text, verbose=False)["input_ids"],
+            )
+            require_same(found, list(expected), f"{original.name_or_path}, on {text[:40]!r}", source)
 
 
 def _state(stage: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any, Self
 from transformers import PreTrainedTokenizerFast
 
 from hf_dnatok.engines.threads import imported
+from hf_dnatok.families.published import overlaps
 from hf_dnatok.hf import following, loading, original, registration, saving
 from hf_dnatok.hf.checkpoint import without_hub_options
 from hf_dnatok.hf.editing import EditingMethods
@@ -70,7 +71,7 @@ class DNATokenizerFast(EditingMethods, SequenceMethods, IdMethods):
         code_options = {"code_revision": kwargs.pop("code_revision")} if "code_revision" in kwargs else {}
         stock = loading.load(name, dict(kwargs))
         if trust_remote_code and (own := loading.load_own_code(name, kwargs | code_options)) is not None:
-            original.compare(stock, own)
+            _compare(stock, own)
         return cls._from_stock(stock, options, inputs, without_hub_options(kwargs))
 
     @classmethod
@@ -85,7 +86,7 @@ class DNATokenizerFast(EditingMethods, SequenceMethods, IdMethods):
         else:
             twin = loading.from_python(stock)
         if not (stock.is_fast and type(stock).__module__.startswith(("transformers.", "hf_dnatok."))):
-            original.compare(copy.deepcopy(twin), stock)  # since it may override anything
+            _compare(twin, stock)  # since it may override anything
         if kwargs and cls is DNATokenizerFast:
             raise TypeError(f"from_tokenizer() got an unexpected keyword argument {min(kwargs)!r}")
         return cls._from_stock(twin, options, (), kwargs)
@@ -108,7 +109,12 @@ class DNATokenizerFast(EditingMethods, SequenceMethods, IdMethods):
     def _adopt(self, attributes: dict[str, Any], **options: Any) -> Self:
         self.__dict__.update(attributes)
         self._configure(**{name: options.pop(name) for name in self._options() if name in options})
+        cuts_itself = overlaps(self.init_kwargs.get(following.FAMILY_KEY), self.init_kwargs)
+        if cuts_itself and not options.get("kmers"):
+            options.setdefault("overlapping_kmers", True)
         self._prepare(**options)
+        if cuts_itself and not self._overlap:
+            del self.init_kwargs["nmers"]  # so that copies and saves do not start to again
         return self
 
     def train_new_from_iterator(self, text_iterator: Any, *args: Any, **kwargs: Any) -> Self:
@@ -137,6 +143,10 @@ class DNATokenizerFast(EditingMethods, SequenceMethods, IdMethods):
     def save_vocabulary(self, save_directory: str, filename_prefix: str | None = None) -> tuple[str, ...]:
         """Write the vocabulary in the files that the model's own tokenizer uses."""
         return saving.save_vocabulary(self, save_directory, filename_prefix)
+
+
+def _compare(stock: Any, own: Any) -> None:
+    original.compare(DNATokenizerFast._from_stock(copy.deepcopy(stock), {}, (), {}), own)
 
 
 registration.register(DNATokenizerFast)
