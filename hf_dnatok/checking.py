@@ -1,5 +1,6 @@
 """Compare a tokenizer's kernels with its reference, and time both."""
 
+import contextlib
 import copy
 import functools
 import math
@@ -10,9 +11,9 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from hf_dnatok.core.probes import probes, random_bases
+from hf_dnatok.core.probes import random_bases
 from hf_dnatok.engines.tensors import torch_module
-from hf_dnatok.errors import MismatchError
+from hf_dnatok.errors import MismatchError, Unsupported
 from hf_dnatok.files import read_batches
 from hf_dnatok.hf.tokenizer import DNATokenizerFast
 
@@ -26,7 +27,7 @@ Named = tuple[list[str], list[str]]  # names and texts
 
 def generated(tokenizer: DNATokenizerFast) -> Iterator[Named]:
     for seed in range(1, _SEEDS + 1):
-        texts = probes(sorted(tokenizer.get_added_vocab()), 20_000 * seed, seed)
+        texts = tokenizer._encoder().reference.probes(20_000 * seed, seed)
         yield [f"the generated text {text[:40]!r}, of length {len(text):,}" for text in texts], texts
 
 
@@ -66,6 +67,7 @@ def compare(tokenizer: DNATokenizerFast, batches: Iterable[Named]) -> int:
     checked, total = copy.copy(tokenizer), 0
     vars(checked).update(_tracker=tokenizer._tracker, _validate=1.0, _gpu_threshold=0, _quiet=True)
     for names, texts in batches:
+        texts = list(map(checked._encoder().reference.cutter.acceptable, texts))
         for rows, call in _calls(checked, texts):
             try:
                 call([texts[row] for row in rows])
@@ -74,8 +76,9 @@ def compare(tokenizer: DNATokenizerFast, batches: Iterable[Named]) -> int:
                 raise MismatchError(
                     names[rows[int(row[1])]] + str(error)[row.end() :] if row else error
                 ) from None
-            if faults := checked._encoder().faults:  # the next route took over, and gave the right ids
-                raise MismatchError(next(iter(faults.values())))
+            with contextlib.suppress(Unsupported):
+                for fault in checked._encoder().routes.faults.values():  # which the next route made up for
+                    raise MismatchError(fault)
         total += sum(map(len, texts))
     return total
 
@@ -83,7 +86,8 @@ def compare(tokenizer: DNATokenizerFast, batches: Iterable[Named]) -> int:
 def rates(tokenizer: DNATokenizerFast, rows: int, length: int) -> dict[str, float]:
     """Bases a second from random rows to padded arrays: on a GPU if there is one, on the CPU, and in Rust."""
     bases = random_bases(Random(0), length + rows * _SHIFT)
-    texts = [bases[row * _SHIFT :][:length] for row in range(rows)]
+    reference = tokenizer._encoder().reference
+    texts = [reference.cutter.acceptable(bases[row * _SHIFT : row * _SHIFT + length]) for row in range(rows)]
     device, padding = tokenizer.device, tokenizer.pad_token is not None
     options = {"padding": padding, "return_tensors": "np" if device == "cpu" else "pt", "verbose": False}
 
@@ -100,7 +104,6 @@ def rates(tokenizer: DNATokenizerFast, rows: int, length: int) -> dict[str, floa
         twin = copy.copy(tokenizer)
         vars(twin).update(_tracker=tokenizer._tracker, _gpu_threshold=threshold, _quiet=True)
         found[name] = rate(twin, texts, 10)
-    reference = tokenizer._encoder().reference
     with reference.borrow() as backend:
         stock = tokenizer._stock_twin(backend)
         return found | {"Rust": rate(lambda rows, **kw: stock(reference.prepare(rows), **kw), texts[:256], 2)}

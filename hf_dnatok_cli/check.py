@@ -40,7 +40,7 @@ def check(
         for reason, count in tokenizer.explain().reasons.items():
             if count > before.reasons.get(reason, 0):
                 typer.echo(f"some rows of the files went to Rust: {reason}")
-        reference = "Rust and the model's own class" if tokenizer._own_class() else "Rust"
+        reference = "Rust and the model's own class" if tokenizer._own_class() is not None else "Rust"
         typer.echo(f"check: the same ids as {reference} on {compared:,} characters")
         rows, kb = (4096, 4) if on_gpu else (1024, 1)
         rates = checking.rates(tokenizer, rows, kb * 1000)

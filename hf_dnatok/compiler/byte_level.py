@@ -1,5 +1,6 @@
 """The tables of the byte-level pre-tokenizer. The classes of characters are Rust's own."""
 
+import string
 import sys
 from dataclasses import dataclass
 from typing import Any
@@ -22,6 +23,7 @@ class WordTables:
     classes: Array  # of each code point
     added: Array  # [token, (start, stop, id)], with -1 for an id that is left to Rust
     spellings: Array
+    letters: Array  # what the normalizer makes of each byte
 
 
 def splits_like_gpt2(stage: Json | None) -> bool:
@@ -47,10 +49,20 @@ def _classes(split_digits: bool) -> Array:
     return classes
 
 
+def _letters(stage: Json | None) -> Array:
+    """The map of a normalizer that only replaces letters by letters, which keeps the words as they are."""
+    letters = np.arange(256, dtype=np.uint8)
+    for step in steps_of(stage, "normalizers"):
+        pair = (step.get("pattern", {}).get("String"), step.get("content"))
+        if step["type"] != "Replace" or not set(pair) <= set(string.ascii_letters):
+            raise Unsupported(f"normalizer: {step['type']}, with a byte-level pre-tokenizer")
+        letters[letters == ord(pair[0])] = ord(pair[1])
+    return letters
+
+
 def word_tables(definition: Json, added: list[AddedToken]) -> WordTables:
     *before, step = steps_of(definition["pre_tokenizer"], "pretokenizers")
-    if steps_of(definition["normalizer"], "normalizers"):
-        raise Unsupported("normalizer: any, with a byte-level pre-tokenizer")
+    letters = _letters(definition["normalizer"])
     if step["add_prefix_space"]:
         raise Unsupported("pre-tokenizer: ByteLevel with add_prefix_space")
     if before not in ([], [{"type": "Digits", "individual_digits": True}]):
@@ -67,7 +79,14 @@ def word_tables(definition: Json, added: list[AddedToken]) -> WordTables:
     classes = _classes(bool(before))
     byte_classes = classes[:256].copy()
     byte_classes[[*range(128, 256), *(content[0] for content in contents)]] |= CHECK
+    if (letters != np.arange(256)).any():  # added tokens and English endings may then be spelt in other ways
+        starts = [content[0] for content in (b"'", *contents)]
+        byte_classes[np.isin(letters, letters[starts])] = INVALID
     spellings = np.frombuffer(b"".join(contents), np.uint8).copy()
     return WordTables(
-        byte_classes, classes, np.stack([bounds[:-1], bounds[1:], np.array(ids, np.int64)], axis=1), spellings
+        byte_classes,
+        classes,
+        np.stack([bounds[:-1], bounds[1:], np.array(ids, np.int64)], axis=1),
+        spellings,
+        letters,
     )

@@ -22,8 +22,9 @@ def trials(
     reference: Reference, request: Request, *, quick: bool, long: bool
 ) -> Iterator[tuple[tuple[str, ...], Request]]:
     """Probes, as requests of the same form. The `long` ones cross the seams of chunks."""
-    texts = reference.probes(2 * CPU.geometry.chunk + 500 if long and not quick else 400)
-    like = Request(Shape(), tensors=request.tensors, flat=request.flat)
+    texts = reference.probes(2 * CPU.geometry.chunk + 500 if long else 400)
+    special = request.add_special_tokens
+    like = Request(Shape(), tensors=request.tensors, flat=request.flat, add_special_tokens=special)
     cut = Shape(LONGEST_FIRST, max_length=16, pad_to=LONGEST, pad_id=1)
     short = tuple(text for text in texts[:-_LONG_PROBES] if text.isascii() or not quick)
     step = 8 if quick else len(short)  # that driver gives up a whole batch for one row

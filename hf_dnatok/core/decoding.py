@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from hf_dnatok.compiler.stages import Json, steps_of
+from hf_dnatok.compiler.stages import steps_of
 from hf_dnatok.core.reference import Reference
 from hf_dnatok.engines.jit import jit
 from hf_dnatok.errors import Unsupported
@@ -51,8 +51,8 @@ def _join(ids: Array, bounds: Array, sizes: Array, firsts: Array, words: Array) 
 class Decoder:
     """Holds each token's text followed by the separator, as Rust decodes it alone and between others."""
 
-    def __init__(self, reference: Reference, stage: Json | None) -> None:
-        kinds = [step["type"] for step in steps_of(stage, "decoders")]
+    def __init__(self, reference: Reference) -> None:
+        kinds = [step["type"] for step in steps_of(reference.stages["decoder"], "decoders")]
         if not set(kinds) <= _TOKEN_WISE or set(kinds[:-1]) & {"Fuse", "ByteLevel"}:
             raise Unsupported("decoder: it looks across tokens")
         with reference.borrow() as rust:

@@ -77,6 +77,8 @@ def quickly(
     planes = split_block(block, int(plan.bounds[-1]), request.keys)
     if OFFSETS in planes:
         planes[OFFSETS] = _as_rust_offsets(np, program, planes[IDS], planes[OFFSETS])
+    if request.flat:
+        planes = {key: plane.astype(OUTPUTS[key].dtype) for key, plane in planes.items()}
     return Result(deliver(planes, plan, request, device), plan, bool(flags & LOWER))
 
 

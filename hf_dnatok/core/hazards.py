@@ -9,7 +9,7 @@ from hf_dnatok.core.request import Request, Texts
 from hf_dnatok.errors import UnknownBasesWarning
 from hf_dnatok.passes.windows import Shape
 
-# Texts are read only once a driver has seen a suspect token. If that goes on, the reading stops.
+# Texts are read only once a driver has seen a suspect token. If that goes on, only one call in many is.
 _BUDGET_BYTES = 8 << 20
 _BYTES_PER_CALL, _BYTES_PER_ROW = 20_000, 500  # which take as long
 _AS_STOCK = "as with the model's own tokenizer"
@@ -23,10 +23,8 @@ def _hazards(reference: Reference) -> Iterator[Hazard]:
     k = reference.overlap or alphabet.word_size or alphabet.frame or 1
 
     def lost(text: str) -> bool:
-        return (
-            reference.unknown_id
-            in reference.encode([text], Request(Shape(), add_special_tokens=False))[0].ids
-        )
+        bare = Request(Shape(), add_special_tokens=False)
+        return reference.unknown_id in reference.encode([reference.cutter.acceptable(text)], bare)[0].ids
 
     if lost("a" * k) and not lost("A" * k):
         yield (
@@ -59,20 +57,23 @@ def _hazards(reference: Reference) -> Iterator[Hazard]:
 
 class Hazards:
     def __init__(self) -> None:
-        self.budget = _BUDGET_BYTES
+        self._budget = _BUDGET_BYTES
         self._warned: set[str] = set()
         self._known: tuple[Reference | None, list[Hazard]] = (None, [])
 
     def warn(self, reference: Reference, texts: Texts, request: Request) -> None:
+        self._budget += _BYTES_PER_CALL // 100
+        if self._budget <= 0:
+            return
         if self._known[0] is not reference:
             self._known = (reference, list(_hazards(reference)))
         left = {message: test for message, test in self._known[1] if message not in self._warned}
-        self.budget -= _BYTES_PER_CALL
+        self._budget -= _BYTES_PER_CALL
         for row in range(len(texts)):
-            if not left or (self.budget <= 0 and self._warned):
+            if not left or (self._budget <= 0 and self._warned):
                 break
             text = texts[row] if isinstance(texts, tuple) else texts.string(row)
-            self.budget -= len(text) + _BYTES_PER_ROW
+            self._budget -= len(text) + _BYTES_PER_ROW
             stretches = reference.strands.pieces(text)[::2]
             for message in [message for message, test in left.items() if any(map(test, stretches))]:
                 del left[message]

@@ -7,11 +7,14 @@ from typing import Any
 from tokenizers import Encoding, Tokenizer
 
 from hf_dnatok.compiler.definition import Definition
+from hf_dnatok.compiler.template import Template, read_template
 from hf_dnatok.core.kmers import Cutter, Span
 from hf_dnatok.core.probes import probes
 from hf_dnatok.core.request import Request
 from hf_dnatok.core.strands import Strands
+from hf_dnatok.errors import Unsupported
 from hf_dnatok.families.alphabet import Alphabet, read_alphabet, unknown_id
+from hf_dnatok.passes.outputs import TYPES
 from hf_dnatok.passes.rows import not_text
 from hf_dnatok.passes.windows import LONGEST, NO_PADDING, NO_TRUNCATION, RUST, STRATEGIES, Shape, allowances
 
@@ -23,9 +26,12 @@ class Reference:
     """A definition as it was at one moment. Each caller borrows a copy, so no lock is held at a fork."""
 
     def __init__(self, definition: Definition, overlap: int) -> None:
-        self.definition, self.overlap = definition.text, overlap
+        self.definition, self.stages, self.overlap = definition.text, definition.stages, overlap
         self.added = sorted((token.content for token in definition.added), key=len, reverse=True)
         self.cutter = Cutter(definition, self.added, overlap)
+        # Rust shows any other added token as the text that it matched.
+        self.added_are_verbatim = all(token.plain and not token.normalized for token in definition.added)
+        self._templates: dict[tuple[bool, bool], Template] = {}
         self._idle: list[Tokenizer] = []
         self._unknown: list[int | None] = []
         self._alphabet: Alphabet | None = None
@@ -49,6 +55,23 @@ class Reference:
             yield tokenizer
         finally:
             self._idle.append(tokenizer)
+
+    def template(self, pair: bool, add_special_tokens: bool) -> Template:
+        key = (pair, add_special_tokens)
+        if key not in self._templates:
+            stage = self.stages["post_processor"]
+            self._templates[key] = read_template(stage, pair=pair, add_special_tokens=add_special_tokens)
+        return self._templates[key]
+
+    def template_for(self, request: Request) -> Template:
+        """Raises `Unsupported` where Rust does more than fill it in."""
+        shape, key = request.shape, (request.pair, request.add_special_tokens)
+        template = self._templates.get(key) or self.template(*key)
+        if shape.stride and shape.stride >= shape.max_length - self.template(False, True).added:
+            raise Unsupported("the stride is not below the usable length")
+        if shape.overflow and template.overflow_types_differ and TYPES in request.keys:
+            raise Unsupported("post-processor: overflow windows get other type ids")
+        return template
 
     @property
     def unknown_id(self) -> int | None:

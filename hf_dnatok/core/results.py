@@ -13,7 +13,7 @@ from hf_dnatok.engines.devices import engine_on
 from hf_dnatok.engines.tensors import to_tensors
 from hf_dnatok.kernels.formats import ROW as SOURCE_ROW
 from hf_dnatok.kernels.formats import Array
-from hf_dnatok.passes.outputs import ATTENTION, BASE, BOUNDS, LENGTH, OUTPUTS, ROW, SAMPLES
+from hf_dnatok.passes.outputs import ATTENTION, BASE, BOUNDS, LENGTH, OUTPUTS, ROW, SAMPLES, TOKEN
 from hf_dnatok.passes.windows import NO_PADDING, Plan
 
 _PAIR = np.dtype("i8,i8")  # whose `tolist` gives tuples
@@ -114,13 +114,15 @@ def _as_lists(planes: dict[str, Array], plan: Plan, request: Request) -> dict[st
     return data
 
 
-def _as_matrix(plane: Array, bounds: Array, rectangular: bool, tensors: str) -> Any:
-    if rectangular and len(plane):
-        return plane.reshape(len(bounds) - 1, -1, *plane.shape[1:])
+def _as_rows(plane: Array, bounds: Array, tensors: str) -> Any:
+    """A matrix if the rows are equally long and not empty."""
+    lengths = np.diff(bounds)
+    if len(plane) and lengths.min() == lengths.max():
+        return plane.reshape(len(lengths), -1, *plane.shape[1:])
     plane, edges = _on_host(plane), bounds.tolist()
-    if tensors == "np" and np.diff(bounds).all():
-        return np.fromiter((plane[start:stop] for start, stop in pairwise(edges)), object, len(edges) - 1)
-    return _to_lists(plane, edges, rectangular)  # for which transformers has its own errors and types
+    if tensors == "np" and lengths.all():
+        return np.fromiter((plane[start:stop] for start, stop in pairwise(edges)), object, len(lengths))
+    return _to_lists(plane, edges, False)  # for which transformers has its own errors and types
 
 
 def deliver(planes: dict[str, Array], plan: Plan, request: Request, device: str) -> dict[str, Any]:
@@ -128,23 +130,26 @@ def deliver(planes: dict[str, Array], plan: Plan, request: Request, device: str)
     tensors = request.tensors
     if tensors is None:
         return _as_lists(planes, plan, request)
-    data = {}
+    data, lists, width = {}, {}, plan.rectangular and plan.widest
     for key in request.keys:
         plane, per = planes.get(key), OUTPUTS[key].per
         if plane is None:
             plane = _FROM_PLAN[key](plan)
-        elif request.flat or per == ROW:
+        elif request.flat or per is ROW:
             pass
-        elif per == BASE:
-            plane = _as_matrix(plane, plan.base_bounds, np.ptp(np.diff(plan.base_bounds)) == 0, tensors)
-        else:
-            plane = _as_matrix(plane, plan.bounds, plan.rectangular, tensors)
+        elif width and per is TOKEN and plane.ndim == 1:  # as below, without looking at every row
+            plane = plane.reshape(-1, width)
+        elif (
+            type(plane := _as_rows(plane, plan.base_bounds if per is BASE else plan.bounds, tensors)) is list
+        ):
+            lists[key] = plane
+            continue
         data[key] = plane
-    if tensors == "np":
-        return {key: _on_host(plane) for key, plane in data.items()}
-    if tensors == "cupy":
+    if tensors == "pt":
+        data = dict(zip(data, to_tensors([*data.values()], device)))  # noqa: B905 (`strict` costs 0.1 us)
+    elif tensors == "cupy":
         with engine_on(device).session(cupy_output=True) as engine:
-            return {key: engine.xp.asarray(plane) for key, plane in data.items()}
-    arrays = {key: plane for key, plane in data.items() if type(plane) is not list}
-    data.update(zip(arrays, to_tensors(list(arrays.values()), device), strict=True))
-    return data
+            data = {key: engine.xp.asarray(plane) for key, plane in data.items()}
+    elif device != "cpu":
+        data = {key: _on_host(plane) for key, plane in data.items()}
+    return {key: (data | lists)[key] for key in request.keys} if lists else data

@@ -15,10 +15,14 @@ from hf_dnatok.engines.devices import check_device, resolve_device
 from hf_dnatok.errors import NotText, Unsupported
 from hf_dnatok.hf import versions
 from hf_dnatok.hf.batches import LazyEncodings, batch_encoding
-from hf_dnatok.hf.loading import FAMILY_KEY
+from hf_dnatok.hf.following import FAMILY_KEY, family_of
+from hf_dnatok.hf.original import own_class_twin
 from hf_dnatok.hf.requests import CALL_OPTIONS, OWN_OPTIONS, read_request, read_texts
 from hf_dnatok.hf.tracking import Tracker
 from hf_dnatok.passes.outputs import IDS, LENGTH
+from hf_dnatok.passes.windows import LONGEST, NO_PADDING, STRATEGIES
+
+_UNCUT = "split_special_tokens, with which the model's own class cuts no k-mers"
 
 
 @dataclass(frozen=True, repr=False)
@@ -43,6 +47,20 @@ class Explanation:
         ]
         lines += [f"rows in Rust before the kernels were ready: {self.early_rows:,}"] * bool(self.early_rows)
         return "\n".join([*lines, *(f"fault: {fault}" for fault in self.faults)])
+
+
+def _ids_of(own: Any, texts: tuple[str, ...], request: Request) -> list[list[int]]:
+    """What a Python class gives for a request, which is one window for each sample."""
+    shape, samples = request.shape, len(texts) // (1 + request.pair)
+    options = {"add_special_tokens": request.add_special_tokens, "verbose": False}
+    if shape.strategy:
+        options |= {"truncation": STRATEGIES[shape.strategy], "max_length": shape.max_length}
+    rows = [own(*texts[sample::samples], **options)[IDS] for sample in range(samples)]
+    if shape.pad_to == NO_PADDING:
+        return rows
+    width = max(map(len, rows)) if shape.pad_to == LONGEST else shape.pad_to
+    side = "left" if shape.pad_left else "right"
+    return own.pad({IDS: rows}, "max_length", width, shape.pad_multiple, side, verbose=False)[IDS]
 
 
 class EncodingMethods(PreTrainedTokenizerFast):
@@ -78,18 +96,25 @@ class EncodingMethods(PreTrainedTokenizerFast):
         if self._device != "cpu" and request.device == "cpu":
             request.device, request.gpu_threshold = self._device, self._gpu_threshold
         if self._validate:
-            request.validate, request.own_class = self._validate, self._own_class()
+            request.validate, own = self._validate, self._own_class()
+            request.own_class = None if own is None else functools.partial(_ids_of, own)
         request.quiet = self._quiet
-        if request.pair and request.add_special_tokens:
-            self._check_pairs_allowed(encoder)
+        family = request.pair and request.add_special_tokens and family_of(self)
+        if family and family.roles.pairs_need_eos and self.eos_token is None:
+            raise ValueError("Cannot tokenize multiple sequences when EOS token is not set!")
         return encoder, encoder.encode(texts, request)
 
     def _own_class(self) -> Any:
-        return None
-
-    def _check_pairs_allowed(self, encoder: Encoder) -> None:
-        if self.init_kwargs.get(FAMILY_KEY) == "EsmTokenizer" and encoder.template(True, True).added < 2:
-            raise ValueError("Cannot tokenize multiple sequences when EOS token is not set!")
+        """The family's class as this tokenizer is now, if it ships with transformers."""
+        if FAMILY_KEY not in self.init_kwargs:
+            return None
+        made, key = (
+            self._encoder().derived,
+            (own_class_twin, self.truncation_side, str(self.special_tokens_map)),
+        )
+        if key not in made:
+            made[key] = own_class_twin(self)
+        return made[key]
 
     @property
     def device(self) -> str:
@@ -102,9 +127,12 @@ class EncodingMethods(PreTrainedTokenizerFast):
         try:
             encoder = self._encoder()
             kernel = encoder.program.kernel
-            route = encoder.working_route(engine)
-            engine, kernel = route or "cpu", kernel if route else f"none, so Rust ({encoder.faults['cpu']})"
-            faults = [fault for fault in (*encoder.faults.values(), encoder.gate.failure) if fault]
+            route = encoder.routes.working(engine)
+            engine, kernel = (
+                route or "cpu",
+                kernel if route else f"none, so Rust ({encoder.routes.faults['cpu']})",
+            )
+            faults = [fault for fault in (*encoder.routes.faults.values(), encoder.gate.failure) if fault]
         except Unsupported as error:
             kernel = f"none, so Rust ({error})"
         reasons = tally.rust_rows
@@ -140,8 +168,15 @@ class EncodingMethods(PreTrainedTokenizerFast):
     def _encode(self, text: Any, text_pair: Any, batch_hook: bool, options: dict[str, Any]) -> BatchEncoding:
         batched = type(text) is not str and versions.is_batch(text, batch_hook)
         try:
-            texts, pair = read_texts(text, text_pair, batched)
+            plain = not batched and text_pair is None
+            texts, pair = (
+                ((text,), False)
+                if plain
+                else read_texts(text, text_pair, batched, FAMILY_KEY in self.init_kwargs)
+            )
             request = read_request(self, len(texts), pair, **options)
+            if request.split_special_tokens and self._own_class() is not None:
+                raise Unsupported(_UNCUT)
             encoder, result = self._submit(texts, request)
         except (Unsupported, NotText) as error:
             reason = str(error)
@@ -197,7 +232,12 @@ class EncodingMethods(PreTrainedTokenizerFast):
                 text, text_pair = map_strings(reference.prepare, (text, text_pair))
             except Unsupported:
                 stock, own = self._stock_twin(), own + ["overlapping_kmers"] * bool(self._overlap)
-            batch = versions.stock_encode(stock, text, text_pair, batch_hook, options)
+            if reason == _UNCUT:
+                hook = self._own_class()._batch_encode_plus if batch_hook else self._own_class()._encode_plus
+                options["padding_side"] = options.get("padding_side") or self.padding_side
+                batch = hook(*(text,) if batch_hook else (text, text_pair), **options)
+            else:
+                batch = versions.stock_encode(stock, text, text_pair, batch_hook, options)
         if own:
             raise ValueError(f"{own[0]} is not available for this call: {reason}")
         self._tracker.tally.rust_rows[reason] += rows
@@ -212,7 +252,7 @@ class EncodingMethods(PreTrainedTokenizerFast):
         if kwargs or self._subclassed or type(text) is not str:
             return super().tokenize(text, pair, add_special_tokens, **kwargs)
         batch = self._encode(text, pair, False, {"add_special_tokens": add_special_tokens})
-        if type(batch.encodings) is LazyEncodings and self._encoder().added_are_verbatim:
+        if type(batch.encodings) is LazyEncodings and self._encoder().reference.added_are_verbatim:
             return list(map(self.__dict__["_tokenizer"].id_to_token, batch[IDS]))
         return batch.tokens()
 

@@ -66,14 +66,25 @@ def _as_bytes(value: Any) -> Any:
         return None
 
 
-def read_texts(sequences: Any, offsets: Any = None) -> Texts:
-    """The rows in any container that `encode_flat` takes."""
+def _read_offsets(offsets: Any) -> Any:
     if device_of(offsets):
         offsets = offsets.cpu() if _is_a(offsets, "torch", "Tensor") else offsets.get()
+    offsets = np.asarray(offsets)
+    if offsets.dtype.kind not in "iu":
+        raise ValueError(f"offsets must be integers of at most 64 bits, not {offsets.dtype}")
+    return offsets
+
+
+def read_texts(sequences: Any, offsets: Any = None) -> Texts:
+    """The rows in any container that `encode_flat` takes."""
+    if offsets is None and type(sequences) is str:
+        return (sequences,)
+    if offsets is not None:
+        offsets = _read_offsets(offsets)
     if device := device_of(sequences):
         with engine_on(device).session() as engine:
             return from_bytes(engine.xp.asarray(sequences), offsets)
-    if type(sequences) not in (str, list, tuple) and (data := _as_bytes(sequences)) is not None:
+    if type(sequences) not in (list, tuple) and (data := _as_bytes(sequences)) is not None:
         return from_bytes(data, offsets)
     if offsets is not None:
         raise TypeError("offsets go with bytes or an array of bytes")

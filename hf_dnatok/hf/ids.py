@@ -10,7 +10,7 @@ from transformers import BatchEncoding
 from hf_dnatok.core.integers import flatten
 from hf_dnatok.errors import Unsupported
 from hf_dnatok.hf.encoding import EncodingMethods
-from hf_dnatok.hf.loading import FAMILY_KEY
+from hf_dnatok.hf.following import FAMILY_KEY
 from hf_dnatok.hf.padding import by_key, pad_to_arrays, with_derived
 from hf_dnatok.passes.outputs import DERIVED
 from hf_dnatok.startup import LISTS
@@ -88,7 +88,7 @@ class IdMethods(EncodingMethods):
         self, token_ids_0: list[int], token_ids_1: list[int] | None = None
     ) -> list[int]:
         """The ids inside the tokenizer's template."""
-        parts = self._encoder().template(token_ids_1 is not None, True).parts[:, 0].tolist()
+        parts = self._encoder().reference.template(token_ids_1 is not None, True).parts[:, 0].tolist()
         return [
             id for part in parts for id in ([part] if part >= 0 else (token_ids_0, token_ids_1)[~part] or [])
         ]

@@ -10,7 +10,7 @@ import numpy as np
 from hf_dnatok.core.request import Request, read_strands
 from hf_dnatok.errors import Unsupported
 from hf_dnatok.hf import versions
-from hf_dnatok.hf.loading import FAMILY_KEY
+from hf_dnatok.hf.following import FAMILY_KEY
 from hf_dnatok.passes.outputs import ATTENTION, DERIVED, IDS, LENGTH, OFFSETS, SAMPLES, SPECIAL, TYPES
 from hf_dnatok.passes.windows import LONGEST, PYTHON_4, PYTHON_5, STRATEGIES, Shape
 
@@ -153,13 +153,14 @@ _PARAMETERS = set(inspect.signature(read_request).parameters) - {"tokenizer", "r
 CALL_OPTIONS = {name.removesuffix("_strategy") for name in _PARAMETERS} | set(_DERIVED_OPTIONS)
 
 
-def read_texts(text: Any, text_pair: Any, batched: bool) -> tuple[tuple[Any, ...], bool]:
+def read_texts(text: Any, text_pair: Any, batched: bool, python_class: bool) -> tuple[tuple[Any, ...], bool]:
     """The texts of a call, with all second sequences after all first ones, and whether there are any."""
     if not batched:
+        if not isinstance(text_pair, str | None):
+            raise Unsupported("not a pair of strings")
+        # Only a Python class takes an empty string for a second sequence.
         return (
-            ((text, text_pair), True)
-            if isinstance(text_pair, str) and text_pair
-            else _single(text, text_pair)
+            ((text, text_pair), True) if text_pair or (python_class and text_pair == "") else ((text,), False)
         )
     if not isinstance(text, list | tuple) or not text:
         raise Unsupported("not a batch of strings")
@@ -172,9 +173,3 @@ def read_texts(text: Any, text_pair: Any, batched: bool) -> tuple[tuple[Any, ...
     if not all(isinstance(item, list | tuple) and len(item) == 2 for item in text):
         raise Unsupported("not a batch of strings or of pairs")
     return tuple(item[side] for side in (0, 1) for item in text), True
-
-
-def _single(text: Any, text_pair: Any) -> tuple[tuple[Any, ...], bool]:
-    if not isinstance(text_pair, str | None):
-        raise Unsupported("not a pair of strings")
-    return (text,), False

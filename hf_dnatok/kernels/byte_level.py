@@ -96,6 +96,7 @@ def split_words(
     classes: Array,
     added: Array,
     spellings: Array,
+    letters: Array,
     symbols: Array,
 ) -> None:
     """Write the symbols from each chunk's first cut to the next chunk's. LIMIT must be the row's end."""
@@ -111,7 +112,7 @@ def split_words(
             later += 1
         shift = chunks[c, SLOT] - chunks[c, START]
         for i in range(p, stop):
-            symbols[ix(i + shift)] = text[ix(i)]
+            symbols[ix(i + shift)] = letters[ix(text[ix(i)])]
         while p < stop:
             kind, size = _character(text, p, limit, byte_classes, classes, added, spellings)
             symbols[ix(p + shift)] += WORD_START

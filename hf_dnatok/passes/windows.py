@@ -159,7 +159,7 @@ class Plan:
 def checked_plan(windows: Array, bounds: Array, narrowest: int, widest: int) -> Plan:
     if widest < 0:
         raise Unsupported("truncation would leave a sequence empty, or no longer than the stride")
-    return Plan(windows, bounds, narrowest == widest, widest)
+    return Plan(windows, bounds, narrowest >= widest, widest)
 
 
 def plan_windows(counts: Array, pair: bool, added: int, shape: Shape) -> Plan:

@@ -1,7 +1,11 @@
 """Padding, masks and decoding, and the training loop that uses them."""
 
+import contextlib
+from unittest import mock
+
 import numpy as np
 import pytest
+import tokenizers
 import torch
 import transformers
 from hypothesis import given, settings
@@ -9,6 +13,14 @@ from hypothesis import strategies as st
 
 from tests.checkpoints import dna
 from tests.equivalence import on_kernels, outcome, rust_form, texts
+
+
+@contextlib.contextmanager
+def without_stock(method):
+    """Fails if our tokenizer leaves the work to that method of the stock class."""
+    with mock.patch.object(transformers.PreTrainedTokenizerFast, method, side_effect=AssertionError(method)):
+        yield
+
 
 pad_options = st.fixed_dictionaries(
     {"return_tensors": st.sampled_from(["pt", "np", None])},
@@ -43,7 +55,11 @@ def test_pad(name, load):
             rows = [{key: container(value) for key, value in row.items()} | {"label": 0.5} for row in encoded]
             return {key: [row[key] for row in rows] for key in rows[0]} if by_key else rows
 
-        assert outcome(tok.pad, features(), **options) == outcome(stock.pad, features(), **options)
+        expected = outcome(stock.pad, features(), **options)
+        plain = options["return_tensors"] and options.keys().isdisjoint({"padding", "max_length"})
+        plain = plain and container is not tuple
+        with without_stock("pad") if plain else contextlib.nullcontext():
+            assert outcome(tok.pad, features(), **options) == expected
 
     check()
 
@@ -72,12 +88,13 @@ def test_collators_take_the_fast_path(load):
     tok = load("bpe")
     stock = rust_form(tok)
     features = [dict(tok(dna(400 + size, size))) for size in range(5)]
-    results = []
-    for tokenizer in (tok, stock):
+    for collator in (transformers.DataCollatorForLanguageModeling, transformers.DataCollatorWithPadding):
         torch.manual_seed(0)
-        results.append(outcome(transformers.DataCollatorForLanguageModeling(tokenizer), features))
-    assert results[0] == results[1]
-    assert isinstance(results[0], list)
+        expected = outcome(collator(stock), features)
+        torch.manual_seed(0)
+        with without_stock("pad"), without_stock("get_special_tokens_mask"):
+            assert outcome(collator(tok), features) == expected
+        assert isinstance(expected, list)
 
 
 def test_template_methods(load):
@@ -106,7 +123,10 @@ def test_decoding(name, load):
         assert tok.batch_decode(matrix, skip) == stock.batch_decode(matrix, skip)
 
     check()
-    assert tok._encoder().decoder()
+    row = tok.encode("GAT " * 70 if tok.needs_spaced_kmers else "GATTAC" * 100, add_special_tokens=False)
+    expected = stock.decode(row)
+    with mock.patch.object(tok, "_decode", None):  # so only the kernel can
+        assert [tok.decode(row)] == tok.batch_decode([row]) == [expected]
 
 
 def test_bytes_decode_controls_as_spaces(load):
@@ -152,3 +172,37 @@ def test_trainer_gives_the_same_losses(load, tmp_path):
     with on_kernels(tok):
         assert losses(tok) == expected
     assert len(expected) == 6
+
+
+def test_a_token_that_was_once_special_decodes_as_in_stock(load, folder_of):
+    tok, stock = load("bpe"), transformers.AutoTokenizer.from_pretrained(folder_of("bpe"))
+    for tokenizer in (tok, stock):
+        tokenizer.decode([4] * 99, skip_special_tokens=True)
+        tokenizer.backend_tokenizer.add_tokens([tokenizers.AddedToken("[MASK]", special=False)])
+        tokenizer.add_tokens(["<new>"])
+    for ids in ([4] * 64, [4] * 65, [4, len(tok) - 1, 5] * 30):
+        assert tok.decode(ids, skip_special_tokens=True) == stock.decode(ids, skip_special_tokens=True)
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("tensors", [None, "np", "pt"])
+@pytest.mark.parametrize(
+    "shape",
+    [{"padding": True, "pad_to_multiple_of": 4}, {"padding": "max_length", "max_length": 20}],
+    ids=len,
+)
+def test_our_own_keys_are_padded_like_the_ids(side, tensors, shape, load):
+    tok, rows = load("bpe", uppercase=True, padding_side=side), ["GATTAcaggCTTAACC", "AC gt", ""]
+    own = {"return_base_to_token": True, "return_soft_mask": True}
+    expected = outcome(tok, rows, return_tensors=tensors, **own, **shape)
+    assert isinstance(expected, list)
+    features = [tok(row, **own) for row in rows]
+    assert outcome(tok.pad, features, return_tensors=tensors, **shape) == expected
+    assert outcome(tok.pad, tok(rows, **own), return_tensors=tensors, **shape) == expected
+    assert tok.pad(features[1], **shape) == tok(rows[1], **own, **shape)
+    assert tok.pad(features, padding=False) == tok(rows, **own)
+    if tensors:
+        collator = transformers.DataCollatorWithPadding(tok, return_tensors=tensors, **shape)
+        assert outcome(
+            collator, [{key: torch.tensor(v) for key, v in row.items()} for row in features[:2]]
+        ) == outcome(tok, rows[:2], return_tensors=tensors, **own, **shape)

@@ -1,6 +1,9 @@
 """`encode_flat` takes text in any container."""
 
+import collections
+import mmap
 import tracemalloc
+import types
 
 import numpy as np
 import pyarrow as pa
@@ -63,6 +66,9 @@ def test_matrices_and_nothing(load):
     tok = load("bpe")
     matrix = np.frombuffer(b"GATTAC", "S1").reshape(2, 3)
     assert rows_of(tok.encode_flat(matrix)) == tok(["GAT", "TAC"])["input_ids"]
+    assert (
+        rows_of(tok.encode_flat(memoryview(b"GATTAC").cast("B", (2, 3)))) == tok(["GAT", "TAC"])["input_ids"]
+    )
     assert rows_of(tok.encode_flat(matrix.T)) == tok(["GT", "AA", "TC"])["input_ids"]
     assert rows_of(tok.encode_flat(matrix[0, ::2])) == tok(["GT"])["input_ids"]
     assert rows_of(tok.encode_flat(np.array([b"GAT", b"A"]))) == tok(["GAT", "A"])["input_ids"]
@@ -77,6 +83,10 @@ def test_matrices_and_nothing(load):
         (["A", None], {}, TypeError, "row 1 must be a str, not NoneType"),
         ([b"A", None], {}, ValueError, "row 1 is null"),
         (pa.chunked_array([["A"], ["C", None]]), {}, ValueError, "row 2 is null"),
+        (pa.DictionaryArray.from_arrays([0, 1], ["A", None]), {}, ValueError, "row 1 is null"),
+        (b"GATTACAACGT", {"offsets": [0, 2**62 + 5, -(2**62) - 5, 11]}, ValueError, "offsets"),
+        (b"ACG", {"offsets": [0, 2**64, 3]}, ValueError, "offsets"),
+        (b"ACG", {"offsets": [0, 1.5, 3]}, ValueError, "offsets"),
         (pa.array([1]), {}, TypeError, "int64"),
         (np.zeros(3), {}, TypeError, "uint8 or S1"),
         (b"AC\xffG", {}, ValueError, "row 0 is not UTF-8.* byte 2"),
@@ -102,3 +112,33 @@ def test_scratch_is_under_three_bytes_a_base(name, load):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak - flat.ids.nbytes < 3 * len(text)
+
+
+class Seq:
+    """Like Biopython's: it iterates as letters, and is no str."""
+
+    def __init__(self, text):
+        self._text = text
+
+    def __len__(self):
+        return len(self._text)
+
+    def __getitem__(self, index):
+        return self._text[index]
+
+    def __str__(self):
+        return self._text
+
+
+def test_one_sequence_is_one_row_whatever_holds_it(load):
+    tok, text = load("bpe"), "GATTACA"
+    record, mapped = collections.namedtuple("Record", "name sequence")("chr1", text), mmap.mmap(-1, len(text))
+    mapped.write(text.encode())
+    for one in (Seq(text), collections.UserString(text), types.SimpleNamespace(seq=Seq(text)), record):
+        assert rows_of(tok.encode_flat(one)) == [tok.encode(text)]
+        assert rows_of(tok.encode_flat([one, one])) == [tok.encode(text)] * 2
+    assert (
+        rows_of(tok.encode_flat(mapped)) == rows_of(tok.encode_windows(Seq(text), 99)) == [tok.encode(text)]
+    )
+    for letters in (list(text), iter(text), np.array(list(text)), collections.deque(text)):
+        assert rows_of(tok.encode_flat(letters)) == tok(list(text))["input_ids"]

@@ -9,7 +9,7 @@ from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_to
 
 from hf_dnatok import DNATokenizerFast
 from hf_dnatok.compiler import bpe
-from hf_dnatok.core.encoder import Encoder
+from hf_dnatok.core.routes import Routes
 from tests.checkpoints import SPECIAL, dna, from_merges, gap_stages, prefix_stages, trained_merges, wrap
 from tests.equivalence import any_texts, on_kernels, rows_of, texts
 
@@ -38,7 +38,7 @@ def merge_lists(draw, letters, regular):
 @pytest.fixture(autouse=True)
 def unguarded(monkeypatch):
     """Without the first-use check, which would hide a fault behind Rust."""
-    monkeypatch.setattr(Encoder, "passes_check", lambda *_: True)
+    monkeypatch.setattr(Routes, "_probe", lambda *_: None)
 
 
 repeats = st.lists(

@@ -4,7 +4,7 @@ import sys
 import pytest
 from typer.testing import CliRunner
 
-from hf_dnatok.core import encoder
+from hf_dnatok.core.routes import Routes
 from hf_dnatok.startup import Gate
 from hf_dnatok_cli import app
 
@@ -33,7 +33,7 @@ def test_names_the_first_difference(guarded, folder_of, monkeypatch):
 
     monkeypatch.setattr(Gate, "program", damaged)
     if not guarded:
-        monkeypatch.setattr(encoder.Encoder, "passes_check", lambda *_: True)
+        monkeypatch.setattr(Routes, "_probe", lambda *_: None)
     result = check(folder_of("bpe"))
     assert result.exit_code == 1
     assert all(part in result.output for part in ("position", "hf_dnatok gives [21", "Rust gives [20"))
