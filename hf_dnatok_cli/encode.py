@@ -1,13 +1,14 @@
 """`hf-dnatok encode`."""
 
 import enum
+import warnings
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Argument, Option
 
 from hf_dnatok_cli.errors import reported
+from hf_dnatok_cli.sequences import Column, Inputs, print_summary, share
 
 
 class Format(enum.StrEnum):
@@ -22,17 +23,19 @@ class Kmers(enum.StrEnum):
 
 def encode(
     model: Annotated[str, Argument(help="A tokenizer folder, or a model on the Hugging Face Hub.")],
-    inputs: Annotated[
-        list[Path], Argument(help="FASTA, FASTQ, 2bit, CSV, TSV, JSON Lines or Parquet files.", exists=True)
-    ],
+    inputs: Inputs,
     output: Annotated[Path, Option("--output", "-o", help="A new folder, or that of a run to resume.")],
     format: Annotated[
         Format, Option(help="Parquet shards, or Megatron .bin and .idx pairs.")
     ] = Format.parquet,
-    column: Annotated[str | None, Option(help="The sequence column of a table.")] = None,
+    column: Column = None,
     bed: Annotated[
-        Path | None, Option(help="Encode only these intervals, each on its strand.", exists=True)
+        Path | None,
+        Option(help="Encode only the intervals of this BED file or table.", exists=True, dir_okay=False),
     ] = None,
+    skip_missing: Annotated[
+        bool, Option("--skip-missing", help="Pass over intervals on contigs that the inputs lack.")
+    ] = False,
     window: Annotated[int | None, Option(help="Cut sequences into rows of this many bases.")] = None,
     max_length: Annotated[
         int | None, Option(help="Cut sequences into rows of this many tokens, special tokens included.")
@@ -47,6 +50,13 @@ def encode(
         float | None, Option(help="Drop rows with more than this share of N, from 0 to 1.")
     ] = None,
     special_tokens: Annotated[bool, Option(help="Add the model's special tokens to each row.")] = True,
+    append_eod: Annotated[
+        bool, Option(help="For Megatron, add the model's EOS to rows that end in no special token.")
+    ] = True,
+    soft_mask: Annotated[bool, Option("--soft-mask", help="Add each token's share of lower case.")] = False,
+    allow_unknown: Annotated[
+        bool, Option("--allow-unknown", help="Go on when over 5% of the input becomes unknown tokens.")
+    ] = False,
     keep_case: Annotated[bool, Option("--keep-case", help="Do not upper-case the sequence.")] = False,
     kmers: Annotated[
         Kmers | None, Option(help="How to cut sequence for a vocabulary of spaced k-mers.")
@@ -75,6 +85,10 @@ def encode(
             keep_case=keep_case,
             kmers=kmers.value if kmers else None,
             shard_size=shard_size,
+            soft_mask=soft_mask,
+            append_eod=append_eod,
+            allow_unknown=allow_unknown,
+            skip_missing=skip_missing,
         )
         job = Job(model, inputs, options, bed)
         counts = encode_corpus(job, output, device=device, ray=ray, overwrite=overwrite, progress=progress)
@@ -83,10 +97,10 @@ def encode(
         "bases": f"{counts.bases:,}",
         "rows": f"{counts.rows:,}",
         "tokens": f"{counts.tokens:,}",
-        "unknown": f"{counts.unknown / max(counts.tokens, 1):.2%} ({counts.unknown:,})",
+        "unknown": share(counts.unknown, counts.tokens),
+        "unknown bases": share(counts.unknown_bases, counts.bases),
         "windows dropped": f"{counts.dropped:,}",
     }
-    for label, value in summary.items():
-        typer.echo(f"{label:<16} {value}")
+    print_summary(summary | ({"skipped": f"{counts.skipped:,}"} if skip_missing else {}))
     if not counts.rows:
-        typer.echo("warning: --max-n dropped every row, so there is no shard", err=True)
+        warnings.warn("--max-n dropped every row, so there is no shard", stacklevel=1)

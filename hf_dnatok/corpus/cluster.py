@@ -23,7 +23,8 @@ except ImportError as error:
 from hf_dnatok.corpus.folder import Folder
 from hf_dnatok.corpus.inputs import Records
 from hf_dnatok.corpus.job import Counts
-from hf_dnatok.corpus.rows import Encoder
+from hf_dnatok.corpus.model import Model
+from hf_dnatok.corpus.rows import encode_records
 from hf_dnatok.corpus.writers import SUFFIXES, write_shard
 from hf_dnatok.hf.tokenizer import DNATokenizerFast
 
@@ -61,43 +62,45 @@ def connected(address: str, device: str) -> Iterator[None]:
 
 
 @functools.lru_cache(1)
-def _worker_encoder(pickled: bytes, device: str) -> Encoder:
+def _worker_model(pickled: bytes, device: str) -> Model:
     os.environ["TOKENIZERS_PARALLELISM"] = "false"  # A task has one core.
-    encoder = pickle.loads(pickled)
-    return Encoder(DNATokenizerFast.from_tokenizer(encoder.tokenizer, device=device), encoder.options)
+    tokenizer, options = pickle.loads(pickled)
+    return Model(DNATokenizerFast.from_tokenizer(tokenizer, device=device), options)
 
 
 def _encode_shard(pickled: bytes, device: str, shard: list[Records]) -> tuple[list[bytes], Counts]:
-    encoder = _worker_encoder(pickled, device)
-    files = [io.BytesIO() for _ in SUFFIXES[encoder.options.format]]
-    counts = write_shard(encoder, (part for records in shard for part in encoder.encode(records)), files)
+    model = _worker_model(pickled, device)
+    files = [io.BytesIO() for _ in SUFFIXES[model.options.format]]
+    counts = write_shard(model, (part for records in shard for part in encode_records(model, records)), files)
     return [file.getvalue() for file in files], counts
 
 
-def _fetch(task: Any, advance: Callable[[int], object], files: Sequence[IO[bytes]]) -> Counts:
+def _fetch(task: Any, advance: Callable[[Counts], object], files: Sequence[IO[bytes]]) -> Counts:
     try:
         contents, counts = ray.get(task)
     except ray.exceptions.RayError as error:
         reason = error.cause if isinstance(error, ray.exceptions.RayTaskError) else error
+        if isinstance(reason, ValueError):  # Bad input, which another attempt would not mend.
+            raise reason from error
         raise OSError(f"a Ray worker failed; the same command resumes the run: {reason}") from error
     for file, content in zip(files, contents, strict=True):
         file.write(content)
-    advance(counts.bases)
+    advance(counts)
     return counts
 
 
 def encode(
     device: str,
-    encoder: Encoder,
+    model: Model,
     pending: Iterable[tuple[int, Records]],
     folder: Folder,
-    advance: Callable[[int], object],
+    advance: Callable[[Counts], object],
 ) -> None:
     """Add the `pending` shards to `folder`, with one task for each core, or for each GPU."""
     resource = "GPU" if device == "cuda" else "CPU"
     # Without max_calls=0, Ray starts a new process for every GPU task.
     remote = ray.remote(num_cpus=1, num_gpus=int(resource == "GPU"), max_retries=_RETRIES, max_calls=0)
-    submit, pickled = remote(_encode_shard).remote, ray.put(pickle.dumps(encoder))
+    submit, pickled = remote(_encode_shard).remote, ray.put(pickle.dumps((model.tokenizer, model.options)))
     running: dict[Any, int] = {}
 
     def collect(allowed: int) -> None:

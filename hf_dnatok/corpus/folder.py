@@ -1,8 +1,9 @@
 """The output folder: whose it is, which shards are done, and how a file appears in it.
 
-A file is written under a hidden name, flushed to the disk and then renamed. A finished shard adds a
-line to a journal, which is folded into the manifest at the end. All but the shards have names that
-start with a dot, the only ones that both pyarrow and datasets skip.
+A shard is written under a hidden name, flushed to the disk, and given another hidden name. It then adds
+a line to a journal, which is folded into the manifest at the end. Only then do the shards get their own
+names, so that no reader takes a part of the output for the whole. Hidden names start with a dot, which
+both pyarrow and datasets skip, and have a suffix that no glob of shards matches.
 """
 
 import contextlib
@@ -23,7 +24,10 @@ from hf_dnatok.corpus.writers import SUFFIXES
 MANIFEST = ".manifest.json"
 _JOURNAL, _LOCK = ".journal", ".lock"
 _SHARD = re.compile(r"part-\d{6,}\.(parquet|bin|idx)")
-_DRAFT = re.compile(rf"\.({_SHARD.pattern}|{re.escape(MANIFEST)})\.draft")
+_HIDDEN = re.compile(rf"\.({_SHARD.pattern}|{re.escape(MANIFEST)})\.(draft|done)")
+# It sorts before the shards, and no reader can open it.
+_BARRIER = "part-000000-unfinished"
+_BARRIER_TEXT = "This folder is not whole. Run the same hf-dnatok encode command again.\n"
 
 
 def _flush(file: IO[Any]) -> None:
@@ -32,9 +36,8 @@ def _flush(file: IO[Any]) -> None:
 
 
 @contextlib.contextmanager
-def _appearing(path: Path) -> Iterator[IO[bytes]]:
+def _appearing(path: Path, draft: Path) -> Iterator[IO[bytes]]:
     """A file that takes the name `path` when the block ends well, unless it is empty."""
-    draft = path.with_name(f".{path.name}.draft")
     try:
         with draft.open("wb") as file:
             yield file
@@ -48,23 +51,28 @@ def _appearing(path: Path) -> Iterator[IO[bytes]]:
 class Folder:
     """One run's hold on an output folder. Nothing in it changes before `begin`."""
 
-    def __init__(self, path: Path, model: str, identity: dict[str, Any], overwrite: bool) -> None:
-        self.path = path
-        self._header = {**identity, "model": model}
-        self._shards: dict[int, dict[str, Any]] = {}
+    def __init__(self, path: Path, identity: manifest.Json, overwrite: bool, counts_unknown: bool) -> None:
+        self.path, self._header = path, identity
+        self._shards: dict[int, manifest.Json] = {}
+        self._skipped = 0
         self.complete = False
         stored = self._stored_manifest()
         changed = [] if stored is None else manifest.differences(stored, identity)
         if stored is not None and not changed and not overwrite:
-            self._resume(stored)
-        elif self._files(_SHARD) and not overwrite:
+            self._resume(stored, counts_unknown)
+        elif self._sizes() and not overwrite:
             raise ValueError(
                 f"{path} holds the output of another run (not the same: {', '.join(changed)}); "
                 "choose another folder, or replace it with --overwrite"
             )
 
-    def _files(self, pattern: re.Pattern[str]) -> list[Path]:
-        return [file for file in self.path.iterdir() if pattern.fullmatch(file.name)]
+    def _hidden(self, name: str, state: str = "done") -> Path:
+        return self.path / f".{name}.{state}"
+
+    def _sizes(self) -> dict[str, int]:
+        """Those of the shards' files, whether hidden or not."""
+        files = {file.name.removeprefix(".").removesuffix(".done"): file for file in self.path.iterdir()}
+        return {name: file.stat().st_size for name, file in files.items() if _SHARD.fullmatch(name)}
 
     def _stored_manifest(self) -> dict[str, Any] | None:
         with contextlib.suppress(FileNotFoundError, ValueError):
@@ -77,57 +85,90 @@ class Folder:
             )
         return None
 
-    def _resume(self, stored: dict[str, Any]) -> None:
+    def _resume(self, stored: manifest.Json, counts_unknown: bool) -> None:
         shards = list(stored["shards"])
         with contextlib.suppress(FileNotFoundError):
             for line in (self.path / _JOURNAL).read_bytes().splitlines():
                 with contextlib.suppress(ValueError):  # A line cut short by a kill or a full disk.
                     shards.append(json.loads(line))
-        sizes = {file.name: file.stat().st_size for file in self._files(_SHARD)}
-        self._shards = {shard["index"]: shard for shard in shards if shard["files"].items() <= sizes.items()}
-        self.complete = stored["complete"] and len(self._shards) == len(stored["shards"])
+        sizes = self._sizes()
+        whole = {shard["index"]: shard for shard in shards if shard["files"].items() <= sizes.items()}
+        shown = all((self.path / name).exists() for name in sizes) and not any(
+            self.path.glob(f"{_BARRIER}.*")
+        )
+        self.complete = stored["complete"] and len(whole) == len(stored["shards"]) and shown
+        self._skipped = stored["totals"].get("skipped", 0)
+        self._shards = {
+            index: shard | {"counts": dataclasses.asdict(Counts(**shard["counts"]))}
+            for index, shard in whole.items()
+            if self.complete or manifest.can_keep(shard, stored, self._header, counts_unknown)
+        }
 
-    def __contains__(self, index: int) -> bool:
-        return index in self._shards
+    def done(self, index: int) -> Counts | None:
+        """The counts of a shard, if it is finished."""
+        return Counts(**self._shards[index]["counts"]) if index in self._shards else None
 
     @property
     def totals(self) -> Counts:
         """The counts of the finished shards."""
-        return sum((Counts(**shard["counts"]) for shard in self._shards.values()), Counts())
+        return sum(
+            (Counts(**shard["counts"]) for shard in self._shards.values()), Counts(skipped=self._skipped)
+        )
 
     def _write_manifest(self) -> None:
         shards = [self._shards[index] for index in sorted(self._shards)]
         state = {"complete": self.complete, "totals": dataclasses.asdict(self.totals), "shards": shards}
-        with _appearing(self.path / MANIFEST) as file:
+        with _appearing(self.path / MANIFEST, self._hidden(MANIFEST, "draft")) as file:
             file.write(json.dumps(self._header | state, indent=1).encode() + b"\n")
         (self.path / _JOURNAL).unlink(missing_ok=True)
 
+    @contextlib.contextmanager
+    def _barred(self) -> Iterator[None]:
+        """Make readers fail while shards come or go one by one, and also afterwards if that is cut short."""
+        barriers = [
+            self.path / f"{_BARRIER}{suffix}" for suffixes in SUFFIXES.values() for suffix in suffixes
+        ]
+        for barrier in barriers:
+            barrier.write_text(_BARRIER_TEXT)
+        yield
+        for barrier in barriers:
+            barrier.unlink()
+
     def begin(self) -> None:
-        """Remove every shard that this run does not keep, and put its name on the folder."""
+        """Hide the shards that this run keeps, remove the rest, and put its name on the folder."""
         kept = {name for shard in self._shards.values() for name in shard["files"]}
         if not self._shards:  # Another run's journal must not outlive its manifest.
             (self.path / _JOURNAL).unlink(missing_ok=True)
-        for file in self._files(_DRAFT) + self._files(_SHARD):
-            if file.name not in kept:
-                file.unlink()
+        for name in filter(_HIDDEN.fullmatch, os.listdir(self.path)):
+            if name.removeprefix(".").removesuffix(".done") not in kept:
+                (self.path / name).unlink()
+        if shown := [name for name in os.listdir(self.path) if _SHARD.fullmatch(name) or _BARRIER in name]:
+            with self._barred():
+                for name in filter(_SHARD.fullmatch, shown):
+                    if name in kept:
+                        (self.path / name).replace(self._hidden(name))
+                    else:
+                        (self.path / name).unlink()
         self._write_manifest()
 
     def add(self, index: int, write: Callable[[Sequence[IO[bytes]]], Counts]) -> None:
         """Have `write` fill the files of a shard, and record it as done."""
-        paths = [
-            self.path / f"part-{index:06d}{suffix}" for suffix in SUFFIXES[self._header["options"]["format"]]
-        ]
+        names = [f"part-{index:06d}{suffix}" for suffix in SUFFIXES[self._header["options"]["format"]]]
         with contextlib.ExitStack() as stack:
-            counts = write([stack.enter_context(_appearing(path)) for path in reversed(paths)][::-1])
-        files = {path.name: path.stat().st_size for path in paths if path.exists()}
+            drafts = [_appearing(self._hidden(name), self._hidden(name, "draft")) for name in names]
+            counts = write([stack.enter_context(draft) for draft in drafts])
+        files = {name: self._hidden(name).stat().st_size for name in names if self._hidden(name).exists()}
         self._shards[index] = {"index": index, "files": files, "counts": dataclasses.asdict(counts)}
         with (self.path / _JOURNAL).open("a") as journal:
             journal.write(json.dumps(self._shards[index]) + "\n")
             _flush(journal)
 
-    def finish(self) -> None:
-        """Mark the output as whole."""
-        self.complete = True
+    def finish(self, skipped: int) -> None:
+        """Show the shards, and mark the output as whole."""
+        with self._barred():
+            for name in (name for shard in self._shards.values() for name in shard["files"]):
+                self._hidden(name).replace(self.path / name)
+        self.complete, self._skipped = True, skipped
         self._write_manifest()
 
 

@@ -1,7 +1,7 @@
 """All the inputs as one stream of records, cut into shards."""
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,13 +9,16 @@ import numpy as np
 import pyarrow as pa
 
 from hf_dnatok.corpus.job import Job
-from hf_dnatok.files import Batch, bed, columns, read_batches
-from hf_dnatok.files.batch import buffers, offsets_of
-from hf_dnatok.files.reader import format_of
+from hf_dnatok.engines.threads import imported
+from hf_dnatok.files import folders
+from hf_dnatok.files.alphabet import Spelling
+from hf_dnatok.files.batch import Batch, buffers, offsets_of
+from hf_dnatok.files.header import Wanted
+from hf_dnatok.files.reader import format_of, read_file
 
 
 class Records(NamedTuple):
-    """Whole records or BED intervals, as on the plus strand."""
+    """Whole records or BED intervals, as on the plus strand and in the case of their file."""
 
     names: pa.LargeStringArray
     sequences: pa.LargeStringArray
@@ -23,51 +26,80 @@ class Records(NamedTuple):
     """Where each sequence starts in the record that it is named after."""
     minus: np.ndarray
     columns: pa.Table | None
+    kmers: str | None = None
+    tagged: bool = False
 
     @property
     def lengths(self) -> np.ndarray:
         return np.diff(buffers(self.sequences)[1])
 
+    def buffers(self) -> tuple[np.ndarray, np.ndarray]:
+        """The bytes of just these sequences, and their offsets from 0."""
+        data, offsets = buffers(self.sequences)
+        return data[offsets[0] : offsets[-1]], offsets - offsets[0]
+
     def part(self, start: int, stop: int) -> "Records":
-        return Records._make(None if field is None else field[start:stop] for field in self)
+        sliced = (None if field is None else field[start:stop] for field in self[:5])
+        return Records._make([*sliced, self.kmers, self.tagged])
 
 
-def _batches(job: Job, schema: pa.Schema) -> Iterator[Batch]:
-    """The batches of every file, with their progress counted over all the files."""
-    options, sizes = job.options, [path.stat().st_size for path in job.inputs]
-    before, total = 0, max(sum(sizes), 1)
-    for path, size in zip(job.inputs, sizes, strict=True):
-        uppercase, others = not options.keep_case, len(schema) > 0
+class Inputs:
+    """Iterating gives the records of a job, in order."""
+
+    def __init__(self, job: Job, spelling: Spelling, scratch: Path) -> None:
+        self._job, self._spelling, self._scratch = job, spelling, scratch
+        self._wanted = Wanted.of(job.options.column)
+        self.expected = 0
+        """The latest estimate of the number of bases, or 0."""
+        self.skipped = 0
+
+    def __iter__(self) -> Iterator[Records]:
+        return self._whole() if self._job.bed is None else self._intervals(self._job.bed)
+
+    def _intervals(self, bed: Path) -> Iterator[Records]:
+        found = imported("hf_dnatok.genome.extraction").Extraction(
+            bed,
+            self._job.inputs,
+            lambda path: read_file(path, self._wanted),
+            self._scratch,
+            self._job.options.skip_missing,
+        )
+        self.expected, self.skipped = found.bases, sum(found.missing.values())
+        if found.missing:
+            names = ", ".join(list(found.missing)[:5]) + ", ..." * (len(found.missing) > 5)
+            warnings.warn(f"intervals are skipped on contigs that the inputs lack: {names}", stacklevel=1)
+        for batch, starts, minus in found:
+            yield Records(batch.names, batch.sequences, starts, minus, batch.columns)
+
+    def _whole(self) -> Iterator[Records]:
+        paths = self._job.inputs
+        tables = [path for path in paths if self._job.options.format == "parquet" and format_of(path).table]
+        # Importing this takes a tenth of the time of a run on a small FASTA file.
+        columns = imported("hf_dnatok.files.columns") if tables else None
+        schema = columns and columns.common_schema(tables, self._wanted)
+        sizes = [sum(file.stat().st_size for file in folders.members(path)) for path in paths]
+        before = bases = 0
+        for path, size in zip(paths, sizes, strict=True):
+            for batch in self._batches(path, bool(schema)):
+                count, done = len(batch.names), before + size * batch.progress
+                others = columns.conform(path, batch.columns, count, schema) if columns else None
+                origins = np.zeros(count, np.int64)
+                records = Records(*batch[:2], origins, origins > 0, others, batch.kmers, batch.tagged)
+                bases += int(records.lengths.sum())
+                self.expected = round(bases * sum(sizes) / done) if done else 0
+                yield records
+            before += size
+
+    def _batches(self, path: Path, others: bool) -> Iterator[Batch]:
         batch = None
-        for batch in read_batches(path, column=options.column, uppercase=uppercase, others=others):
-            table = columns.conform(path, batch.columns, len(batch.names), schema)
-            yield batch._replace(columns=table, progress=(before + size * batch.progress) / total)
-        if batch is None and len(job.inputs) > 1:
+        for batch in read_file(path, self._wanted._replace(others=others), spelling=self._spelling):
+            if batch.tagged and self._job.options.both_strands:
+                raise ValueError(
+                    f"{path} holds tags, which have no reverse complement; leave out --both-strands"
+                )
+            yield batch
+        if batch is None and len(self._job.inputs) > 1:
             warnings.warn(f"there is no record in {path}", stacklevel=1)
-        before += size
-
-
-def read_records(job: Job, scratch: Path, expect: Callable[[int], None]) -> Iterator[Records]:
-    """The records of `job`, in order. `expect` is told the latest estimate of the number of bases."""
-    if job.bed is not None:
-        intervals = bed.read_bed(job.bed)
-        expect(int((intervals.rows["end"] - intervals.rows["start"]).sum()))
-        for batch, rows in bed.extract(intervals, _batches(job, pa.schema([])), scratch):
-            yield Records(
-                batch.names, batch.sequences, rows["start"].copy(), rows["minus"] > 0, batch.columns
-            )
-        return
-    has_columns = job.options.format == "parquet"
-    schema = columns.common_schema(
-        [p for p in job.inputs if has_columns and format_of(p).table], job.options.column
-    )
-    bases = 0
-    for batch in _batches(job, schema):
-        origins = np.zeros(len(batch.names), np.int64)
-        records = Records(batch.names, batch.sequences, origins, origins > 0, batch.columns)
-        bases += int(records.lengths.sum())
-        expect(round(bases / batch.progress) if batch.progress else 0)
-        yield records
 
 
 def in_shards(stream: Iterable[Records], shard_size: int) -> Iterator[tuple[int, Records]]:

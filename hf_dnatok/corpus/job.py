@@ -1,7 +1,6 @@
 """What a run is asked to do, and what it reports."""
 
 import dataclasses
-import operator
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
@@ -9,10 +8,10 @@ from typing import Literal
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Options:
-    """The settings that shape the output. Each is the command's option of the same name."""
+    """A run's settings. Each is the command's option of the same name."""
 
     format: Literal["parquet", "megatron"] = "parquet"
-    column: str | None = None
+    column: str | int | None = None
     window: int | None = None
     max_length: int | None = None
     overlap: int = 0
@@ -22,6 +21,10 @@ class Options:
     keep_case: bool = False
     kmers: Literal["overlapping", "adjacent"] | None = None
     shard_size: int = 128_000_000
+    soft_mask: bool = False
+    append_eod: bool = True
+    allow_unknown: bool = False
+    skip_missing: bool = False
 
     def __post_init__(self) -> None:
         if self.window is not None and self.max_length is not None:
@@ -36,6 +39,8 @@ class Options:
             )
         if self.max_n is not None and not 0 <= self.max_n <= 1:
             raise ValueError(f"--max-n is a share from 0 to 1, such as 0.1, not {self.max_n:g}")
+        if self.soft_mask and self.format != "parquet":
+            raise ValueError("--soft-mask needs --format parquet, as Megatron's files hold only ids")
 
     @property
     def repeats(self) -> int:
@@ -52,6 +57,10 @@ class Job:
     options: Options = dataclasses.field(default_factory=Options)
     bed: Path | None = None
 
+    def __post_init__(self) -> None:
+        if self.options.skip_missing and self.bed is None:
+            raise ValueError("--skip-missing goes with --bed")
+
 
 @dataclasses.dataclass(frozen=True)
 class Counts:
@@ -63,6 +72,15 @@ class Counts:
     tokens: int = 0
     unknown: int = 0
     dropped: int = 0
+    skipped: int = 0
+    """Intervals on contigs that the inputs lack."""
+    unknown_bases: int = 0
+    """Bases of the input that lie in unknown tokens."""
+    stray_bases: int = 0
+    """Those of them that are neither N nor unknown because of an N."""
+    stray_letters: str = ""
+    """The letters among those that are not bases."""
 
     def __add__(self, other: "Counts") -> "Counts":
-        return Counts(*map(operator.add, vars(self).values(), vars(other).values()))
+        sums = {name: value + getattr(other, name) for name, value in vars(self).items()}
+        return Counts(**sums | {"stray_letters": "".join(sorted(set(sums["stray_letters"])))})

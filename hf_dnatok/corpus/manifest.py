@@ -6,42 +6,62 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from hf_dnatok.corpus.job import Job
-from hf_dnatok.corpus.rows import Encoder
+from hf_dnatok.corpus.job import Job, Options
+from hf_dnatok.corpus.model import Model
+from hf_dnatok.files import folders
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+
+# The first two decide only whether a run stops, and "eod_id" holds the effect of the third.
+_FREE_OPTIONS = ("allow_unknown", "skip_missing", "append_eod")
+
+Json = dict[str, Any]
 
 
-def _stamp(path: Path) -> dict[str, Any]:
+def _stamp(path: Path) -> Json:
     status = path.stat()
-    if path.is_dir():
-        raise ValueError(f"{path} is a folder; name the files in it, as in {path / '*'}")
     if not path.is_file():  # Nothing shows that a pipe carries the same data twice, so it never matches.
         return {"path": str(path), "pipe": uuid.uuid4().hex}
     return {"path": str(path.resolve()), "bytes": status.st_size, "modified_ns": status.st_mtime_ns}
 
 
-def identity(job: Job, encoder: Encoder) -> dict[str, Any]:
+def identity(job: Job, model: Model) -> Json:
     """Two runs with the same identity write the same rows to the same shards."""
-    tokenizer = encoder.tokenizer
     return {
         "format_version": FORMAT_VERSION,
+        "model": job.model,
         "tokenizer": {
-            "sha256": hashlib.sha256(tokenizer.backend_tokenizer.to_str().encode()).hexdigest(),
-            "vocab_size": encoder.vocab_size,
+            "sha256": hashlib.sha256(model.tokenizer.backend_tokenizer.to_str().encode()).hexdigest(),
+            "vocab_size": model.vocab_size,
         },
+        "eod_id": model.eod_id,
         "options": dataclasses.asdict(job.options),
-        "inputs": [_stamp(path) for path in job.inputs],
+        "inputs": [_stamp(file) for path in job.inputs for file in folders.members(path)],
         "bed": job.bed and _stamp(job.bed),
     }
 
 
-def differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
+def differences(stored: Json, wanted: Json) -> list[str]:
     """What tells the run of a stored manifest from this one, in the user's terms."""
-    if stored["format_version"] != FORMAT_VERSION:
+    if stored["format_version"] not in (1, FORMAT_VERSION):
         return ["format version"]
     found = [key for key in ("tokenizer", "inputs", "bed") if stored.get(key) != wanted[key]]
-    options = stored.get("options", {})
-    return found + [
-        "--" + key.replace("_", "-") for key, value in wanted["options"].items() if options.get(key) != value
-    ]
+    # Version 1 hashed some tokenizers in another form. Their unfinished runs start again.
+    if stored["format_version"] == 1 and not stored["complete"] and stored["model"] == wanted["model"]:
+        found = [key for key in found if key != "tokenizer"]
+    options = dataclasses.asdict(Options()) | stored.get("options", {})
+    changed = [key for key, value in wanted["options"].items() if options[key] != value]
+    found += ["--" + key.replace("_", "-") for key in changed if key not in _FREE_OPTIONS]
+    return found or ["--no-append-eod"] * (stored.get("eod_id") != wanted["eod_id"])
+
+
+def can_keep(shard: Json, stored: Json, wanted: Json, counts_unknown: bool) -> bool:
+    """Whether a shard of the `stored` run is what this release would write.
+
+    Version 1 left U and unspaced letters unknown, which it counted only if the config named the unknown
+    token, and it kept fewer columns of a BED file.
+    """
+    if stored["format_version"] == FORMAT_VERSION:
+        return True
+    same = stored["tokenizer"] == wanted["tokenizer"] and stored["bed"] is None
+    return same and counts_unknown and not shard["counts"]["unknown"]

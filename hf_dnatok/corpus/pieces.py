@@ -16,31 +16,31 @@ import pyarrow as pa
 MARGIN = 1 << 15
 
 
-class Windows(NamedTuple):
-    """Rows of ids, each with its source text and the range of that text that it covers."""
+class Cut(NamedTuple):
+    """Rows with a list for each token plane, each with its source text and the range of it that it covers."""
 
-    ids: pa.LargeListArray
+    planes: pa.RecordBatch
     sources: np.ndarray
     starts: np.ndarray
     ends: np.ndarray
 
-    def part(self, start: int, stop: int | None = None) -> "Windows":
-        return Windows._make(field[start:stop] for field in self)
+    def part(self, start: int, stop: int | None = None) -> "Cut":
+        return Cut._make(field[start:stop] for field in self)
 
 
-def _settled(windows: Windows, end: int) -> int:
+def _settled(windows: Cut, end: int) -> int:
     """The last window that text after `end` cannot change, or -1."""
     return int(np.searchsorted(windows.ends[:-1], end - MARGIN, "right")) - 1
 
 
-def _same_first(one: Windows, other: Windows) -> bool:
-    return all(a[0] == b[0] for a, b in zip(one, other, strict=True))
+def _same_first(one: Cut, other: Cut) -> bool:
+    return all(a[:1] == b[:1] for a, b in zip(one, other, strict=True))
 
 
-def in_pieces(encode: Callable[[int, int], Windows], length: int, usual_size: int) -> Iterator[Windows]:
+def in_pieces(encode: Callable[[int, int], Cut], length: int, usual_size: int) -> Iterator[Cut]:
     """The windows of `encode(0, length)`, from calls on shorter ranges."""
 
-    def piece(start: int, size: int) -> tuple[Windows, int]:
+    def piece(start: int, size: int) -> tuple[Cut, int]:
         """At least two settled windows from `start` on, or all that are left, and where they stop."""
         while True:
             end = min(start + size, length)

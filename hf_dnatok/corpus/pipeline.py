@@ -1,65 +1,83 @@
 """A run from start to end. Reading, tokenizing and writing each have a thread."""
 
 import contextlib
+import dataclasses
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from tokenizers import models, pre_tokenizers
 from tqdm import tqdm
 
-from hf_dnatok.corpus import manifest
+from hf_dnatok.corpus import manifest, unknowns
 from hf_dnatok.corpus.folder import Folder, locked
-from hf_dnatok.corpus.inputs import Records, in_shards, read_records
-from hf_dnatok.corpus.job import Counts, Job
-from hf_dnatok.corpus.rows import Encoded, Encoder
+from hf_dnatok.corpus.inputs import Inputs, Records, in_shards
+from hf_dnatok.corpus.job import Counts, Job, Options
+from hf_dnatok.corpus.model import Model
+from hf_dnatok.corpus.rows import Encoded, encode_records
 from hf_dnatok.corpus.writers import write_shard
-from hf_dnatok.families.spaced import spaced_kmer_size
+from hf_dnatok.engines.threads import imported
+from hf_dnatok.files.reader import find_inputs
 from hf_dnatok.hf.tokenizer import DNATokenizerFast
 from hf_dnatok.prefetching import ahead
 
-
-def _cutting_kmers(tokenizer: DNATokenizerFast, job: Job) -> DNATokenizerFast:
-    """A tokenizer of spaced k-mers, made to take raw sequence. Only DNABERT-1, a WordPiece, says how."""
-    backend = tokenizer.backend_tokenizer
-    if job.options.kmers == "adjacent":
-        backend.pre_tokenizer = pre_tokenizers.FixedLength(spaced_kmer_size(backend))
-        return tokenizer
-    if job.options.kmers is None and not isinstance(backend.model, models.WordPiece):
-        raise ValueError(
-            f"{job.model} expects k-mers that are already cut: say how to cut them, with --kmers adjacent "
-            "(as codons are) or --kmers overlapping"
-        )
-    return DNATokenizerFast.from_tokenizer(tokenizer, overlapping_kmers=True)
+Numbered = Iterable[tuple[int, Records]]
 
 
-def _load(job: Job, device: str) -> Encoder:
-    tokenizer = DNATokenizerFast.from_pretrained(job.model, device=device)
-    if tokenizer.needs_spaced_kmers:
-        tokenizer = _cutting_kmers(tokenizer, job)
-    elif job.options.kmers:
-        raise ValueError(
-            f"--kmers is for a vocabulary of spaced k-mers, and {job.model} cuts sequence itself"
-        )
-    return Encoder(tokenizer, job.options)
+@dataclasses.dataclass
+class _Progress:
+    """Call it with the counts of new rows. It stops a run in which too much is unknown."""
+
+    totals: Counts
+    options: Options
+    inputs: Inputs
+    bar: tqdm
+
+    def __call__(self, counts: Counts, final: bool = False) -> None:
+        self.totals += counts
+        self.bar.total = self.totals.bases if final else self.inputs.expected or None
+        self.bar.update(counts.bases)
+        unknowns.check(self.totals, self.options, final=final)
 
 
-def _encode_here(
-    encoder: Encoder, pending: Iterable[tuple[int, Records]], folder: Folder, advance: Callable[[int], object]
-) -> None:
+def _pending(shards: Numbered, folder: Folder) -> Iterator[tuple[int, Records]]:
+    """The records of the shards that `folder` lacks."""
+    for index, shard in itertools.groupby(shards, operator.itemgetter(0)):
+        if (done := folder.done(index)) is None:
+            yield from shard
+            continue
+        read = sum((Counts(len(records.names), int(records.lengths.sum())) for _, records in shard), Counts())
+        if read != Counts(done.records, done.bases):
+            raise ValueError(
+                f"shard {index} in {folder.path} was made from other records than the inputs give now; "
+                "start again with --overwrite"
+            )
+
+
+def _encode_here(model: Model, pending: Numbered, folder: Folder, advance: _Progress) -> None:
     def encoded() -> Iterator[tuple[int, Encoded]]:
         for index, records in pending:
-            for part in encoder.encode(records):
-                advance(part.counts.bases)
+            for part in encode_records(model, records):
+                advance(part.counts)
                 yield index, part
+        advance(Counts(), final=True)  # Before the last shard is kept, so that a small run leaves none.
 
     # Enough to go on tokenizing while a finished shard is flushed; a row may be a whole chromosome.
-    depth = 4 if encoder.options.window or encoder.options.max_length else 1
+    depth = 4 if model.options.window or model.options.max_length else 1
     with contextlib.closing(ahead(encoded(), depth)) as parts:
         for index, shard in itertools.groupby(parts, operator.itemgetter(0)):
-            folder.add(index, functools.partial(write_shard, encoder, (part for _, part in shard)))
+            folder.add(index, functools.partial(write_shard, model, (part for _, part in shard)))
+
+
+def _first(stream: Iterator[Records], job: Job, model: Model) -> list[Records]:
+    """Fails on a wrong column or a file in no known format, before earlier output is removed."""
+    if (records := next(stream, None)) is None:
+        lacking = f"interval of {job.bed} on a contig of" if job.bed else "record in"
+        raise ValueError(f"there is no {lacking} {', '.join(map(str, job.inputs))}")
+    model.prepared(records.kmers)
+    model.warn_of_no_boundary()
+    return [records]
 
 
 def encode_corpus(
@@ -75,34 +93,32 @@ def encode_corpus(
 
     The files depend on `job` alone: not on the device, on Ray, or on how often the run was interrupted.
     """
-    encoder = _load(job, device if ray is None else "cpu")
-    identity = manifest.identity(job, encoder)
+    job, output = dataclasses.replace(job, inputs=find_inputs(job.inputs, job.options.column)), Path(output)
+    tokenizer = DNATokenizerFast.from_pretrained(job.model, device=device if ray is None else "cpu")
+    model = Model(tokenizer, job.options)
+    identity = manifest.identity(job, model)
     with contextlib.ExitStack() as stack:
         stack.enter_context(locked(output))
         if overwrite and any(path.resolve().parent == output.resolve() for path in job.inputs):
             raise ValueError(f"{output} holds an input, so it cannot be overwritten")
-        folder = Folder(output, job.model, identity, overwrite)
+        folder = Folder(output, identity, overwrite, tokenizer.unk_token_id == model.unknown_id)
         if folder.complete:
             return folder.totals
         encode = _encode_here
         if ray is not None:
-            from hf_dnatok.corpus import cluster
-
+            cluster = imported("hf_dnatok.corpus.cluster")
             stack.enter_context(cluster.connected(ray, device))
             encode = functools.partial(cluster.encode, device)
+        inputs = Inputs(job, model.spelling, output)
+        stream = stack.enter_context(contextlib.closing(ahead(iter(inputs), 1)))
+        # A list's iterator lets go of it at its end, so the first chromosome does not stay in memory.
+        records = itertools.chain(iter(_first(stream, job, model)), stream)
+        folder.begin()
         bar = tqdm(
             unit="bp", unit_scale=True, initial=folder.totals.bases, smoothing=0.05, disable=not progress
         )
-        stack.enter_context(bar)
-        reader = read_records(job, output, lambda bases: setattr(bar, "total", bases or None))
-        stream = stack.enter_context(contextlib.closing(ahead(reader, 1)))
-        # A wrong column or a file in no known format fails here, before earlier output is removed.
-        if not (first := list(itertools.islice(stream, 1))):
-            raise ValueError(f"there is no record in {', '.join(map(str, job.inputs))}")
-        folder.begin()
-        shards = in_shards(itertools.chain(iter(first), stream), job.options.shard_size)
-        del first
-        encode(encoder, (item for item in shards if item[0] not in folder), folder, bar.update)
-        folder.finish()
-        bar.total = bar.n
+        advance = _Progress(folder.totals, job.options, inputs, stack.enter_context(bar))
+        encode(model, _pending(in_shards(records, job.options.shard_size), folder), folder, advance)
+        advance(Counts(), final=True)
+        folder.finish(inputs.skipped)
         return folder.totals

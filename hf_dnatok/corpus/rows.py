@@ -1,19 +1,23 @@
 """From records to the rows of the output."""
 
+import functools
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from hf_dnatok.corpus import spans as spanning
+from hf_dnatok.corpus import tags, unknowns
 from hf_dnatok.corpus.inputs import Records
-from hf_dnatok.corpus.job import Counts, Options
-from hf_dnatok.corpus.pieces import Windows, in_pieces
+from hf_dnatok.corpus.job import Counts
+from hf_dnatok.corpus.model import Model, dropped_letters, tokenize
+from hf_dnatok.corpus.pieces import Cut, in_pieces
 from hf_dnatok.corpus.spans import Spans
 from hf_dnatok.files import batch
+from hf_dnatok.passes.outputs import BOUNDS, IDS, OFFSETS, RANGES, SAMPLES, SOFT_MASK
 
-_STRANDS = pa.array(["+", "-"])
+_PLUS, _MINUS = np.frombuffer(b"+-", np.uint8)
 
 
 class Encoded(NamedTuple):
@@ -23,101 +27,131 @@ class Encoded(NamedTuple):
     counts: Counts
 
 
-class Encoder:
-    """A tokenizer and the options that it is applied with."""
+def encode_records(model: Model, records: Records) -> Iterator[Encoded]:
+    """The rows of `records`, in order, several megabases at a time."""
+    return iter(_Encoding(model, records))
 
-    def __init__(self, tokenizer: Any, options: Options) -> None:
-        self.tokenizer, self.options = tokenizer, options
-        self.vocab_size = max(tokenizer.get_vocab().values()) + 1
-        self._unknown = tokenizer.unk_token_id
-        added = tokenizer.num_special_tokens_to_add() if options.special_tokens else 0
-        if options.max_length is not None and options.max_length <= added + options.overlap:
-            raise ValueError(f"--max-length must be larger than --overlap plus the {added} special tokens")
 
-    def encode(self, records: Records) -> Iterator[Encoded]:
-        """The rows of `records`, in order, several megabases at a time."""
-        data, offsets = batch.buffers(records.sequences)
-        count, total = len(records.names), int(offsets[-1] - offsets[0])
+def _tokens(spans: Spans, bounds: np.ndarray, offsets: np.ndarray, chosen: np.ndarray) -> Spans:
+    """Where the `chosen` ones of the flat tokens of `spans` lie."""
+    return spans.take(np.searchsorted(bounds, chosen, "right") - 1).narrow(*offsets[chosen].T)
+
+
+class _Encoding:
+    def __init__(self, model: Model, records: Records) -> None:
+        self._model, self._options, self._records = model, model.options, records
+        self._prepared = model.prepared(records.kmers, keep_case=records.tagged)
+        self._text, self._offsets = records.buffers()  # What is tokenized,
+        self._bases = self._text  # and the same without the letters of tags, in the file's case.
+        if records.tagged:
+            self._bases = tags.blanked(self._text)
+            self._text = self._text if model.options.keep_case else tags.upper_cased(self._text)
+        self._unknown_reach = 0
+
+    def __iter__(self) -> Iterator[Encoded]:
         counted = 0
-        for spans in spanning.cut(records, self.options):
-            for windows in self._windows(data, spans):
-                rows = spans.take(windows.sources).narrow(windows.starts, windows.ends)
+        for spans in spanning.cut(self._records, self._options):
+            for cut in self._cuts(spans):
+                rows = spans.take(cut.sources).narrow(cut.starts, cut.ends)
                 # Bases count once the rows have reached them, which keeps the progress bar moving.
-                last = rows.records[-1]
-                reached = (
-                    offsets[last] + offsets[last + 1] - rows.starts[-1]
-                    if records.minus[last]
-                    else rows.ends[-1]
-                )
-                bases = max(int(reached - offsets[0]) - counted, 0)
+                bases = max(int(self._reach(rows.take(slice(-1, None)))[0]) - counted, 0)
                 counted += bases
-                table, counts = self._rows(records, rows, windows.ids)
+                table, counts = self._rows(rows, cut.planes)
                 yield Encoded(table, counts + Counts(bases=bases))
-        yield Encoded(pa.table({}), Counts(records=count, bases=total - counted))
+        rest = Counts(records=len(self._records.names), bases=len(self._text) - counted)
+        yield Encoded(
+            pa.table({}), rest + unknowns.count_dropped(self._bases, dropped_letters(self._prepared))
+        )
 
-    def _tokenize(self, data: np.ndarray, spans: Spans) -> Windows:
-        """Tokenize spans that are all on one strand."""
-        options, texts = self.options, spanning.texts(data, spans)
-        how = {"add_special_tokens": options.special_tokens, "reverse_complement": bool(spans.minus[0])}
-        lengths, limit = spans.ends - spans.starts, options.max_length
+    def _reach(self, spans: Spans) -> np.ndarray:
+        """How many bases lie up to the end of each span, when every record is read on its own strand."""
+        mirrored = self._offsets[spans.records] + self._offsets[spans.records + 1] - spans.starts
+        return np.where(self._records.minus[spans.records], mirrored, spans.ends)
+
+    def _cuts(self, spans: Spans) -> Iterator[Cut]:
+        if self._options.max_length is None or len(spans.records) > 1:
+            return iter([self._cut(spans)])
+
+        def piece(start: int, end: int) -> Cut:
+            cut = self._cut(spans.narrow(np.array([start]), np.array([end])))
+            return cut._replace(starts=cut.starts + start, ends=cut.ends + start)
+
+        return in_pieces(piece, int(spans.lengths[0]), batch.BASES // self._options.repeats)
+
+    def _cut(self, spans: Spans) -> Cut:
+        options, lengths = self._options, spans.lengths
+        limit = options.max_length and options.max_length - (self._model.eod_id is not None)
+        keys = [OFFSETS if self._records.tagged else SOFT_MASK] * options.soft_mask
+        encode = functools.partial(
+            tokenize, self._prepared, self._text, spans, special=options.special_tokens
+        )
+        planes = None
         if limit is None or lengths.max() < limit:  # Reads nearly always fit, and need no token positions.
-            ids, offsets = self.tokenizer.encode_flat(texts, **how)
-            if limit is None or np.diff(offsets).max() <= limit:
-                rows = pa.LargeListArray.from_arrays(offsets, ids)
-                return Windows(rows, np.arange(len(texts)), np.zeros_like(lengths), lengths)
-        ids, offsets, *places = self.tokenizer.encode_windows(texts, limit, stride=options.overlap, **how)
-        return Windows(pa.LargeListArray.from_arrays(offsets, ids), *places)
-
-    def _windows(self, data: np.ndarray, spans: Spans) -> Iterator[Windows]:
-        if self.options.max_length is not None and len(spans.records) == 1:
-
-            def encode(start: int, end: int) -> Windows:
-                windows = self._tokenize(data, spans.narrow(np.array([start]), np.array([end])))
-                return windows._replace(starts=windows.starts + start, ends=windows.ends + start)
-
-            length = int(spans.ends[0] - spans.starts[0])
-            yield from in_pieces(encode, length, batch.BASES // self.options.repeats)
-        elif spans.minus.all() or not spans.minus.any():
-            yield self._tokenize(data, spans)
-        else:
-            strands = [np.flatnonzero(spans.minus == minus) for minus in (False, True)]
-            plus, minus = (self._tokenize(data, spans.take(strand)) for strand in strands)
-            sources = np.concatenate([strands[0][plus.sources], strands[1][minus.sources]])
-            order = np.argsort(sources, kind="stable")
-            yield Windows(
-                pa.concat_arrays([plus.ids, minus.ids]).take(order),
-                sources[order],
-                np.concatenate([plus.starts, minus.starts])[order],
-                np.concatenate([plus.ends, minus.ends])[order],
-            )
-
-    def _rows(self, records: Records, rows: Spans, ids: pa.LargeListArray) -> Encoded:
-        data, offsets = batch.buffers(records.sequences)
-        found = len(ids)
-        if self.options.max_n is not None:
-            kept = spanning.shares_of_n(data, rows.starts, rows.ends) <= self.options.max_n
-            if not kept.all():
-                rows, ids = rows.take(kept), ids.filter(kept)
-        tokens = ids.flatten().to_numpy()
-        if len(tokens) >= 2**31:
-            name = records.names[rows.records[0]].as_py()
+            planes = encode(*keys)
+            places = np.arange(len(lengths)), np.zeros_like(lengths), lengths
+        if limit and (planes is None or np.diff(planes[BOUNDS]).max() > limit):
+            shape = spanning.overlapping(limit, options.overlap)
+            planes = encode(*keys, SAMPLES, RANGES, shape=shape)
+            places = planes[SAMPLES], planes[RANGES][:, 0], planes[RANGES][:, 1]
+        assert planes
+        if (count := len(planes[IDS])) >= 2**31:
+            name = self._records.names[spans.records[0]].as_py()
             raise ValueError(f"{name!r} has too many tokens for one row; give --window or --max-length")
-        row_offsets = ids.offsets.to_numpy()
-        shift = records.origins[rows.records] - offsets[rows.records]
+        if OFFSETS in planes:  # The core would read the case of the text, which is in capitals by now.
+            tokens = _tokens(spans.take(places[0]), planes[BOUNDS], planes[OFFSETS], np.arange(count))
+            planes[SOFT_MASK] = spanning.shares_of_lower_case(self._bases, tokens).astype(np.float32)
+        bounds = batch.numbers(planes[BOUNDS].astype(np.int32))
+        kept = [key for key in (IDS, SOFT_MASK) if key in planes]
+        lists = [pa.ListArray.from_arrays(bounds, batch.numbers(planes[key])) for key in kept]
+        return Cut(pa.RecordBatch.from_arrays(lists, kept), *places)
+
+    def _rows(self, rows: Spans, planes: pa.RecordBatch) -> Encoded:
+        records, found = self._records, len(planes)
+        if self._options.max_n is not None:
+            kept = np.flatnonzero(spanning.shares_of_n(self._bases, rows) <= self._options.max_n)
+            if len(kept) < found:
+                rows, planes = rows.take(kept), planes.take(batch.numbers(kept))
+        shift, owners = (
+            records.origins[rows.records] - self._offsets[rows.records],
+            batch.numbers(rows.records),
+        )
+        strands = batch.strings(np.where(rows.minus, _MINUS, _PLUS), np.arange(len(planes) + 1))
         columns = {
-            "name": records.names.take(rows.records).cast(pa.string()),
-            "start": rows.starts + shift,
-            "end": rows.ends + shift,
-            "strand": _STRANDS.take(rows.minus.view(np.uint8)),
-            "input_ids": pa.ListArray.from_arrays((row_offsets - row_offsets[0]).astype(np.int32), tokens),
+            "name": records.names.take(owners).cast(pa.string()),
+            "start": batch.numbers(rows.starts + shift),
+            "end": batch.numbers(rows.ends + shift),
+            "strand": strands.cast(pa.string()),
+            **dict(zip(planes.column_names, planes.columns, strict=True)),
         }
         if records.columns is not None:
-            others = records.columns.take(rows.records)
+            others = records.columns.take(owners)
             for name, values in zip(others.column_names, others.columns, strict=True):
                 label = name
                 while label in columns or (label != name and label in others.column_names):
                     label = f"source_{label}"
                 columns[label] = values
-        unknown = 0 if self._unknown is None else int(np.count_nonzero(tokens == self._unknown))
-        counts = Counts(rows=len(ids), tokens=len(tokens), unknown=unknown, dropped=found - len(ids))
-        return Encoded(pa.table(columns), counts)
+        ids, bounds = batch.flattened(planes[IDS])
+        tokens = len(ids) + len(planes) * (self._model.eod_id is not None)
+        counts = Counts(rows=len(planes), tokens=tokens, dropped=found - len(planes))
+        table = pa.Table.from_arrays(list(columns.values()), list(columns))
+        return Encoded(table, counts + self._unknown(rows, ids, bounds))
+
+    def _unknown(self, rows: Spans, ids: np.ndarray, bounds: np.ndarray) -> Counts:
+        """Only the rows that have both known and unknown tokens are tokenized again, to find the latter."""
+        unknown_id = self._model.unknown_id
+        if unknown_id is None or not len(places := np.flatnonzero(ids == unknown_id)):
+            return Counts()
+        found = np.diff(np.searchsorted(places, bounds)) * (rows.minus == self._records.minus[rows.records])
+        wholly = found >= np.diff(bounds) - self._model.added
+        spans = rows.take((found > 0) & wholly)
+        if len((partly := rows.take((found > 0) & ~wholly)).records):
+            planes = tokenize(self._prepared, self._text, partly, OFFSETS, special=False)
+            tokens = _tokens(
+                partly, planes[BOUNDS], planes[OFFSETS], np.flatnonzero(planes[IDS] == unknown_id)
+            )
+            spans = Spans._make(map(np.concatenate, zip(spans, tokens, strict=True)))
+        reach = self._reach(spans)
+        order = np.argsort(reach - spans.lengths, kind="stable")
+        counts = unknowns.count(self._bases, spans.take(order), reach[order], self._unknown_reach)
+        self._unknown_reach = reach.max(initial=self._unknown_reach)
+        return counts + Counts(unknown=len(places))

@@ -4,14 +4,15 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from hf_dnatok.corpus.inputs import Records
 from hf_dnatok.corpus.job import Options
 from hf_dnatok.engines.jit import jit
-from hf_dnatok.files import batch
+from hf_dnatok.files import batch, interpreting
+from hf_dnatok.kernels.formats import KEEP, ROW, SKIP
+from hf_dnatok.passes.windows import LONGEST_FIRST, Shape, plan_windows
 
-_LOWER_N, _LOWER_CASE_BIT = ord("n"), 32
+_LOWER_A, _LOWER_N, _LOWER_Z, _LOWER_CASE_BIT = b"anz "
 
 
 class Spans(NamedTuple):
@@ -21,6 +22,10 @@ class Spans(NamedTuple):
     starts: np.ndarray
     ends: np.ndarray
     minus: np.ndarray
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return self.ends - self.starts
 
     def take(self, selection: np.ndarray | slice) -> "Spans":
         return Spans._make(field[selection] for field in self)
@@ -33,54 +38,59 @@ class Spans(NamedTuple):
         )
 
 
+def overlapping(size: int, overlap: int) -> Shape:
+    """Windows of `size` that share `overlap`, of which the last may be short."""
+    return Shape(LONGEST_FIRST, size, overlap, overflow=True)
+
+
+def _cut_up(spans: Spans, size: int, overlap: int) -> Spans:
+    if spans.lengths.max() <= size:
+        return spans
+    windows = plan_windows(spans.lengths, False, 0, overlapping(size, overlap)).windows
+    return spans.take(windows[:, ROW]).narrow(windows[:, SKIP], windows[:, SKIP] + windows[:, KEEP])
+
+
 def _windows(whole: Spans, window: int, overlap: int) -> Iterator[Spans]:
-    """The windows of each span, a bounded number at a time. A span's last window may be short."""
-    lengths, step = whole.ends - whole.starts, window - overlap
-    firsts = batch.offsets_of(np.maximum(-((overlap - lengths) // step), 1))
-    for first in range(0, firsts[-1], batch.RECORDS):
-        numbers = np.arange(first, min(first + batch.RECORDS, firsts[-1]))
-        owners = np.searchsorted(firsts, numbers, "right") - 1
-        starts = (numbers - firsts[owners]) * step
-        yield whole.take(owners).narrow(starts, np.minimum(starts + window, lengths[owners]))
+    """The windows of each span. Cutting stretches of whole windows first bounds how many exist at a time."""
+    step = window - overlap
+    count = min(batch.RECORDS, max(batch.BASES // window, 1))
+    stretches = _cut_up(whole, overlap + count * step, overlap)
+    for run in batch.runs(stretches.lengths * max(batch.BASES // (count * step), 1)):
+        yield _cut_up(stretches.take(run), window, overlap)
 
 
 def cut(records: Records, options: Options) -> Iterator[Spans]:
     """The spans of `records` in output order, in runs of about a batch. A longer span comes alone."""
-    _, offsets = batch.buffers(records.sequences)
+    _, offsets = records.buffers()
     whole = Spans(np.arange(len(records.names)), offsets[:-1], offsets[1:], records.minus)
     for spans in _windows(whole, options.window, options.overlap) if options.window else [whole]:
         if options.both_strands:
             spans = Spans._make(np.repeat(field, 2) for field in spans)
             spans.minus[1::2] ^= True
-        for run in batch.runs((spans.ends - spans.starts) * options.repeats):
+        for run in batch.runs(spans.lengths * options.repeats):
             yield spans.take(run)
 
 
 @jit
-def _gather(data: np.ndarray, starts: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    gathered = np.empty(offsets[-1], np.uint8)
-    for row in range(len(starts)):
-        source, target = data[starts[row] :], gathered[offsets[row] : offsets[row + 1]]
-        for i in range(len(target)):
-            target[i] = source[i]
-    return gathered
-
-
-def texts(data: np.ndarray, spans: Spans) -> pa.LargeStringArray:
-    """The plus-strand text of each span. Spans that lie end to end are not copied."""
-    offsets = batch.offsets_of(spans.ends - spans.starts)
-    if np.array_equal(spans.starts[1:], spans.ends[:-1]):
-        return batch.strings(data[spans.starts[0] : spans.ends[-1]], offsets)
-    return batch.strings(_gather(data, spans.starts, offsets), offsets)
-
-
-@jit
-def shares_of_n(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """The share of each range that is N or n."""
+def _shares(
+    data: np.ndarray, starts: np.ndarray, ends: np.ndarray, fold: int, low: int, high: int
+) -> np.ndarray:
     shares = np.empty(len(starts))
     for row in range(len(starts)):
         bases, count = data[starts[row] : ends[row]], 0
         for i in range(len(bases)):
-            count += (bases[i] | _LOWER_CASE_BIT) == _LOWER_N
+            count += int(np.uint8((bases[i] | fold) - low) <= np.uint8(high - low))
         shares[row] = count / max(len(bases), 1)
     return shares
+
+
+def shares_of_n(data: np.ndarray, spans: Spans) -> np.ndarray:
+    """The share of each span that is N or n."""
+    bounds = spans.starts, spans.ends
+    return interpreting.run(_shares, spans.lengths.sum(), data, *bounds, _LOWER_CASE_BIT, _LOWER_N, _LOWER_N)
+
+
+def shares_of_lower_case(data: np.ndarray, spans: Spans) -> np.ndarray:
+    return interpreting.run(
+        _shares, spans.lengths.sum(), data, spans.starts, spans.ends, 0, _LOWER_A, _LOWER_Z
+    )

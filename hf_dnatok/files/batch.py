@@ -52,6 +52,20 @@ def buffers(array: pa.LargeStringArray) -> tuple[np.ndarray, np.ndarray]:
     )
 
 
+def numbers(values: np.ndarray) -> pa.Array:
+    """`pa.array(values)`, which would import pandas wherever that is installed."""
+    kind, values = pa.from_numpy_dtype(values.dtype), np.ascontiguousarray(values)
+    return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(values)])
+
+
+def flattened(rows: pa.ListArray) -> tuple[np.ndarray, np.ndarray]:
+    """The int32 items of `rows`, read-only and without a copy, and their offsets from 0."""
+    _, offsets, _, items = rows.buffers()
+    bounds = np.frombuffer(offsets, np.int32, len(rows) + 1, 4 * rows.offset).astype(np.int64)
+    data = np.frombuffer(memoryview(items or b"").toreadonly(), np.uint8)
+    return data[4 * bounds[0] : 4 * bounds[-1]].view(np.int32), bounds - bounds[0]
+
+
 def grouped(records: Iterable[tuple[K, int, T]]) -> Iterator[tuple[list[K], list[T]]]:
     """From the label, size and content of each record to the labels and contents of each batch."""
     # Keeping the triples instead would have the garbage collector take two thirds of a CSV's time.

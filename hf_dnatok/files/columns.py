@@ -58,10 +58,10 @@ def schema_of(path: Path, runs: Iterable[pa.Table]) -> pa.Schema:
     return _widened({}, path, runs)
 
 
-def _other_columns(path: Path, column: str | None) -> Iterator[pa.Table]:
+def _other_columns(path: Path, wanted: header.Wanted) -> Iterator[pa.Table]:
     if path.is_fifo():
         raise FormatError(f"{path}: a table is read twice, so it cannot come through a pipe")
-    for run in tables.read_runs(path, header.Wanted(column, others=True)):
+    for run in tables.read_runs(path, wanted._replace(others=True)):
         names = run.table.column_names
         label = header.find(names[1:], "name")
         yield run.table.select([i for i, name in enumerate(names) if i and name != label])
@@ -69,10 +69,10 @@ def _other_columns(path: Path, column: str | None) -> Iterator[pa.Table]:
             return
 
 
-def common_schema(paths: Sequence[Path], column: str | None) -> pa.Schema:
+def common_schema(paths: Sequence[Path], wanted: header.Wanted) -> pa.Schema:
     """The other columns of the tables `paths`. Text tables are read in full to find it."""
     types: dict[str, pa.DataType] = {}
-    schemas = [_widened(types, path, _other_columns(path, column)) for path in paths]
+    schemas = [_widened(types, path, _other_columns(path, wanted)) for path in paths]
     return schemas[-1] if schemas else pa.schema([])
 
 

@@ -111,7 +111,7 @@ def read(
     while block:
         text = np.frombuffer(block, np.uint8)
         while len(text):
-            outcome, stop = _scan(text, letters, batch.BASES, *builder.arrays(len(text)))
+            outcome, stop = builder.scan(_scan, text, letters)
             if outcome == scanning.BAD_BYTE:
                 numbered = builder.state[MODE] == _POSITION
                 raise builder.error("a digit is not sequence" if numbered else alphabet.refusal(text[stop]))

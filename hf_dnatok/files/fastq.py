@@ -137,7 +137,7 @@ def read(
         text = np.frombuffer(block, np.uint8, whole)
         outcome = scanning.BATCH_FULL
         while outcome == scanning.BATCH_FULL:
-            outcome, stop = _scan(text, letters, batch.BASES, *builder.arrays(len(text)))
+            outcome, stop = builder.scan(_scan, text, letters)
             text = text[stop:]
             if outcome == scanning.BATCH_FULL:
                 yield builder.take()

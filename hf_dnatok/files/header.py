@@ -26,6 +26,10 @@ class Wanted(NamedTuple):
     others: bool = False
     is_header: Callable[[list[str]], bool] | None = None
 
+    @classmethod
+    def of(cls, column: str | int | None, others: bool = False) -> "Wanted":
+        return cls(None if column is None else str(column), others)
+
     @property
     def place(self) -> int | None:
         """The index of the sequence column, if it was given as a number from 1."""

@@ -56,7 +56,7 @@ def _holds_sequence(path: Path, wanted: Wanted) -> bool:
 
 def find_inputs(paths: Iterable[str | os.PathLike[str]], column: str | int | None = None) -> list[Path]:
     """`paths`, with each folder or pattern replaced by its sequence files."""
-    found, wanted = [], Wanted(None if column is None else str(column))
+    found, wanted = [], Wanted.of(column)
     for path in map(Path, paths):
         if (entries := folders.listed(path)) is None:
             path.stat()  # A mistyped last name should not wait for the other files to be read.
@@ -96,7 +96,7 @@ def read_batches(
     A record is never split, no batch is empty, and a batch stays valid after the next is taken.
     With `others`, a batch from a table carries its other columns, whose types may differ by batch.
     """
-    wanted = Wanted(None if column is None else str(column), others)
+    wanted = Wanted.of(column, others)
     for file in find_inputs([path], column):
         yield from read_file(file, wanted, uppercase)
 

@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from hf_dnatok.files import batch
+from hf_dnatok.engines.jit import Compiled
+from hf_dnatok.files import batch, interpreting
 from hf_dnatok.files.source import FormatError
 
 BLOCK = 1 << 18
@@ -35,11 +36,12 @@ class Builder:
         self.name_offsets = np.zeros(batch.RECORDS + 1, np.int64)
         self.state[[COUNT, BASES, NAME_BYTES]] = 0
 
-    def arrays(self, room: int) -> tuple[np.ndarray, ...]:
-        """The arguments of a scanner, with space for `room` more bytes of text."""
-        self.bases = _with_room(self.bases, self.state[BASES], room)
-        self.names = _with_room(self.names, self.state[NAME_BYTES], room)
-        return self.state, self.bases, self.base_offsets, self.names, self.name_offsets
+    def scan(self, scanner: Compiled, text: np.ndarray, letters: np.ndarray) -> tuple[int, int]:
+        """Have `scanner` read `text` into the batch. Returns why it stopped, and where."""
+        self.bases = _with_room(self.bases, self.state[BASES], len(text))
+        self.names = _with_room(self.names, self.state[NAME_BYTES], len(text))
+        arrays = self.state, self.bases, self.base_offsets, self.names, self.name_offsets
+        return interpreting.run(scanner, len(text), text, letters, batch.BASES, *arrays)
 
     def take(self) -> batch.Batch:
         """Hand over the records so far, and start on new arrays."""

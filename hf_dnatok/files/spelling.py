@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_dnatok.files import alphabet, batch
+from hf_dnatok.files import alphabet, batch, interpreting
 from hf_dnatok.files.alphabet import Spelling
 
 _HINTS = {" ": " (spaced k-mers are for a vocabulary that expects them)"} | dict.fromkeys(
@@ -24,20 +24,22 @@ def _checked(cells: pa.LargeStringArray, letters: np.ndarray) -> pa.LargeStringA
     data, offsets = batch.buffers(cells)
     text, offsets = data[offsets[0] : offsets[-1]], offsets - offsets[0]
     bases = np.empty(len(text), np.uint8)
-    if (copied := alphabet.copy_all(text, letters, bases)) < len(text):
+    if (copied := interpreting.run(alphabet.copy_all, len(text), text, letters, bases)) < len(text):
         hint = _HINTS.get(chr(text[copied]), "")
         raise BadCell(np.searchsorted(offsets, copied, "right") - 1, alphabet.refusal(text[copied]) + hint)
     return batch.strings(bases, offsets)
 
 
-def _joined(cells: pa.LargeStringArray, k: int) -> tuple[pa.LargeStringArray, str]:
+def _joined(cells: pa.LargeStringArray, k: int) -> tuple[pa.LargeStringArray, str | None]:
     """The bases of spaced k-mers, and the way of cutting them that gives the same k-mers again."""
     cells = pc.replace_substring_regex(cells, r"\s\s+|[\t\r\n]", " ")
     if (row := _first(pc.invert(pc.match_substring_regex(cells, rf"^([!-~]{{{k}}} )*[!-~]{{0,{k}}}$")))) >= 0:
         raise BadCell(row, f"the vocabulary has {k}-mers, and this cell is not made of them as others are")
     cells = pc.replace_substring(cells, " ", "")
     data, offsets = batch.buffers(cells)
-    if k == 1 or (offsets % k).any():
+    if k == 1:
+        return cells, None
+    if (offsets % k).any():
         return cells, "adjacent"
     kmers, firsts = data[: offsets[-1]].reshape(-1, k), offsets // k
     opens = np.zeros(len(kmers) + 1, bool)

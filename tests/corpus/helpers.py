@@ -1,11 +1,13 @@
 import itertools
 import random
+from unittest import mock
 
 import pyarrow.parquet as pq
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors
 from transformers import PreTrainedTokenizerFast
 from typer.testing import CliRunner
 
+from hf_dnatok.corpus import pipeline
 from hf_dnatok_cli import app
 
 MERGES = [("A", "A"), ("C", "G"), ("T", "A"), ("AA", "AA"), ("G", "TA"), ("CG", "C"), ("T", "T"), ("A", "CG")]
@@ -27,7 +29,7 @@ def save_tokenizer(kind, folder):
     else:
         backend = Tokenizer(models.BPE(vocab, merges, unk_token="[UNK]"))
     if kind == "marked":
-        backend.normalizer = normalizers.Prepend("_")
+        backend.normalizer = normalizers.Replace(Regex("^"), "_")
     special = [("[CLS]", 1), ("[SEP]", 2)]
     backend.post_processor = processors.TemplateProcessing("[CLS] $A [SEP]", special_tokens=special)
     PreTrainedTokenizerFast(tokenizer_object=backend, unk_token="[UNK]").save_pretrained(folder)
@@ -52,11 +54,18 @@ def fasta(path, records):
     return path
 
 
-def run(*arguments, fails=False):
-    """Run the command and return what it printed."""
-    result = CliRunner().invoke(app, ["encode", *map(str, arguments)], catch_exceptions=False)
+def run(*arguments, fails=False, in_rust=False):
+    """Run the command and return what it printed. Unless `in_rust`, the kernels must take every row."""
+    with mock.patch.object(pipeline, "Model", wraps=pipeline.Model) as made:
+        result = CliRunner().invoke(app, ["encode", *map(str, arguments)], catch_exceptions=False)
     assert result.exit_code == int(fails), result.output
+    assert fails or bool(made.call_args.args[0].explain().reasons) == in_rust
     return result.output
+
+
+def summary(printed):
+    """The counts that the command ends with."""
+    return {line[:16].strip(): line[17:] for line in printed.splitlines() if line[16:17] == " "}
 
 
 def rows(folder):

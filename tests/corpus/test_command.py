@@ -9,10 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from typer.testing import CliRunner
 
 from hf_dnatok import DNATokenizerFast
 from hf_dnatok.corpus.writers import _write_megatron
-from tests.corpus.helpers import contents, fasta, genome, reference, rows, run
+from hf_dnatok.files import formats
+from hf_dnatok_cli import app
+from tests.corpus.helpers import contents, fasta, genome, reference, rows, run, summary
 from tests.files.helpers import saved
 from tests.shared import SHARED, needs_shared
 
@@ -26,15 +29,16 @@ def test_records_become_rows_in_input_order(model, tmp_path):
     assert rows(out) == wanted
     assert pq.read_table(out).column_names == ["name", "start", "end", "strand", "input_ids"]
     tokens = sum(len(row[4]) for row in wanted)
-    summary = f"records 15 bases 609 rows 15 tokens {tokens} unknown {2 / tokens:.2%} (2) windows dropped 0"
-    assert " ".join(printed.split()).endswith(summary)
+    ending = f"records 15 bases 609 rows 15 tokens {tokens} unknown {2 / tokens:.2%} (2) "
+    ending += "unknown bases 0.33% (2) windows dropped 0"
+    assert " ".join(printed.split()).endswith(ending)
     assert "100%" in printed
 
     manifest = json.loads((out / ".manifest.json").read_text())
     definition = DNATokenizerFast.from_pretrained(model).backend_tokenizer.to_str()
     assert manifest["tokenizer"]["sha256"] == hashlib.sha256(definition.encode()).hexdigest()
     assert (manifest["format_version"], manifest["complete"], manifest["options"]["shard_size"]) == (
-        1,
+        2,
         True,
         50,
     )
@@ -66,12 +70,64 @@ def test_a_tables_other_columns_follow_its_windows(model, tmp_path):
     }
 
 
+def test_bed_as_a_table_with_contigs_that_are_missing(model, tmp_path):
+    table = saved(tmp_path, "a.csv", "region,start,end,label\n1,0,2,7\nUn,0,9,8\ntrack,1,3,9\nUn,3,4,8\n")
+    command = [model, fasta(tmp_path / "a.fa", {"chr1": "CGT", "track": "GtaG"}), "--bed", table, "-o"]
+    out = tmp_path / "out"
+    assert "--skip-missing" in run(*command, out, fails=True)
+    printed = run(*command, out, "--skip-missing")
+    assert "warning: intervals are skipped on contigs that the inputs lack: Un" in printed
+    assert summary(printed)["skipped"] == summary(run(*command, out, "--skip-missing"))["skipped"] == "2"
+    cg, ta = (reference(model).encode(text).ids for text in ("CG", "TA"))
+    assert rows(out) == [("chr1", 0, 2, "+", cg, 7), ("track", 1, 3, "+", ta, 9)]
+    table.write_text("region,start,end\nUn,0,9\n")
+    assert "there is no interval" in run(*command, tmp_path / "none", "--skip-missing", fails=True)
+
+
+def test_folders_patterns_and_saved_datasets(model, tmp_path):
+    datasets = pytest.importorskip("datasets")
+    (folder := tmp_path / "in").mkdir()
+    for name in "ba":
+        fasta(folder / f"{name}.fa", {name: "ACGT"})
+    table = {"name": ["c", "d"], "sequence": ["A", "C"], "label": [0, 1]}
+    datasets.Dataset.from_dict(table).save_to_disk(tmp_path / "saved", num_shards=2)
+    run(model, folder, tmp_path / "saved", folder / "[b-z].*", "-o", out := tmp_path / "out")
+    assert [(row[0], row[5]) for row in rows(out)] == [
+        ("a", None),
+        ("b", None),
+        ("c", 0),
+        ("d", 1),
+        ("b", None),
+    ]
+    assert "absent.fa" in run(model, folder, "absent.fa", "-o", tmp_path / "other", fails=True)
+
+
+def test_large_shards_hold_the_same_ids(model, tmp_path):
+    records = genome(3, 70_000) | {"gap": "N" * 70_000}
+    run(model, fasta(tmp_path / "a.fa", records), "--window", 1000, "-o", out := tmp_path / "out")
+    texts = [text[start : start + 1000] for text in records.values() for start in range(0, 70_000, 1000)]
+    assert [row[4] for row in rows(out)] == [found.ids for found in map(reference(model).encode, texts)]
+    assert pq.read_metadata(out / "part-000000.parquet").row_group(0).column(4).has_dictionary_page
+
+
+@pytest.mark.parametrize("options", [[], ["--max-length", 4, "--overlap", 1], ["--window", 5]], ids=str)
+def test_soft_mask(model, tmp_path, options):
+    path, rust = fasta(tmp_path / "a.fa", {"a": (text := "GtaAaCGttnA")}), reference(model)
+    run(model, path, "--soft-mask", "--both-strands", "-o", out := tmp_path / "out", *options)
+    assert pq.read_schema(out / "part-000000.parquet").field("soft_mask").type == pa.list_(pa.float32())
+    for _, start, end, strand, ids, mask in rows(out):
+        bases = iter(text[start:end][:: 1 if strand == "+" else -1])
+        tokens = [rust.id_to_token(id).replace("[UNK]", "N") for id in ids[1:-1]]
+        shares = [sum(next(bases).islower() for _ in token) / len(token) for token in tokens]
+        assert mask == pytest.approx([0, *shares, 0])
+
+
 def test_bed_by_hand(model, tmp_path):
     bed = saved(tmp_path, "a.bed", "b\t1\t4\texon\t0\t-\na\t0\t2\tgene\t0\t+\n")
     path = fasta(tmp_path / "a.fa", {"a": "CGT", "b": "GtacG"})
     run(model, path, "--bed", bed, "--no-special-tokens", "-o", tmp_path / "out")
     gta, cg = map(reference(model).token_to_id, ["GTA", "CG"])
-    assert rows(tmp_path / "out") == [("b", 1, 4, "-", [gta], "exon"), ("a", 0, 2, "+", [cg], "gene")]
+    assert rows(tmp_path / "out") == [("b", 1, 4, "-", [gta], "exon", 0), ("a", 0, 2, "+", [cg], "gene", 0)]
 
 
 @needs_shared
@@ -114,6 +170,36 @@ def test_megatron_data_holds_the_same_ids(both_formats):
     assert stored.tolist() == [token for row in ids for token in row]
 
 
+def documents(folder):
+    index = (folder / "part-000000.idx").read_bytes()
+    lengths = np.frombuffer(index, "<i4", struct.unpack_from("<Q", index, 18)[0], 34)
+    return [
+        row.tolist()
+        for row in np.split(np.fromfile(folder / "part-000000.bin", "<u2"), lengths.cumsum())[:-1]
+    ]
+
+
+def test_megatron_documents_end_in_a_boundary_token(folder_of, load, tmp_path):
+    path, names = fasta(tmp_path / "a.fa", {"a": "AAAACCCCGGGG", "b": ""}), iter("abcdefg")
+
+    def encoded(name, *options):
+        printed = run(
+            folder_of(name), path, "--format", "megatron", "-o", out := tmp_path / next(names), *options
+        )
+        assert summary(printed)["tokens"] == str(sum(map(len, documents(out))))
+        return documents(out), "nothing marks where a document ends" in printed
+
+    bos, a, c, g, eos = load("blocks").encode("AAAACCCCGGGG</s>")
+    assert encoded("blocks") == ([[bos, a, c, g, eos], [bos, eos]], False)
+    assert encoded("blocks", "--max-length", 4) == ([[bos, a, c, eos], [bos, g, eos], [bos, eos]], False)
+    assert encoded("blocks", "--max-length", 4, "--no-append-eod") == ([[bos, a, c, g], [bos]], False)
+    assert encoded("hyena") == ([load("hyena").encode("AAAACCCCGGGG"), [1]], False)
+    assert encoded("kmers") == ([load("kmers").encode(text) for text in ("AAAACCCCGGGG", "")], True)
+    command = [folder_of("blocks"), path, "--format", "megatron", "-o", tmp_path / "a"]
+    assert "plus the 2 special" in run(*command, "--max-length", 2, fails=True)
+    assert "not the same: --no-append-eod" in run(*command, "--no-append-eod", fails=True)
+
+
 def test_megatrons_own_reader(both_formats):
     reader = pytest.importorskip("megatron.core.datasets.indexed_dataset").IndexedDataset
     prefixes, ids = both_formats
@@ -125,7 +211,12 @@ def test_megatrons_own_reader(both_formats):
 @pytest.mark.parametrize(("vocab_size", "code", "letter"), [(4096, 8, "H"), (70_000, 4, "i")])
 def test_megatron_layout(vocab_size, code, letter):
     data, index = io.BytesIO(), io.BytesIO()
-    _write_megatron(iter([pa.table({"input_ids": [[5, 6, vocab_size - 1], [7]]})]), data, index, vocab_size)
+    _write_megatron(
+        iter([pa.table({"input_ids": pa.array([[5, 6, vocab_size - 1], [7]], pa.list_(pa.int32()))})]),
+        data,
+        index,
+        vocab_size,
+    )
     assert struct.unpack(f"<4{letter}", data.getvalue()) == (5, 6, vocab_size - 1, 7)
     fields = (b"MMIDIDX\0\0", 1, code, 2, 3, 3, 1, 0, 3 * struct.calcsize(letter), 0, 1, 2)
     assert struct.unpack("<9sQB2Q2i2q3q", index.getvalue()) == fields
@@ -140,6 +231,8 @@ def test_megatron_layout(vocab_size, code, letter):
         ("--window 4 --overlap 4", "--overlap needs"),
         ("--max-length 4 --overlap 2", "plus the 2 special tokens"),
         ("--max-n 10", "a share from 0 to 1"),
+        ("--soft-mask --format megatron", "needs --format parquet"),
+        ("--skip-missing", "goes with --bed"),
         ("--device tpu", "device must be"),
     ],
 )
@@ -147,6 +240,13 @@ def test_bad_options_are_refused_before_any_output(model, tmp_path, options, rea
     path = fasta(tmp_path / "a.fa", genome(1, 9))
     assert reason in run(model, path, "-o", tmp_path / "out", *options.split(), fails=True)
     assert not (tmp_path / "out").exists()
+
+
+def test_the_help_lists_every_format_within_80_columns():
+    for command in ("encode", "train"):
+        text = CliRunner().invoke(app, [command, "--help"], terminal_width=80).output
+        assert max(map(len, text.splitlines())) <= 80
+        assert formats.NAMES in " ".join(text.split())
 
 
 def test_an_empty_result_is_never_silent(model, tmp_path):

@@ -1,5 +1,6 @@
 """Interrupted runs, and the care taken of what is already in the folder."""
 
+import contextlib
 import errno
 import gzip
 import itertools
@@ -10,10 +11,12 @@ import subprocess
 import sys
 from unittest import mock
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
-from hf_dnatok.corpus.folder import locked
-from tests.corpus.helpers import contents, fasta, genome, rows, run
+from hf_dnatok.corpus.folder import Folder, locked
+from tests.corpus.helpers import contents, fasta, genome, run
 from tests.files.helpers import saved, tiny
 
 # Dies without any clean-up, with the third shard written but not yet renamed.
@@ -21,7 +24,7 @@ KILLED = """
 import os, sys
 from hf_dnatok_cli import app
 replace = os.replace
-os.replace = lambda old, new: os._exit(9) if str(new).endswith("part-000002.parquet") else replace(old, new)
+os.replace = lambda old, new: os._exit(9) if "part-000002.parquet" in str(new) else replace(old, new)
 app(["encode", *sys.argv[1:]])
 """
 
@@ -32,8 +35,17 @@ def command(model, tmp_path):
     return [model, fasta(tmp_path / "a.fa", genome(4, 300)), "--max-length", 32, "--shard-size", 300, "-o"]
 
 
-def stamps(folder):
-    return {file.name: (file.stat().st_ino, file.stat().st_mtime_ns) for file in folder.glob("part-*")}
+def stamps(folder, pattern="part-*"):
+    return {(file.stat().st_ino, file.stat().st_mtime_ns) for file in folder.glob(pattern)}
+
+
+def opens(folder):
+    """Whether pyarrow, or a glob of shards, takes the folder for a dataset."""
+    with contextlib.suppress(pa.ArrowInvalid):
+        if not list(folder.glob("*.idx")) and len(pq.read_table(folder)):
+            return True
+    magics = [file.read_bytes()[:4] for suffix in ("parquet", "idx") for file in folder.rglob(f"*.{suffix}")]
+    return bool(magics) and set(magics) <= {b"PAR1", b"MMID"}
 
 
 def test_resume_after_a_kill(command, tmp_path):
@@ -42,14 +54,15 @@ def test_resume_after_a_kill(command, tmp_path):
     assert (
         subprocess.run([sys.executable, "-c", KILLED, *map(str, command), out], check=False).returncode == 9
     )
-    before = stamps(out)
-    assert sorted(before) == ["part-000000.parquet", "part-000001.parquet"]
+    before = stamps(out, "*.done")
+    assert len(before) == 2
+    assert not opens(out)
     assert not json.loads((out / ".manifest.json").read_text())["complete"]
     with (out / ".journal").open("a") as journal:
         journal.write('{"index": 2, "fi')
     assert run(*command, out, "--no-progress") == summary
     assert contents(out) == contents(tmp_path / "clean")
-    assert before.items() < stamps(out).items()
+    assert before < stamps(out)
 
 
 @pytest.mark.parametrize("format", ["parquet", "megatron"])
@@ -63,9 +76,56 @@ def test_resume_after_a_full_disk_at_every_write(command, tmp_path, format):
         out, full = tmp_path / str(written), OSError(errno.ENOSPC, "No space left on device")
         with mock.patch("os.fsync", side_effect=itertools.chain([None] * written, itertools.repeat(full))):
             assert "No space left" in run(*command, out, fails=True)
-        assert all(clean[name] == data for name, data in contents(out).items() if "part-" in name)
+        assert not opens(out) or written == flushes.call_count - 1
         run(*command, out)
         assert contents(out) == clean
+
+
+@pytest.mark.parametrize("format", ["parquet", "megatron"])
+@pytest.mark.parametrize("options", [[], ["--overwrite"]])
+def test_at_no_moment_does_a_part_open_as_the_whole(command, tmp_path, format, options):
+    command = ["--format", format, *command]
+    run(*command, out := tmp_path / "out")
+    clean, moments = contents(out), []
+    shards = {name for name in clean if name.startswith("part-")}
+    for file in out.glob("part-000002.*"):
+        file.rename(out / f".{file.name}.draft")
+
+    def watched(change):
+        def call(*arguments, **named):
+            change(*arguments, **named)
+            moments.append(shutil.copytree(out, tmp_path / str(len(moments))))
+
+        return call
+
+    with mock.patch.multiple(os, replace=watched(os.replace), unlink=watched(os.unlink)):
+        run(*command, out, *options)
+    first = next(
+        i for i, moment in enumerate(moments) if not opens(moment)
+    )  # It was not whole to start with.
+    assert len(moments) - first > 15
+    assert all(shards <= set(os.listdir(moment)) for moment in moments[first:] if opens(moment))
+    for moment in moments[first::4]:
+        run(*command, moment)
+        assert contents(moment) == clean
+
+
+def test_datasets_finds_nothing_in_an_unfinished_folder(command, tmp_path):
+    datasets = pytest.importorskip("datasets")
+    with mock.patch.object(Folder, "finish", side_effect=OSError):
+        run(*command, out := tmp_path / "out", fails=True)
+    assert len(stamps(out, "*.done")) == 4
+    with pytest.raises(FileNotFoundError):
+        datasets.load_dataset(str(out), cache_dir=tmp_path / "cache")
+
+
+def test_a_shard_made_from_other_records_is_never_kept(command, tmp_path):
+    run(*command, out := tmp_path / "out")
+    (out / "part-000003.parquet").unlink()
+    status = command[1].stat()
+    command[1].write_text(command[1].read_text().replace("note\n", "not\nA", 1))
+    os.utime(command[1], ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert "shard 0 in" in run(*command, out, fails=True)
 
 
 def test_a_finished_run_is_left_alone_and_repaired(command, tmp_path):
@@ -110,12 +170,13 @@ def test_two_runs_cannot_share_a_folder(command, tmp_path):
         assert "another run is writing" in run(*command, tmp_path / "out", fails=True)
 
 
-def test_a_truncated_input_leaves_only_whole_shards(model, tmp_path):
+def test_a_truncated_input_leaves_nothing_that_opens(model, tmp_path):
     text = fasta(tmp_path / "a.fa", genome(20, 20_000)).read_bytes()
     path, out = saved(tmp_path, "a.fa.gz", gzip.compress(text)[:-999]), tmp_path / "out"
     with tiny(1000, bases=1000):
         assert "a.fa.gz: the file is truncated" in run(
             model, path, "-o", out, "--shard-size", 100_000, fails=True
         )
-    assert len(rows(out)) in (5, 10, 15)
+    assert len(stamps(out, "*.done")) in (1, 2, 3)
+    assert not opens(out)
     assert not json.loads((out / ".manifest.json").read_text())["complete"]

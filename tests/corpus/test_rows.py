@@ -1,5 +1,6 @@
 """The rows of the output, against a plain loop over the Rust tokenizer."""
 
+import dataclasses
 import functools
 from unittest import mock
 
@@ -9,9 +10,11 @@ from hypothesis import strategies as st
 
 from hf_dnatok import DNATokenizerFast
 from hf_dnatok.corpus import Counts, Job, Options, pieces
-from hf_dnatok.corpus.inputs import read_records
-from hf_dnatok.corpus.rows import Encoder
+from hf_dnatok.corpus import rows as making
+from hf_dnatok.corpus.inputs import Inputs
+from hf_dnatok.corpus.model import Model
 from tests.corpus.helpers import fasta, genome, reference, reverse_complement
+from tests.equivalence import on_kernels
 from tests.files.helpers import quick, tiny
 from tests.shared import SHARED, needs_shared
 
@@ -19,9 +22,11 @@ load = functools.cache(DNATokenizerFast.from_pretrained)
 
 
 def encoded(job, scratch):
-    encoder = Encoder(load(job.model), job.options)
-    parts = [part for records in read_records(job, scratch, int) for part in encoder.encode(records)]
-    rows = [tuple(row.values()) for part in parts for row in part.table.to_pylist()]
+    model = Model(load(job.model), job.options)
+    with on_kernels(model.tokenizer):
+        batches = Inputs(job, model.spelling, scratch)
+        parts = [part for records in batches for part in making.encode_records(model, records)]
+    rows = [tuple(row.values())[:5] for part in parts for row in part.table.to_pylist()]
     return rows, sum((part.counts for part in parts), Counts())
 
 
@@ -68,7 +73,6 @@ def cases(draw):
     return records, intervals, options
 
 
-@pytest.mark.filterwarnings("ignore:.*lower-case")
 @pytest.mark.parametrize("kind", ["bpe", "marked", "kmer"])
 @quick
 @given(case=cases(), batch_size=st.sampled_from([20, 1000]))
@@ -89,19 +93,23 @@ def test_every_combination_of_options(models, tmp_path_factory, kind, case, batc
     assert rows == kept
     ids = [token for row in kept for token in row[4]]
     bases = sum(end - start for _, start, end, _ in intervals)
-    assert counts == Counts(len(intervals), bases, len(kept), len(ids), ids.count(0), len(every) - len(kept))
+    assert dataclasses.replace(counts, unknown_bases=0, stray_bases=0, stray_letters="") == Counts(
+        len(intervals), bases, len(kept), len(ids), ids.count(0), len(every) - len(kept)
+    )
+    if options.max_n is None:  # These vocabularies have one unknown token for each unknown letter.
+        text = "".join(records[name][start:end] for name, start, end, _ in intervals)
+        lower, gaps = sum(map(str.islower, text)) * options.keep_case, text.count("N") * (kind != "kmer")
+        assert (counts.unknown_bases, counts.stray_bases) == (lower + gaps, lower)
 
 
 @pytest.mark.parametrize(("kind", "longest_call"), [("bpe", 1000), ("kmer", 1000), ("marked", 20_000)])
 def test_a_chromosome_goes_in_pieces_unless_its_start_is_marked(models, tmp_path, kind, longest_call):
     job = Job(models[kind], [fasta(tmp_path / "a.fa", genome(1, 20_000))], Options(max_length=16))
     whole = encoded(job, tmp_path)
-    spy = mock.patch.object(
-        DNATokenizerFast, "encode_windows", autospec=True, side_effect=DNATokenizerFast.encode_windows
-    )
+    spy = mock.patch.object(making, "tokenize", wraps=making.tokenize)
     with tiny(1000, bases=1000), mock.patch.object(pieces, "MARGIN", 50), spy as calls:
         assert encoded(job, tmp_path) == whole
-    assert max(len(call.args[1][0].as_py()) for call in calls.call_args_list) == longest_call
+    assert max(call.args[2].lengths[0] for call in calls.call_args_list) == longest_call
 
 
 @needs_shared

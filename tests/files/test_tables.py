@@ -181,7 +181,7 @@ def test_other_columns_get_types_that_fit_every_row(tmp_path):
         saved(tmp_path, "b.jsonl", '{"seq": "G", "chrom": 2, "day": "2024-01-02", "label": 3}\n'),
     ]
     with tiny(records=1):
-        schema = columns.common_schema(paths, None)
+        schema = columns.common_schema(paths, Wanted())
         batches = [(path, batch) for path in paths for batch in read_batches(path, others=True)]
     table = pa.concat_tables(columns.conform(path, batch.columns, 1, schema) for path, batch in batches)
     assert table.schema.types[:2] == [pa.int64(), pa.float64()]
