@@ -14,9 +14,9 @@ from hf_dnatok.kernels.formats import (
     ID_MASK,
     LENGTH_BITS,
     LENGTH_MASK,
-    LOWER,
     REFUSE,
     SILENT,
+    SUSPECT,
     UNIT,
     WIDE,
     Array,
@@ -118,7 +118,7 @@ def add_direct_tables(
     if k == 1:
         plain = [byte for byte in plain if chars[chr(byte)] not in machine.joins]
         outputs, _ = _first_steps(automaton, np.array(plain, np.uint8)[:, None])
-        codes[plain] = np.where(outputs & (SILENT | REFUSE), REFUSE, outputs & (ID_MASK | LOWER))
+        codes[plain] = np.where(outputs & (SILENT | REFUSE), REFUSE, outputs & (ID_MASK | SUSPECT))
         if codes[ord("A")] != REFUSE:
             automaton.k, automaton.codes, automaton.kmers = 1, codes, np.zeros(0, np.int32)
         return

@@ -12,7 +12,7 @@ import numpy as np
 from hf_dnatok.compiler.models import Machine, explore
 from hf_dnatok.compiler.stages import WHITE_SPACE, AddedToken, Normalization
 from hf_dnatok.errors import Unsupported
-from hf_dnatok.kernels.formats import FRESH, GLUE, LOWER, PREFIXED, REFUSE, SILENT, UNIT, Array
+from hf_dnatok.kernels.formats import FRESH, GLUE, PREFIXED, REFUSE, SILENT, SUSPECT, UNIT, Array
 
 FOREIGN, PIECE_START = 128, 129  # the inputs after the ASCII characters
 KEEP, RESET = -1, -2  # what the model does instead of reading a symbol
@@ -132,7 +132,7 @@ def build_context(added: list[AddedToken], norm: Normalization, machine: Machine
                 return new._replace(override=SILENT | GLUE | UNIT, length=1), RESET
             if new.gap == norm.gap.least:
                 return new._replace(override=gap_id, length=new.gap), RESET
-        flags = LOWER * (raw in suspect) | FRESH * bool(norm.prefix and char == "\n")
+        flags = SUSPECT * (raw in suspect) | FRESH * bool(norm.prefix and char == "\n")
         return new._replace(flags=flags, space=space and norm.strip_left), machine.symbols[char]
 
     def start_piece(state: _State) -> tuple[_State, int]:

@@ -5,7 +5,7 @@ import numpy as np
 from hf_dnatok.compiler.models import Machine, Model, explore, group_chars
 from hf_dnatok.compiler.stages import ASCII, WHITE_SPACE, Run, Splitting
 from hf_dnatok.errors import Unsupported
-from hf_dnatok.kernels.formats import GLUE, LOWER, REFUSE, SILENT, UNIT, WIDE
+from hf_dnatok.kernels.formats import GLUE, REFUSE, SILENT, SUSPECT, UNIT, WIDE
 
 # A state is the text from here on, as far as a word could reach, and how much of an unlimited word is
 # past saving: 0 while it may still end a known word, 1 at the character that rules that out, then 2.
@@ -57,13 +57,13 @@ def word_machine(model: Model, splitting: Splitting, overlap: int) -> Machine:
     def output(text: str, lost: int) -> tuple[int, int]:
         if lost:
             of_bases = any({"A", text[0]} <= run.chars for run in runs)
-            return (unknown | LOWER * of_bases, len(text)) if lost == 1 else (SILENT | GLUE, 1)
+            return (unknown | SUSPECT * of_bases, len(text)) if lost == 1 else (SILENT | GLUE, 1)
         length = next((reach for run in runs if (reach := _reach(run, text)) >= run.least), 0)
         if not length:
             return SILENT, 1
         if splitting.whole_codons and length < 3:
             return REFUSE, length
-        token = model.vocab.get(text[:length], unknown | LOWER * (set(text[:length]) <= set("ACGTU")))
+        token = model.vocab.get(text[:length], unknown | SUSPECT * (set(text[:length]) <= set("ACGTU")))
         return (token | WIDE, 1) if overlap else (token, length)
 
     states, moves = explore(("", 0), lambda state: [extend(state, *candidate) for candidate in candidates])

@@ -12,7 +12,7 @@ from hf_dnatok.core.results import Result, deliver
 from hf_dnatok.engines.base import Engine
 from hf_dnatok.engines.cpu import CPU
 from hf_dnatok.kernels.bases import CELL, TOKENS
-from hf_dnatok.kernels.formats import LOWER, ROW, WINDOW_FIELDS, Array
+from hf_dnatok.kernels.formats import ROW, SUSPECT, WINDOW_FIELDS, Array
 from hf_dnatok.passes.derive import derive, plan_segments
 from hf_dnatok.passes.layout import lay_out_planes, split_block, window_ranges
 from hf_dnatok.passes.outputs import BEYOND_RUST, DERIVED, IDS, NEED_SPANS, OFFSETS, OUTPUTS, RANGES, SPANS
@@ -79,7 +79,7 @@ def quickly(
         planes[OFFSETS] = _as_rust_offsets(np, program, planes[IDS], planes[OFFSETS])
     if request.flat:
         planes = {key: plane.astype(OUTPUTS[key].dtype) for key, plane in planes.items()}
-    return Result(deliver(planes, plan, request, device), plan, bool(flags & LOWER))
+    return Result(deliver(planes, plan, request, device), plan, bool(flags & SUSPECT))
 
 
 def in_passes(
@@ -128,7 +128,7 @@ def in_passes(
         )
     if OFFSETS in keys:
         planes[OFFSETS] = _as_rust_offsets(engine.xp, program, planes[IDS], planes[OFFSETS])
-    return Result(deliver(planes, plan, request, device), plan, bool(tokens.flags & LOWER), len(refused))
+    return Result(deliver(planes, plan, request, device), plan, bool(tokens.flags & SUSPECT), len(refused))
 
 
 def _as_rows(texts: Texts) -> Rows:
@@ -142,7 +142,7 @@ def _with_rust_rows(
     bare = Request(Shape(), add_special_tokens=False, split_special_tokens=request.split_special_tokens)
     encodings = reference.encode(texts, bare)
     ids = [encoding.ids for encoding in encodings]
-    tokens.flags |= LOWER * any(reference.unknown_id in row for row in ids)
+    tokens.flags |= SUSPECT * any(reference.unknown_id in row for row in ids)
     return splice(
         engine, tokens, tokens.refused, ids, list(map(reference.spans, texts, encodings)) if spans else []
     )

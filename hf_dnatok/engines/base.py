@@ -29,7 +29,7 @@ class Geometry:
     block: int  # output cells to an item
 
 
-GPU_GEOMETRY = Geometry(chunk=480, warm=60, patience=8, block=1024)  # not yet tuned on hardware
+GPU_GEOMETRY = Geometry(chunk=480, warm=60, patience=2, block=1024)  # not yet tuned on hardware
 
 
 class Engine(abc.ABC):
@@ -45,7 +45,10 @@ class Engine(abc.ABC):
 
     @abc.abstractmethod
     def launch(self, kernel: Function, items: int, team: int, *arguments: Any) -> None:
-        """Run `kernel` over all items. Its `thread` argument stays below `team`, unless it is cooperative."""
+        """Run `kernel` over all items, on contiguous arrays of which none that it writes overlaps another.
+
+        Its `thread` argument stays below `team`, unless it is cooperative.
+        """
 
     @abc.abstractmethod
     def upload(self, array: Array) -> Array: ...
@@ -69,8 +72,22 @@ class Engine(abc.ABC):
         """A new flat array. `sparse` says that most of it will never be touched."""
         return self.xp.empty(size, dtype)
 
-    def session(self, *, cupy_output: bool = False) -> contextlib.AbstractContextManager["Engine"]:
-        """The context that all other calls need. `cupy_output` says that the caller gets CuPy arrays."""
+    def matrix(self, rows: int, columns: int, dtype: Any) -> Array:
+        return self.xp.empty((rows, columns), dtype)
+
+    def signal(self) -> Array:
+        """A cell that a kernel sets when it leaves work for another; or none, where nobody looks."""
+        return np.zeros(1, np.int64)
+
+    def may_be_set(self, signal: Array) -> bool:
+        """Read and clear `signal`, or where that would cost a wait, say yes."""
+        found, signal[0] = signal[0], 0
+        return bool(found)
+
+    def session(
+        self, *, cupy_input: bool = False, cupy_output: bool = False
+    ) -> contextlib.AbstractContextManager["Engine"]:
+        """The context that all other calls need. The options say which of the caller's arrays are CuPy's."""
         return contextlib.nullcontext(self)
 
     def run(self, kernel: Function, items: int, work: int, *arguments: Any) -> None:

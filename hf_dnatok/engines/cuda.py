@@ -10,6 +10,7 @@ import cupy
 import cupyx
 import numpy as np
 from cupy.cuda import driver, runtime
+from cupy.cuda.compiler import CompileException
 
 from hf_dnatok.engines.base import GPU_GEOMETRY, DeviceError, Engine, Function, Geometry
 from hf_dnatok.engines.tensors import loaded_torch, pack, packed_size
@@ -47,14 +48,13 @@ def _selected(index: int) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _detour(own: Any, handle: int) -> Iterator[None]:
-    """Work on another stream, after what CuPy's `own` holds and before what it gets next."""
-    with cupy.cuda.Stream.from_external(_Stream(handle)) as other:
-        other.wait_event(own.record())
-        try:
-            yield
-        finally:
-            own.wait_event(other.record())
+def _in_turn(own: Any, other: Any) -> Iterator[None]:
+    """Work on `other` comes after what `own` holds, and before what it gets next."""
+    other.wait_event(own.record())
+    try:
+        yield
+    finally:
+        own.wait_event(other.record())
 
 
 def _idle() -> None:
@@ -73,29 +73,32 @@ class CudaEngine(Engine):
         self._nothing = cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(0, 0, None, index), 0)
 
     @contextlib.contextmanager
-    def session(self, *, cupy_output: bool = False) -> Iterator[Engine]:
+    def session(self, *, cupy_input: bool = False, cupy_output: bool = False) -> Iterator[Engine]:
         """Select the device, with torch's current stream and allocator if it is loaded, or else CuPy's."""
         torch = loaded_torch()
         try:
-            with torch.cuda.device(self.index) if torch else _selected(self.index):
-                if not torch:
+            if not torch:
+                with _selected(self.index):
                     yield self
-                    return
+                return
+            with torch.cuda.device(self.index):
                 # 0 is the legacy stream to torch, but CuPy can be set to read it as each thread's own.
                 handle = torch.cuda.current_stream(self.index).cuda_stream or runtime.streamLegacy
                 own = cupy.cuda.get_current_stream()
-                same = (own.ptr or runtime.streamLegacy) == handle
-                if cupy_output and not same:  # torch would reuse the output without regard to CuPy's stream
-                    yield self
-                    return
                 allocator = cupy.cuda.using_allocator(functools.partial(self._allocate, torch))
-                with contextlib.nullcontext() if same else _detour(own, handle), allocator:
+                if (own.ptr or runtime.streamLegacy) == handle:
+                    with allocator:
+                        yield self
+                elif cupy_output:  # which torch's allocator would reuse without regard to CuPy's stream
                     yield self
-        except (
-            runtime.CUDARuntimeError,
-            driver.CUDADriverError,
-            cupy.cuda.compiler.CompileException,
-        ) as error:
+                else:
+                    with (
+                        cupy.cuda.Stream.from_external(_Stream(handle)) as stream,
+                        _in_turn(own, stream) if cupy_input else contextlib.nullcontext(),
+                        allocator,
+                    ):
+                        yield self
+        except (runtime.CUDARuntimeError, driver.CUDADriverError, CompileException) as error:
             raise DeviceError(f"CuPy failed on {self.name}: {error}") from error
 
     def _allocate(self, torch: Any, size: int) -> Any:
@@ -106,6 +109,15 @@ class CudaEngine(Engine):
 
     def empty(self, size: int, dtype: Any, *, sparse: bool = False) -> Array:
         return cupy.ndarray(size, dtype, None if size else self._nothing)
+
+    def matrix(self, rows: int, columns: int, dtype: Any) -> Array:
+        return cupy.ndarray((rows, columns), dtype, None if rows else self._nothing)
+
+    def signal(self) -> Array:
+        return self.empty(0, np.int64)
+
+    def may_be_set(self, signal: Array) -> bool:
+        return True
 
     def team(self, items: int, work: int) -> int:
         return min(-(-max(items, 1) // BLOCK) * BLOCK, _SCRATCH_THREADS)
@@ -130,7 +142,7 @@ class CudaEngine(Engine):
             else:
                 shape = argument.shape
                 signature.append((argument.dtype, len(shape)))
-                values.append(argument if argument._c_contiguous else argument.copy())  # a caller's text
+                values.append(argument)
                 values += shape
         key = (kernel, tuple(signature))
         function = self._functions.get(key) or self._functions.setdefault(key, self._compile(*key))

@@ -38,6 +38,17 @@ def _is_worker() -> bool:
     return _forked or (loader is not None and loader.get_worker_info() is not None)
 
 
+def _will_be_pinned() -> bool:
+    """Whether a DataLoader that pins its batches, as `Trainer`'s do, is waiting for this call.
+
+    It would raise on any tensor that is on a GPU, also on one that a collator derives from ours.
+    """
+    frame = sys._getframe().f_back if "torch.utils.data" in sys.modules else None
+    while frame and frame.f_code.co_name != "_next_data":
+        frame = frame.f_back
+    return bool(frame and getattr(frame.f_locals.get("self"), "_pin_memory", False))
+
+
 @functools.cache
 def _survey() -> tuple[int, bool]:
     """How many GPUs CuPy finds, and whether it has what it needs to compile for them.
@@ -102,7 +113,9 @@ def _default_index() -> int:
 
 def resolve_device(device: str) -> str:
     """What a checked option means to this process and thread: "cpu" or "cuda:N". It never raises."""
-    if device == "cpu" or _is_worker() or not (_auto_means_cuda() if device == "auto" else gpu_count()):
+    if device == "cpu" or _is_worker():
+        return "cpu"
+    if not (_auto_means_cuda() if device == "auto" else gpu_count()) or _will_be_pinned():
         return "cpu"
     return device if ":" in device else f"cuda:{_default_index()}"
 

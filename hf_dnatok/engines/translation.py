@@ -4,6 +4,7 @@ Its own launcher takes about 20 us for each array, to work out types that are th
 """
 
 import functools
+import re
 import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,7 +22,7 @@ BLOCK = 128
 # The type of each argument: a scalar's class, or an array's dtype and number of dimensions.
 Signature = tuple[type | tuple[np.dtype, int], ...]
 
-_HEADER = "#include <cupy/carray.cuh>\n" + Path(__file__).with_name("arrays.cuh").read_text()
+_PRELUDE = Path(__file__).with_name("prelude.cuh").read_text()
 _ENTRY = """
 extern "C" __global__ void __launch_bounds__({block}) {name}(long long items, {parameters}) {{
   long long thread = (long long)blockIdx.x * {block} + threadIdx.x, threads = (long long)gridDim.x * {block};
@@ -57,7 +58,7 @@ def _device_function(function: Function) -> Any:
         return jit.rawkernel(mode="numpy", device=True)(function)  # that mode keeps integers 64-bit
 
 
-_for_cuda = Rebuilder(_device_function, WIDTH=WARP, LANES=1, GRAIN=8, bytes_at=_BytesAt())
+_for_cuda = Rebuilder(_device_function, WIDTH=WARP, LANES=1, bytes_at=_BytesAt())
 
 
 def share(kernel: Function) -> int:
@@ -89,4 +90,4 @@ def translate(kernel: Function, signature: Signature) -> Source:
         parameters=", ".join(parameters),
         arguments=", ".join(arguments),
     )
-    return Source(_HEADER + body.code + entry, name, body.options)
+    return Source(_PRELUDE + re.sub("#include .*", "", body.code) + entry, name, ("--std=c++17",))

@@ -12,6 +12,7 @@ from hf_dnatok.kernels.formats import (
     GLUE,
     GUESS,
     ID_MASK,
+    IDS_AT,
     LANES,
     LENGTH_BITS,
     LENGTH_MASK,
@@ -32,6 +33,7 @@ from hf_dnatok.kernels.formats import (
     WIDE,
     WIDTH,
     Array,
+    bytes_at,
     int64,
     ix,
 )
@@ -243,7 +245,14 @@ def encode_chunks(
                 size = chunks[end, LIMIT] - source
                 if filled + size >= tile:
                     break
-                for i in range(size):
+                copied = 0
+                if WIDTH > 1:  # a CPU's compiler widens the plain loop by itself
+                    copied = size & -8
+                    for i in range(0, copied, 8):
+                        word = bytes_at(text, source + i, 8)
+                        for j in range(8):
+                            stage[_at(base, filled + i + j)] = ix(word) >> ix(8 * j)
+                for i in range(copied, size):
                     stage[_at(base, filled + i)] = text[ix(source + i)]
                 stage[_at(base, filled + size)] = BOUNDARY
                 filled += size + 1
@@ -281,6 +290,7 @@ def encode_chunks(
             for p in range(stop, limit):  # what is refused just past a cut could change the tokens before it
                 flags |= outputs[ix(steps[_at(base, p)] >> LENGTH_BITS)] & REFUSE
             chunks[c, COUNT] = slot - chunks[c, SLOT]
+            chunks[c, IDS_AT] = chunks[c, SLOT]
             chunks[c, FLAGS] = flags
             chunks[c, EXIT] = place - 2 * stop
             chunks[c, STEP_IN] = steps[_at(base, stop)]

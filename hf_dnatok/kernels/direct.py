@@ -3,7 +3,6 @@
 from hf_dnatok.kernels import cooperative
 from hf_dnatok.kernels.automaton import advance
 from hf_dnatok.kernels.formats import (
-    ANY_DIRTY,
     COUNT,
     DIRTY,
     ENTRY,
@@ -11,10 +10,10 @@ from hf_dnatok.kernels.formats import (
     FLAGS,
     GUESS,
     ID_MASK,
+    IDS_AT,
     LENGTH_BITS,
     LENGTH_MASK,
     LIMIT,
-    LOWER,
     ORIGIN,
     PAIRS,
     PENDING,
@@ -24,12 +23,15 @@ from hf_dnatok.kernels.formats import (
     SPAN_START,
     START,
     STOP,
+    SUSPECT,
     WIDTH,
     Array,
+    bytes_at,
     int16,
     int64,
     ix,
 )
+from hf_dnatok.kernels.seams import notify
 
 A, C, G, T = b"ACGT"
 LONG = 64  # tokens from which `_select` gains
@@ -68,13 +70,26 @@ def _look_up(
         else:
             code = 0
             p = start + t * hop
+            word = 0
             for i in range(0, k - 1, 2):  # a refused byte's flag is shifted too, and so stays above the index
-                pair = int64(text[ix(p + i)]) | (int64(text[ix(p + i + 1)]) << 8)
-                code |= int64(codes[ix(PAIRS + pair)]) << (2 * i)
+                word = bytes_at(text, p + i, min(k - i, 8) & -2) if i & 7 == 0 else word >> 16
+                code |= int64(codes[ix(PAIRS + (word & 0xFFFF))]) << (2 * i)
             if k & 1:
                 code |= int64(codes[ix(text[ix(p + k - 1)])]) << (2 * k - 2)
             ids[ix(slot + t)] = kmers[ix(code & ID_MASK)]
         seen |= code
+    return seen
+
+
+def _check(text: Array, start: int, count: int, codes: Array, lane: int) -> int:
+    """The codes of `count` bytes, or-ed, as far as they are this lane's."""
+    seen = 0
+    for i in range(8 * lane, count, 8 * WIDTH):
+        size = min(8, count - i)
+        word = bytes_at(text, start + i, size)
+        for j in range(8):
+            if j < size:
+                seen |= codes[ix((word >> (8 * j)) & 255)]
     return seen
 
 
@@ -93,12 +108,14 @@ def look_up_chunks(
     hop: int,
     ids: Array,
     spans: Array,
-    report: Array,
+    signal: Array,
 ) -> None:
     """Encode the pending chunks as tokens of `k` bytes, `hop` apart, or mark them dirty.
 
     `codes` holds a byte's output where `k` is 1 and its two bits otherwise, or REFUSE. From
     PAIRS on, it holds the four bits of each two bytes.
+
+    On a GPU, where memory is the limit, single bases are only checked: the layout reads them from the text.
     """
     lane = thread % WIDTH
     unclean = REFUSE if k == 1 else ~ID_MASK
@@ -106,7 +123,7 @@ def look_up_chunks(
         if not chunks[c, PENDING]:
             continue
         if chunks[c, DIRTY]:
-            report[ANY_DIRTY] = 1
+            notify(signal)
             continue
         entry = chunks[c, ENTRY]
         if entry == GUESS:
@@ -125,7 +142,12 @@ def look_up_chunks(
         for i in range(p + lane, min(stop + k - 1, limit), WIDTH):
             seen |= codes[ix(text[ix(i)])] & REFUSE
         selecting = count >= LONG and (codes[A] | codes[C] | codes[G] | codes[T]) < 1 << 15
-        for low in range(lane, count, BURST):
+        ids_at = slot
+        if WIDTH > 1:
+            if k == 1 and len(spans) == 0:
+                seen |= _check(text, start, count, codes, lane)
+                ids_at = ~start
+        for low in range(lane, count if ids_at >= 0 else 0, BURST):
             high = min(low - lane + BURST, count)
             if k == 1:
                 selecting = selecting and _select(text, start, codes, ids, slot, low, high)
@@ -141,10 +163,10 @@ def look_up_chunks(
                 break
         if seen & unclean:
             chunks[c, DIRTY] = 1
-            report[ANY_DIRTY] = 1
+            notify(signal)
             continue
-        if seen & LOWER:
-            chunks[c, FLAGS] = LOWER
+        if seen & SUSPECT:
+            chunks[c, FLAGS] = SUSPECT
         origin = chunks[c, ORIGIN]
         if len(spans) > 0:
             for t in range(lane, count, WIDTH):
@@ -164,8 +186,11 @@ def look_up_chunks(
                     spans[ix(2 * (slot + count))] = p - origin
                     spans[ix(2 * (slot + count) + 1)] = p - origin + (step & LENGTH_MASK)
                 count += 1
+            if output & SUSPECT:
+                chunks[c, FLAGS] = SUSPECT
             p += max(1, step & LENGTH_MASK)
         chunks[c, COUNT] = count
+        chunks[c, IDS_AT] = ids_at
         chunks[c, ENTRY] = entry
         chunks[c, EXIT] = 2 * (p - stop)
         chunks[c, SPAN_START] = p - origin

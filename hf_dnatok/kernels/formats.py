@@ -29,10 +29,18 @@ SILENT = 1 << 24  # emit nothing
 GLUE = 1 << 25  # a silent byte that belongs to the span of the next token
 FRESH = 1 << 26  # a new piece of text starts after this token
 REFUSE = 1 << 27  # only Rust can encode this row
-LOWER = 1 << 28  # a lower-case letter that is unknown, though its capital is not
+SUSPECT = 1 << 28  # an unknown token that other preparation would have saved
 UNIT = 1 << 29  # one byte long, and likely to be followed by more of its like
 WIDE = 1 << 30  # an overlapping k-mer, whose span is longer than its step
-RARE = SILENT | FRESH | REFUSE | LOWER | UNIT
+RARE = SILENT | FRESH | REFUSE | SUSPECT | UNIT
+
+# The lines of the table of rows, which has a column for each row and one more.
+ROW_START = 0
+ROW_CUT = 1  # its tokens start before here, but may depend on all of it
+ROW_STOP = 2
+FIRST_CHUNK = 3
+FIRST_SLOT = 4
+ROW_FIELDS = 5
 
 # The columns of a chunk's record. Positions index the text.
 ORIGIN = 0  # where its row starts
@@ -42,21 +50,26 @@ LIMIT = 3  # how far right it may read
 SLOT = 4  # where its tokens go in the token buffer
 COUNT = 5
 FLAGS = 6  # the flags of its tokens, or-ed
-PENDING = 7  # whether the next round encodes it
+PENDING = 7  # why the next round encodes it, or 0
 DIRTY = 8  # whether it needs the automaton
 STEP_IN = 9  # the step that it assumed at STOP, or GUESS
 STEP_OUT = 10  # the step that it found at START
 ENTRY = 11  # twice the distance from START to its first token, plus 1 if a piece starts there; or GUESS
 EXIT = 12  # the same for the first token after STOP
 SPAN_START = 13  # where the span of the token after its last one starts, or GUESS if further left
-CHUNK_FIELDS = 14
+IDS_AT = 14  # where its ids are in the token buffer; or inverted, where their bytes are in the text
+CHUNK_FIELDS = 15
 GUESS = -1
 
-# What a round reports to the host: each is 0 or 1.
-ANY_DIRTY = 0
-WRONG_STEP = 1
-WRONG_ENTRY = 2
-REPORT_FIELDS = 3
+# Why a chunk is pending. These bits lie below the flags of tokens, with which they are reported.
+NEW = 1
+WRONG_STEP = 2
+WRONG_ENTRY = 4
+
+# Which dirty chunks are scanned to map their entries to their exits.
+NO_CHUNKS = 0
+REPEATS = 1
+ALL_CHUNKS = 2
 
 # An output row is laid out from windows of source rows, and from the parts of a template.
 ROW = 0  # a window's columns, for the first sequence; those of the second follow
@@ -82,3 +95,11 @@ DIGIT = 4  # a number that is split off before the rest
 INVALID = 5
 END = 6  # of the row, or an added token
 CHECK = 8  # added to the class of a byte that needs a closer look
+
+
+def bytes_at(text: Array, p: int, count: int) -> int:
+    """Up to 8 bytes as one number, the first lowest. The CUDA engine has its own form, with wide loads."""
+    word = 0
+    for i in range(count):
+        word |= int64(text[ix(p + i)]) << (8 * i)
+    return word

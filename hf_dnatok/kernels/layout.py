@@ -1,7 +1,17 @@
 """Lay tokens out as rows: template, truncation, padding and masks, written once to the final arrays."""
 
 from hf_dnatok.kernels import cooperative
-from hf_dnatok.kernels.formats import FIRST_SEQUENCE, KEEP, ROW, SKIP, WIDTH, WINDOW_FIELDS, Array, ix
+from hf_dnatok.kernels.formats import (
+    FIRST_SEQUENCE,
+    ID_MASK,
+    KEEP,
+    ROW,
+    SKIP,
+    WIDTH,
+    WINDOW_FIELDS,
+    Array,
+    ix,
+)
 from hf_dnatok.kernels.seams import find
 
 
@@ -22,6 +32,8 @@ def lay_out(
     thread: int,
     block: int,
     tokens: Array,
+    text: Array,
+    codes: Array,
     spans: Array,
     slots: Array,
     before: Array,
@@ -41,7 +53,8 @@ def lay_out(
     """Fill the output cells, `block` to an item, so that one long row is shared like many short ones.
 
     Output row `r` takes the cells from `bounds[r]`. `before[c]` counts the tokens ahead of chunk `c`,
-    whose own start at `slots[c]`. A plane with no cells is not wanted.
+    whose own start at `slots[c]`, or are the `codes` of the text from `~slots[c]`. A plane with no cells is
+    not wanted.
     """
     lane = thread % WIDTH
     low = first * block
@@ -92,6 +105,12 @@ def lay_out(
                 while a < b:
                     end = min(b, before[ix(c + 1)] - shift)
                     source = shift + slots[ix(c)] - before[ix(c)]
+                    if WIDTH > 1:
+                        if slots[ix(c)] < 0:
+                            source += ~slots[ix(c)] - slots[ix(c)]
+                            for i in range(a + lane, end, WIDTH):
+                                ids[ix(i)] = codes[ix(text[ix(i + source)])] & ID_MASK
+                            a = end
                     _copy(tokens, source, ids, a + lane, end)
                     if len(offsets) > 0:
                         _copy(spans, 2 * source, offsets, 2 * a + lane, 2 * end)

@@ -12,6 +12,7 @@ from hf_dnatok.kernels.formats import (
     FLAGS,
     ID_BITS,
     ID_MASK,
+    IDS_AT,
     LENGTH_BITS,
     LENGTH_MASK,
     PLACE_BITS,
@@ -197,6 +198,7 @@ def merge_words(
         stop = chunks[later - 1, SLOT] + chunks[later - 1, STOP] - chunks[later - 1, START]
         if continues(chunks, later):
             stop += chunks[later, ENTRY]
+        chunks[c, IDS_AT] = p
         out = p
         while p < stop:
             symbol = int64(symbols[ix(p)]) & (WORD_START - 1)
@@ -265,4 +267,4 @@ def merge_words(
             if p < end:  # a byte that has no token, or merges that reach further back than there is room
                 chunks[c, FLAGS] = REFUSE
                 break
-        chunks[c, COUNT] = out - chunks[c, SLOT] - chunks[c, ENTRY]
+        chunks[c, COUNT] = out - chunks[c, IDS_AT]

@@ -5,16 +5,25 @@ guess equals what the neighbour found, the tokens are those of the whole row, by
 """
 
 from hf_dnatok.kernels.formats import (
+    ALL_CHUNKS,
     CHUNK_FIELDS,
     COUNT,
     DIRTY,
     ENTRY,
     EXIT,
+    FIRST_SLOT,
     FLAGS,
     GUESS,
+    ID_MASK,
+    IDS_AT,
     LIMIT,
+    NEW,
     ORIGIN,
     PENDING,
+    REPEATS,
+    ROW_CUT,
+    ROW_START,
+    ROW_STOP,
     SLOT,
     SPAN_START,
     START,
@@ -29,6 +38,8 @@ from hf_dnatok.kernels.formats import (
 )
 
 FAN = 64  # maps that are composed into one at each level
+PERIOD = 96  # the longest that is looked for in a repeat
+PROOF = 16  # bytes that must recur
 
 
 def find(bounds: Array, low: int, high: int, value: int) -> int:
@@ -42,36 +53,39 @@ def find(bounds: Array, low: int, high: int, value: int) -> int:
     return low
 
 
+def notify(signal: Array) -> None:
+    if len(signal) > 0:
+        signal[0] = 1
+
+
 def plan_chunks(
     first: int,
     last: int,
     thread: int,
-    starts: Array,
-    cuts: Array,
-    stops: Array,
+    rows: Array,
     row_chunks: Array,
-    row_slots: Array,
     size: int,
     warm: int,
     growth: int,
     dirty: int,
     chunks: Array,
 ) -> None:
-    """Fill in the records. A row's tokens start before its cut, but may depend on all of it."""
-    row = find(row_chunks, 0, len(starts), first)
+    """Fill in the records, from the table of rows and its line of first chunks."""
+    row = find(row_chunks, 0, len(row_chunks) - 1, first)
     for c in range(first, last):
         if c == row_chunks[row + 1]:
             row += 1
         offset = (c - row_chunks[row]) * size
-        stop = min(starts[row] + offset + size, cuts[row])
+        origin, cut, end = rows[ROW_START, row], rows[ROW_CUT, row], rows[ROW_STOP, row]
+        stop = min(origin + offset + size, cut)
         for field in range(CHUNK_FIELDS):
             chunks[c, field] = 0
-        chunks[c, ORIGIN] = starts[row]
-        chunks[c, START] = starts[row] + offset
+        chunks[c, ORIGIN] = origin
+        chunks[c, START] = origin + offset
         chunks[c, STOP] = stop
-        chunks[c, LIMIT] = stops[row] if stop == cuts[row] else min(stop + warm, stops[row])
-        chunks[c, SLOT] = row_slots[row] + offset * growth
-        chunks[c, PENDING] = 1
+        chunks[c, LIMIT] = end if stop == cut else min(stop + warm, end)
+        chunks[c, SLOT] = rows[FIRST_SLOT, row] + offset * growth
+        chunks[c, PENDING] = NEW
         chunks[c, DIRTY] = dirty
         chunks[c, STEP_IN] = GUESS
         chunks[c, ENTRY] = GUESS if offset > 0 else 1
@@ -85,7 +99,7 @@ def continues(chunks: Array, c: int) -> bool:
 
 
 def check_seams(
-    first: int, last: int, thread: int, chunks: Array, entries: Array, check_steps: int, report: Array
+    first: int, last: int, thread: int, chunks: Array, entries: Array, check_steps: int, signal: Array
 ) -> None:
     """Correct each wrong guess and mark its chunk pending. Entries come from `entries` if it has any."""
     for c in range(first, last):
@@ -93,27 +107,43 @@ def check_seams(
         if check_steps and continues(chunks, c + 1):
             if chunks[c, STEP_IN] != chunks[c + 1, STEP_OUT]:
                 chunks[c, STEP_IN] = chunks[c + 1, STEP_OUT]
-                report[WRONG_STEP] = 1
-                pending = 1
+                pending = WRONG_STEP
         if continues(chunks, c):
             entry = int64(entries[c]) if len(entries) > 0 else chunks[c - 1, EXIT]
             if chunks[c, ENTRY] != entry:
                 chunks[c, ENTRY] = entry
-                report[WRONG_ENTRY] = 1
-                pending = 1
+                pending |= WRONG_ENTRY
         chunks[c, PENDING] = pending
         if pending:
             chunks[c, FLAGS] = 0
+            notify(signal)
 
 
-def start_maps(first: int, last: int, thread: int, chunks: Array, hop: int, maps: Array) -> None:
-    """Write each chunk's map from entry to exit without a scan, and mark those that a scan should redo.
+def _ends_in_repeat(text: Array, origin: int, stop: int) -> bool:
+    period = 1
+    same = 0
+    while same < PROOF and period <= PERIOD and stop - period - PROOF >= origin:
+        if text[ix(stop - 1 - same)] == text[ix(stop - 1 - same - period)]:
+            same += 1
+        else:
+            same = 0
+            period += 1
+    return same == PROOF
+
+
+def start_maps(
+    first: int, last: int, thread: int, text: Array, chunks: Array, hop: int, extent: int, maps: Array
+) -> None:
+    """Write each chunk's map from entry to exit without a scan, and mark those in `extent` for one.
 
     That of a clean chunk follows from its size. A dirty one is taken to leave by its last exit.
     """
     for c in range(first, last):
         ends_row = not continues(chunks, c + 1)
-        chunks[c, PENDING] = int64(not ends_row)
+        scanned = extent == ALL_CHUNKS
+        if extent == REPEATS:
+            scanned = chunks[c, PENDING] > 0 or _ends_in_repeat(text, chunks[c, ORIGIN], chunks[c, STOP])
+        chunks[c, PENDING] = int64(scanned and not ends_row)
         size = chunks[c, STOP] - chunks[c, START]
         for entry in range(maps.shape[1]):
             beyond = (entry >> 1) - size
@@ -134,11 +164,16 @@ def compose_maps(first: int, last: int, thread: int, maps: Array, composed: Arra
 def spread_entries(
     first: int, last: int, thread: int, maps: Array, group_entries: Array, entries: Array
 ) -> None:
-    """From the entry of each group of FAN maps, find the entry of each map in it."""
+    """From the entry of each group of FAN maps, find the entry of each map in it.
+
+    Without `group_entries`, a row must end in every group, so that the one before leads up to it.
+    """
+    known = len(group_entries) > 0
     for group in range(first, last):
-        entry = int64(group_entries[group])
-        for c in range(group * FAN, min(group * FAN + FAN, len(maps))):
-            entries[c] = entry
+        entry = int64(group_entries[group]) if known else 1
+        for c in range(max(0, group - int64(not known)) * FAN, min(group * FAN + FAN, len(maps))):
+            if c >= group * FAN:
+                entries[c] = entry
             entry = int64(maps[c, entry])
 
 
@@ -150,3 +185,47 @@ def join_spans(first: int, last: int, thread: int, chunks: Array, spans: Array) 
             while chunks[before, SPAN_START] == GUESS:
                 before -= 1
             spans[2 * chunks[c, SLOT]] = chunks[before, SPAN_START]
+
+
+def count_tokens(
+    first: int,
+    last: int,
+    thread: int,
+    chunks: Array,
+    row_chunks: Array,
+    size: int,
+    sums: Array,
+    ids_at: Array,
+    before: Array,
+    summary: Array,
+    final: int,
+) -> None:
+    """Number the tokens, `size` chunks to an item. Several items need a run before the `final` one.
+
+    `sums` has each item's count and flags. `summary` gets the first token of each row, then the count of
+    all, and then all flags with the reasons why chunks are pending.
+    """
+    for item in range(first, last):
+        total = 0
+        flags = 0
+        for earlier in range(item * final):
+            total += sums[ix(2 * earlier)]
+            flags |= sums[ix(2 * earlier + 1)]
+        stop = min(item * size + size, len(chunks))
+        row = find(row_chunks, 0, len(row_chunks), item * size - 1) + int64(item > 0)
+        for c in range(item * size, stop):
+            if final:
+                ids_at[c] = chunks[c, IDS_AT]
+                before[c] = total
+                if c == row_chunks[row]:
+                    summary[row] = total
+                    row += 1
+            total += chunks[c, COUNT]
+            flags |= (chunks[c, FLAGS] & ~ID_MASK) | chunks[c, PENDING]
+        if not final:
+            sums[2 * item] = total
+            sums[2 * item + 1] = flags
+        elif stop == len(chunks):
+            before[stop] = total
+            summary[row] = total
+            summary[row + 1] = flags

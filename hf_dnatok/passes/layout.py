@@ -13,6 +13,7 @@ from hf_dnatok.passes.tokens import Tokens
 from hf_dnatok.passes.windows import Plan, Shape
 
 _MASKS = (TYPES, ATTENTION, SPECIAL)
+_NO_CODES = np.zeros(0, np.int32)
 
 
 def split_block(block: Array, cells: int, keys: Collection[str]) -> dict[str, Array]:
@@ -47,19 +48,25 @@ def lay_out_planes(
         planes[OFFSETS] = engine.empty(2 * cells * (OFFSETS in keys), np.int64)
         unwanted = engine.empty(0, np.int8)
     size = engine.geometry.block
+    text, codes = (
+        (engine.empty(0, np.uint8), _NO_CODES) if tokens.text is None else (tokens.text, tokens.codes)
+    )
+    windows, parts, bounds, codes = engine.upload_all(plan.windows, template.parts, plan.bounds, codes)
     engine.run(
         lay_out,
         -(-cells // size),
         cells * (1 + wide) + 32 * len(plan.windows),
         size,
         tokens.ids,
+        text,
+        codes,
         tokens.spans,
         tokens.slots,
         tokens.before,
         tokens.row_chunks,
-        engine.upload(plan.windows),
-        engine.resident(template.parts),
-        engine.upload(plan.bounds),
+        windows,
+        parts,
+        bounds,
         int(shape.pad_left),
         shape.pad_id,
         shape.pad_type,

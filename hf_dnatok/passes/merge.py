@@ -7,7 +7,7 @@ from hf_dnatok.compiler.program import MergeProgram
 from hf_dnatok.compiler.template import BARE
 from hf_dnatok.engines.base import Engine
 from hf_dnatok.kernels.byte_level import split_words
-from hf_dnatok.kernels.formats import ENTRY, PLACE_BITS, SLOT
+from hf_dnatok.kernels.formats import PLACE_BITS
 from hf_dnatok.kernels.merge import ARRAYS, find_words, merge_words
 from hf_dnatok.passes.chunks import Chunks
 from hf_dnatok.passes.layout import lay_out_planes
@@ -28,7 +28,7 @@ def merge(engine: Engine, program: MergeProgram, rows: Rows) -> Tokens:
         chunks = Chunks(engine, rows, rows.stops, size, _TO_ROW_END, 1, True)
         symbols = engine.empty(chunks.slots, np.int32)
         tables = map(engine.resident, vars(lexer).values())
-        engine.run(split_words, chunks.count, 2 * chunks.slots, rows.text, chunks.records, *tables, symbols)
+        engine.run(split_words, chunks.count, 2 * chunks.slots, chunks.text, chunks.records, *tables, symbols)
     else:
         lexed = scan(engine, lexer, rows, rows.stops, np.int32, False)
         plan = plan_windows(lexed.counts, False, 0, Shape())
@@ -52,9 +52,7 @@ def merge(engine: Engine, program: MergeProgram, rows: Rows) -> Tokens:
         room,
         scratch,
     )
-    tokens = chunks.tokens(
-        symbols, engine.empty(0, np.int32), records[:, SLOT] + engine.xp.maximum(records[:, ENTRY], 0)
-    )
+    tokens, _ = chunks.tokens(symbols, engine.empty(0, np.int32))
     if lexed:
         tokens.flags, tokens.refused = lexed.flags, sorted({*lexed.refused, *tokens.refused})
     return tokens

@@ -28,7 +28,7 @@ class Rows:
     text: Array
     starts: Array
     stops: Array
-    owner: object = None  # whatever must outlive `text`
+    tensor: Any = None  # torch's, if `text` lies in one on a GPU
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -36,6 +36,10 @@ class Rows:
     @property
     def on_host(self) -> bool:
         return isinstance(self.text, np.ndarray)
+
+    @property
+    def from_cupy(self) -> bool:
+        return not self.on_host and self.tensor is None
 
     def string(self, row: int) -> str:
         try:
@@ -48,7 +52,10 @@ class Rows:
         return tuple(map(rows.string, range(len(rows))))
 
     def to_host(self) -> "Rows":
-        return self if self.on_host else from_ranges(self.text.get(), self.starts, self.stops)
+        if self.on_host:
+            return self
+        text = self.text.get() if self.tensor is None else self.tensor.cpu().numpy()  # each on its own stream
+        return from_ranges(text.ravel(), self.starts, self.stops)
 
 
 class _Memory:
@@ -93,7 +100,7 @@ def not_text(row: int, value: object) -> NotText:
 
 def from_ranges(text: Array, starts: Array, stops: Array) -> Rows:
     """Ranges of a contiguous array of bytes, which the caller knows to lie within it."""
-    return Rows(_read_only(text), *(np.require(side, np.int64, "CW") for side in (starts, stops)))
+    return Rows(_read_only(text), *(np.require(side, np.int64, ["C", "W"]) for side in (starts, stops)))
 
 
 def from_strings(strings: Sequence[str]) -> Rows:
@@ -122,6 +129,15 @@ def from_bytes(text: Array, offsets: Any = None) -> Rows:
         if not rising or bounds[0] < 0 or bounds[-1] > text.size:
             raise ValueError(f"offsets must be one more than the rows, and rise within 0 to {text.size}")
     return Rows(_read_only(text.ravel().view(np.uint8)), bounds[:-1], bounds[1:])
+
+
+def from_device(engine: Engine, array: Any, offsets: Any = None) -> Rows:
+    """`from_bytes` for a torch or CuPy array on the GPU of `engine`."""
+    tensor = array if hasattr(array, "is_cuda") else None
+    with engine.session(cupy_output=tensor is None):  # for the copy of a strided array
+        rows = from_bytes(engine.xp.asarray(array), offsets)
+    rows.tensor = tensor
+    return rows
 
 
 def from_arrow(array: Any) -> Rows:

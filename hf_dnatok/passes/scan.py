@@ -1,4 +1,10 @@
-"""Rows to tokens through the lookup tables and the automaton."""
+"""Rows to tokens through the lookup tables and the automaton.
+
+Asking a GPU whether a pass is needed takes longer than a pass that finds nothing to do. So there, all that
+ordinary DNA may need is launched unasked, and the host waits once, for the counts.
+"""
+
+from collections.abc import Callable
 
 import numpy as np
 
@@ -7,32 +13,31 @@ from hf_dnatok.engines.base import Engine
 from hf_dnatok.kernels import seams
 from hf_dnatok.kernels.automaton import encode_chunks
 from hf_dnatok.kernels.direct import look_up_chunks
-from hf_dnatok.kernels.formats import (
-    ANY_DIRTY,
-    PENDING,
-    REPORT_FIELDS,
-    SLOT,
-    WRONG_ENTRY,
-    WRONG_STEP,
-    Array,
-)
+from hf_dnatok.kernels.formats import ALL_CHUNKS, NO_CHUNKS, REPEATS, WRONG_STEP, Array
 from hf_dnatok.passes.chunks import Chunks
 from hf_dnatok.passes.rows import Rows
 from hf_dnatok.passes.tokens import Tokens
+
+Launch = Callable[[], None]
 
 
 class _Scan:
     def __init__(
         self, engine: Engine, automaton: Automaton, rows: Rows, cuts: Array, dtype: type, spans: bool
     ) -> None:
-        self.engine, self.automaton, self.text = engine, automaton, rows.text
+        self.engine, self.automaton = engine, automaton
         hop, lookahead = automaton.hop, automaton.lookahead or 0
         size = -(-engine.geometry.chunk // hop) * hop
         # Lookups leave no step to check a guess against, so with them the warm-up must be the look-ahead.
         self.warm = warm = -(-max(engine.geometry.warm, lookahead if automaton.k else 0) // hop) * hop
         self.chunks = chunks = Chunks(engine, rows, cuts, size, warm, automaton.growth, not automaton.k)
-        self.records, self.count, self.work = chunks.records, chunks.count, chunks.slots
-        self.split = chunks.longest_row > size
+        self.text, self.records, self.count, self.work = (
+            chunks.text,
+            chunks.records,
+            chunks.count,
+            chunks.slots,
+        )
+        self.most_chunks = -(-chunks.longest_row // size)  # of one row
         margin = 2 * warm + (0 if cuts is rows.stops else lookahead) + 1
         self.tile = min(size + margin, self.work + self.count * margin)
 
@@ -40,111 +45,131 @@ class _Scan:
         self.ids = engine.empty(self.work, dtype, sparse=sparse)
         span_dtype = np.int32 if chunks.longest_row < 2**31 - 2**11 else np.int64
         self.spans = engine.empty(2 * self.work * spans, span_dtype, sparse=sparse)
-        self.report = engine.xp.zeros(REPORT_FIELDS, np.int64)
+        self.signal = engine.signal()
         self.tables = tuple(map(engine.resident, (automaton.table, automaton.columns, automaton.outputs)))
+        self._look_up = self._lookup() if automaton.k else None
+        self._encode_dirty: Launch | None = None
+        self._scratch: tuple[Array, ...] = ()
 
-    def _run_automaton(self, work: int, maps: Array) -> None:
+    def _lookup(self) -> Launch:
+        engine, automaton = self.engine, self.automaton
+        return engine.bind(
+            look_up_chunks,
+            self.count,
+            self.work // 3,
+            self.text,
+            self.records,
+            *self.tables,
+            engine.resident(automaton.codes),
+            engine.resident(automaton.kmers),
+            automaton.k,
+            automaton.hop,
+            self.ids,
+            self.spans,
+            self.signal,
+        )
+
+    def _automaton(self, maps: Array) -> Launch:
         engine = self.engine
-        team = engine.team(self.count, work + 32 * self.count)
-        scratch = team * (self.tile + 2 * engine.lanes + 1)
-        engine.launch(
+        team = engine.team(self.count, self.work + 32 * self.count)
+        size = team * (self.tile + 2 * engine.lanes + 1)
+        self._scratch = self._scratch or (engine.empty(size, np.uint8), engine.empty(size, np.int32))
+        return engine.bind(
             encode_chunks,
             self.count,
-            team,
+            self.work,
             self.text,
             self.records,
             *self.tables,
             self.automaton.k,
             self.warm,
             self.tile,
-            engine.empty(scratch, np.uint8),
-            engine.empty(scratch, np.int32),
+            *self._scratch,
             self.ids,
             self.spans,
             maps,
+            team=team,
         )
 
-    def encode(self, work: int) -> None:
-        """Encode the pending chunks, which hold about `work` bytes."""
-        engine, automaton = self.engine, self.automaton
-        if automaton.k:
-            engine.run(
-                look_up_chunks,
-                self.count,
-                work // 3,
-                self.text,
-                self.records,
-                *self.tables,
-                engine.resident(automaton.codes),
-                engine.resident(automaton.kmers),
-                automaton.k,
-                automaton.hop,
-                self.ids,
-                self.spans,
-                self.report,
-            )
-        if not automaton.k or self.report[ANY_DIRTY]:
-            self._run_automaton(work, engine.xp.empty((0, 0), np.int16))
+    def _check(self, entries: Array) -> Launch:
+        arguments = (self.records, entries, int(not self.automaton.k), self.signal)
+        return self.engine.bind(seams.check_seams, self.count, 16 * self.count, *arguments)
 
-    def _correct(self, entries: Array) -> tuple[int, bool]:
-        """Encode again each chunk that guessed wrong. Returns their count, and whether a step was wrong."""
-        self.report.fill(0)
-        check_steps = int(not self.automaton.k)
-        self.engine.run(
-            seams.check_seams, self.count, self.count * 16, self.records, entries, check_steps, self.report
-        )
-        report = self.engine.download(self.report)
-        if not report[WRONG_STEP] and not report[WRONG_ENTRY]:
-            return 0, False
-        wrong, of_steps = int(self.records[:, PENDING].sum()), bool(report[WRONG_STEP])
-        self.encode(self.work * wrong // self.count)
-        return wrong, of_steps
+    def encode(self) -> bool:
+        """Encode the pending chunks. Says whether any may have needed the automaton."""
+        if self._look_up:
+            self._look_up()
+            if not self.engine.may_be_set(self.signal):
+                return False
+        self._encode_dirty = self._encode_dirty or self._automaton(self.engine.matrix(0, 0, np.int16))
+        self._encode_dirty()
+        return True
 
-    def _compose(self, maps: Array) -> Array:
-        """The entry of each map, where the first is entered at the start of a row."""
-        xp, (count, entries) = self.engine.xp, maps.shape
+    def _compose(self, maps: Array, reach: int) -> Array:
+        """The entry of each map, where a row ends in any `reach` of them."""
+        engine, (count, entries) = self.engine, maps.shape
         groups = -(-count // seams.FAN)
-        group_entries = xp.ones(1, np.int16)
-        if groups > 1:
-            composed = xp.empty((groups, entries), np.int16)
-            self.engine.run(seams.compose_maps, groups * entries, maps.size, maps, composed)
-            group_entries = self._compose(composed)
-        found = xp.empty(count, np.int16)
-        self.engine.run(seams.spread_entries, groups, count, maps, group_entries, found)
+        if reach > seams.FAN:
+            composed = engine.matrix(groups, entries, np.int16)
+            engine.run(seams.compose_maps, groups * entries, maps.size, maps, composed)
+            group_entries = self._compose(composed, -(-reach // seams.FAN))
+        else:
+            group_entries = engine.empty(0, np.int16)
+        found = engine.empty(count, np.int16)
+        engine.run(seams.spread_entries, groups, count, maps, group_entries, found)
         return found
 
-    def _map_entries(self, *, scan_dirty: bool) -> Array:
-        maps = self.engine.xp.empty((self.count, 2 * self.automaton.longest + 2), np.int16)
-        self.engine.run(seams.start_maps, self.count, maps.size, self.records, self.automaton.hop, maps)
-        if scan_dirty:
-            self._run_automaton(self.work, maps)
-        return self._compose(maps)
+    def correct_by_maps(self, extent: int) -> None:
+        """Work out all entries at once, and encode again the chunks that had another."""
+        engine, automaton = self.engine, self.automaton
+        maps = engine.matrix(self.count, 2 * automaton.longest + 2, np.int16)
+        arguments = (self.text, self.records, automaton.hop, extent, maps)
+        engine.run(seams.start_maps, self.count, maps.size, *arguments)
+        if extent != NO_CHUNKS:
+            self._automaton(maps)()
+        self._check(self._compose(maps, self.most_chunks))()
+        if engine.may_be_set(self.signal):
+            self.encode()
 
-    def settle(self) -> None:
+    def correct_by_neighbours(self) -> None:
+        """A few rounds in which a chunk that guessed wrong is encoded again. They end with a check."""
+        check = self._check(self.engine.empty(0, np.int16))
+        for rounds_left in range(self.engine.geometry.patience, -1, -1):
+            check()
+            if not self.engine.may_be_set(self.signal) or not rounds_left:
+                return
+            self.encode()
+
+    def settle(self) -> Tokens:
         """Encode chunks again until all agree at their seams.
 
-        Taking the neighbour's exit puts a lone wrong guess right. In a repeat or a k-mer frame that would
-        advance by one chunk a round, so then all entries are worked out at once from the chunks' maps.
+        Taking the neighbour's exit puts a lone wrong guess right. In a repeat that would advance by one
+        chunk a round, so then the repeats are mapped, and if that is not enough all chunks are.
         """
-        patience = self.engine.geometry.patience
-        if self.automaton.hop > 1 and self.report[ANY_DIRTY]:  # what is dirty usually restarts the frame
-            self._correct(self._map_entries(scan_dirty=False))
+        extent = REPEATS
         while True:
-            if patience == 0:
-                self._correct(self._map_entries(scan_dirty=True))
-                patience = -1
-            wrong, of_steps = self._correct(self.engine.xp.empty(0, np.int16))
+            self.correct_by_neighbours()
+            tokens, wrong = self.chunks.tokens(self.ids, self.spans)
             if not wrong:
-                return
-            patience -= not of_steps
+                return tokens
+            self.encode()
+            if not wrong & WRONG_STEP:  # maps are only as right as the steps
+                self.correct_by_maps(extent)
+                extent = ALL_CHUNKS
 
 
 def scan(engine: Engine, automaton: Automaton, rows: Rows, cuts: Array, dtype: type, spans: bool) -> Tokens:
     """The tokens that start before each row's cut. A cut lies at the row's end, or a look-ahead before it."""
     job = _Scan(engine, automaton, rows, cuts, dtype, spans)
-    job.encode(job.work)
-    if job.split:
-        job.settle()
+    dirty = job.encode()
+    if job.most_chunks <= 1:
+        tokens, _ = job.chunks.tokens(job.ids, job.spans)
+    else:
+        if dirty and automaton.hop > 1:  # what is dirty usually restarts the frame
+            job.correct_by_maps(NO_CHUNKS)
+        tokens = job.settle()
         if spans:
             engine.run(seams.join_spans, job.count, job.count, job.records, job.spans)
-    return job.chunks.tokens(job.ids, job.spans, job.records[:, SLOT].copy())
+    if automaton.k == 1 and not engine.on_host:
+        tokens.text, tokens.codes = job.text, automaton.codes
+    return tokens

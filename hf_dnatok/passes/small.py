@@ -9,7 +9,21 @@ from hf_dnatok.compiler.template import Template
 from hf_dnatok.engines.cpu import CPU, LANES, for_cpu
 from hf_dnatok.engines.jit import jit
 from hf_dnatok.kernels.automaton import encode_chunks
-from hf_dnatok.kernels.formats import BOUNDARY, CHUNK_FIELDS, COUNT, FLAGS, REFUSE, Array
+from hf_dnatok.kernels.formats import (
+    BOUNDARY,
+    CHUNK_FIELDS,
+    COUNT,
+    FIRST_CHUNK,
+    FIRST_SLOT,
+    FLAGS,
+    REFUSE,
+    ROW_CUT,
+    ROW_FIELDS,
+    ROW_START,
+    ROW_STOP,
+    Array,
+    ix,
+)
 from hf_dnatok.kernels.layout import lay_out
 from hf_dnatok.kernels.seams import plan_chunks
 from hf_dnatok.passes.outputs import ATTENTION, OFFSETS, SPECIAL, TYPES
@@ -21,53 +35,58 @@ MAX_ROWS = 64
 _plan_chunks, _encode_chunks, _lay_out = for_cpu(plan_chunks), for_cpu(encode_chunks), for_cpu(lay_out)
 _cut_too_soon = for_cpu(cut_too_soon)
 _SEPARATOR = chr(BOUNDARY)
+_LIKE: dict[type, Array] = {dtype: np.zeros(0, dtype) for dtype in (np.int16, np.int32)}
 
 
 def _encode(
-    text: bytes,
+    joined: bytes,
     rows: int,
     table: Array,
     columns: Array,
     outputs: Array,
+    like: Array,
     k: int,
     cut: tuple[int, int, int],
     parts: Array,
     pair: bool,
     added: int,
     rules: tuple,
-    pad_left: bool,
+    pad_left: int,
     pad_id: int,
     pad_type: int,
     wanted: tuple[bool, bool, bool, bool],
 ) -> tuple[Array, Array, Array, int, int, int]:
-    size = len(text)
-    starts, stops, before = np.zeros(rows, np.int64), np.full(rows, size), np.zeros(rows + 1, np.int64)
-    row = 0
-    for p in range(size if rows > 1 else 0):
-        if text[p] == BOUNDARY:
-            stops[row], starts[row + 1] = p, p + 1
-            row += 1
-    chunks, row_chunks, slots = np.empty((rows, CHUNK_FIELDS), np.int64), np.arange(rows + 1), 2 * starts
+    """The kernels get the types that the passes give them, so that Numba builds each only once."""
+    text, size = np.frombuffer(joined, np.uint8), len(joined)
     enough, reach, clip = cut
-    cuts = stops.copy()
+    places = np.empty((ROW_FIELDS, rows + 1), np.int64)
+    row_chunks, slots, start = places[FIRST_CHUNK], places[FIRST_SLOT], 0
     for row in range(rows):
-        if stops[row] - starts[row] == clip:
-            cuts[row] = starts[row] + reach
-    _plan_chunks(0, rows, 0, starts, cuts, stops, row_chunks, slots, size, 0, 2, 1, chunks)
+        stop = start if row < rows - 1 else size
+        while stop < size and text[ix(stop)] != BOUNDARY:
+            stop += 1
+        places[ROW_START, row], places[ROW_STOP, row] = start, stop
+        places[ROW_CUT, row] = start + reach if stop - start == clip else stop
+        row_chunks[row], slots[row], start = row, 2 * start, stop + 1
+    row_chunks[rows] = rows
+    chunks = np.empty((rows, CHUNK_FIELDS), np.int64)
+    _plan_chunks(0, rows, 0, places, row_chunks, size, 0, 2, 1, chunks)
 
     tile = size + 1
     stage, steps = np.empty(tile + 2 * LANES + 1, np.uint8), np.empty(tile + 2 * LANES + 1, np.int32)
-    tokens, spans = np.empty(2 * size, np.int32), np.empty(4 * size * wanted[3], np.int32)
+    tokens, spans = np.empty(2 * size, like.dtype), np.empty(4 * size * wanted[3], np.int32)
     no_maps = np.empty((0, 0), np.int16)
     _encode_chunks(
         0, rows, 0, text, chunks, table, columns, outputs, k, 0, tile, stage, steps, tokens, spans, no_maps
     )
-    counts, flags = np.empty(rows, np.int64), 0
+    counts, before, flags = np.empty(rows, np.int64), np.empty(rows + 1, np.int64), 0
+    before[0] = 0
     for row in range(rows):
         counts[row] = chunks[row, COUNT]
         before[row + 1] = before[row] + counts[row]
         flags |= chunks[row, FLAGS]
-        if cuts[row] < stops[row] and _cut_too_soon(counts[row], enough, text[cuts[row]]):
+        end = places[ROW_CUT, row]
+        if end < places[ROW_STOP, row] and _cut_too_soon(counts[row], enough, text[end]):
             flags |= REFUSE
 
     windows, bounds, narrowest, widest = plan_rows(counts, pair, added, *rules)
@@ -83,6 +102,8 @@ def _encode(
         0,
         cells,
         tokens,
+        stage,  # no slot is negative, so this and the next are never read
+        steps,
         spans,
         slots,
         before,
@@ -90,7 +111,7 @@ def _encode(
         windows,
         parts,
         bounds,
-        int(pad_left),
+        pad_left,
         pad_id,
         pad_type,
         block[:a],
@@ -141,13 +162,14 @@ def encode_small(
         automaton.table,
         automaton.columns,
         automaton.outputs,
+        _LIKE[program.token_dtype],
         automaton.k,
         cut,
         template.parts,
         pair,
         template.added,
         shape.rules(),
-        shape.pad_left,
+        int(shape.pad_left),
         shape.pad_id,
         shape.pad_type,
         (TYPES in keys, ATTENTION in keys, SPECIAL in keys, OFFSETS in keys),

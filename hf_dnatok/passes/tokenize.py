@@ -6,7 +6,7 @@ from hf_dnatok.compiler.program import MergeProgram, Program, ScanProgram
 from hf_dnatok.engines.base import Engine
 from hf_dnatok.kernels.formats import Array
 from hf_dnatok.passes.merge import merge
-from hf_dnatok.passes.rows import Rows, to_engine
+from hf_dnatok.passes.rows import Rows
 from hf_dnatok.passes.scan import scan
 from hf_dnatok.passes.tokens import Tokens
 
@@ -26,7 +26,7 @@ def cut_too_soon(count: Array, enough: int, next_byte: Array) -> Array:
 def tokenize(engine: Engine, program: Program, rows: Rows, *, spans: bool = False, enough: int = 0) -> Tokens:
     """All tokens of each row or, if `enough` is not 0, more than that many of its first."""
     if isinstance(program, MergeProgram):
-        return merge(engine, program, to_engine(engine, rows))
+        return merge(engine, program, rows)
     automaton = program.automaton
     if enough and automaton.lookahead and rows.on_host:
         sizes = rows.stops - rows.starts
@@ -34,8 +34,7 @@ def tokenize(engine: Engine, program: Program, rows: Rows, *, spans: bool = Fals
         while len(clipped := np.flatnonzero(sizes > reach + automaton.lookahead)):
             stops = rows.stops.copy()
             stops[clipped] = (rows.starts + reach)[clipped] + automaton.lookahead
-            visible = to_engine(engine, Rows(rows.text, rows.starts, stops))
-            cuts = visible.stops.copy()
+            visible, cuts = Rows(rows.text, rows.starts, stops), stops.copy()
             cuts[clipped] -= automaton.lookahead
             tokens = scan(engine, automaton, visible, cuts, program.token_dtype, spans)
             next_bytes = rows.text[stops[clipped] - automaton.lookahead]
@@ -44,5 +43,4 @@ def tokenize(engine: Engine, program: Program, rows: Rows, *, spans: bool = Fals
                 return tokens
             reach = np.broadcast_to(reach, len(rows)).copy()
             reach[clipped[unsure]] *= 8
-    rows = to_engine(engine, rows)
     return scan(engine, automaton, rows, rows.stops, program.token_dtype, spans)

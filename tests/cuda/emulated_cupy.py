@@ -5,7 +5,6 @@ import functools
 import hashlib
 import itertools
 import os
-import re
 import subprocess
 import zlib
 from pathlib import Path
@@ -18,7 +17,7 @@ from cupyx.jit import _builtin_funcs
 
 from tests.cuda.machine import bytes_at
 
-HEADER = "#include <numeric>\n" + Path(__file__).with_name("device.h").read_text()
+HEADER = Path(__file__).with_name("device.h").read_text()
 FUNCTIONS = "zeros ones full arange concatenate count_nonzero flatnonzero maximum minimum searchsorted where"
 METHODS = "any astype copy cumsum fill max min nonzero sum __setitem__ __iadd__ __isub__ __invert__"
 OPERATORS = "add radd sub rsub mul rmul and or eq ne lt le gt ge"
@@ -28,7 +27,7 @@ _WATCHED_BYTES = 1 << 26  # larger arrays are taken to be only read
 @functools.cache
 def built(code, name):
     """The kernel's C++, built for the host."""
-    source = f"""{HEADER}{re.sub(r"#include .cupy/.*", "", code)}
+    source = f"""{HEADER}{code}
         extern "C" int run(unsigned grid, unsigned block, long long *cells, unsigned count, unsigned seed) {{
           return launch({name}, grid, block, cells, count, seed);
         }}"""
@@ -86,6 +85,8 @@ class EmulatedCupy:
             patch(array, name, self.lifted(getattr(np.ndarray, name), name in ("fill", "__setitem__")))
         for name in ("tolist", "tobytes", "item", "__bool__", "__int__"):
             patch(array, name, lambda array, name=name: getattr(self.get(array), name)())
+        ravel = array.ravel
+        patch(array, "ravel", lambda array: ravel(array if array.flags.c_contiguous else array.copy()))
         patch(array, "get", lambda array: self.get(array))
         patch(array, "__getitem__", self.indexer(array.__getitem__))
         patch(array, "__cuda_array_interface__", None)
@@ -195,7 +196,7 @@ class EmulatedCupy:
         for i in changed:
             others = arrays[:i] + arrays[i + 1 :]
             assert not any(_overlap(arrays[i], other) for other in others), "__restrict__ is broken"
-            if name in self.machine.corrupted and self.machine.corrupted[name] in (None, arrays[i].dtype):
-                contents(arrays[i]).reshape(-1)[arrays[i].size // 2] ^= 1
+            if name in self.machine.corrupted and self.machine.corrupted[name] == arrays[i].dtype:
+                contents(arrays[i])[...] ^= 1
         self.access(arrays, [arrays[i] for i in changed])
         self.machine.launched.append(name)

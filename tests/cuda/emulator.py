@@ -6,12 +6,12 @@ import shutil
 
 import pytest
 
-from hf_dnatok.engines import devices
+from hf_dnatok.engines import devices, tensors
 from tests.cuda.machine import Machine
 
 
 def forget_devices():
-    for function in (devices.gpu_count, devices._auto_means_cuda, devices._cuda_engine):
+    for function in (devices.gpu_count, devices._auto_means_cuda, devices._cuda_engine, tensors._side_stream):
         function.cache_clear()
 
 
@@ -21,13 +21,14 @@ def emulated(gpus=1):
     cupy = pytest.importorskip("cupy")
     if not shutil.which("g++"):
         pytest.skip("emulation needs g++")
-    from tests.cuda.emulated_cupy import EmulatedCupy
+    from tests.cuda.emulated_cupy import EmulatedCupy, contents
     from tests.cuda.emulated_torch import EmulatedTorch
 
     machine, pool = Machine(gpus), cupy.cuda.get_allocator()
     with pytest.MonkeyPatch.context() as patches:
         patch = functools.partial(patches.setattr, raising=False)
         machine.cupy, machine.torch = EmulatedCupy(machine), EmulatedTorch(machine)
+        machine.contents = contents
         machine.cupy.install(patch)
         machine.torch.install(patch)
         patch(devices, "_survey", lambda: (gpus, not machine.compiler_broken))

@@ -94,8 +94,8 @@ class Machine:
     def break_compiler(self):
         self.compiler_broken = True
 
-    def corrupt(self, kernel, dtype=None):
-        """From now on `kernel` leaves a wrong value in each array that it changes, or in those of `dtype`."""
+    def corrupt(self, kernel, dtype):
+        """From now on `kernel` leaves wrong values in each array of `dtype` that it changes."""
         self.corrupted[kernel] = dtype
 
     def device(self):

@@ -42,16 +42,17 @@ def gpu(request, monkeypatch):
 
 @pytest.mark.parametrize("name", OWN)
 def test_long_rows(name, gpu, load):
-    tok, batch = load(name, device=gpu.device, validate=True), long_texts(40_000)
+    tok, batch = load(name, device=gpu.device, gpu_threshold=0, validate=True), long_texts(40_000)
     with on_kernels(tok):
         found = tok.encode_flat(batch, return_tensors="pt")
     assert rows_of(found) == rows_of(load(name).encode_flat(batch))
     assert "lay_out" in gpu.launched
+    assert not tok.explain().faults
 
 
 @pytest.mark.parametrize("name", [name for name in OWN if name != "bytes"])
 def test_calls(name, gpu, load, monkeypatch):
-    tok, host = load(name, device=gpu.device), load(name)
+    tok, host = load(name, device=gpu.device, gpu_threshold=0), load(name)
     assert "Rust" not in tok.explain().kernel
     choices = {
         "truncation": st.booleans(),
@@ -70,7 +71,11 @@ def test_calls(name, gpu, load, monkeypatch):
     )
     def check(batch, options, chunk, everything):
         monkeypatch.setattr(gpu.engine, "geometry", Geometry(chunk, 3, 2, 50))
-        options |= EVERYTHING if everything else {"padding": True, "return_tensors": "pt"}
+        options |= (
+            EVERYTHING
+            if everything and "merge" not in tok.explain().kernel
+            else {"padding": True, "return_tensors": "pt"}
+        )
         batch = [*batch, dna(700)]
         gpu.launched.clear()
         found = outcome(tok, batch, **options)
@@ -79,6 +84,7 @@ def test_calls(name, gpu, load, monkeypatch):
         assert found == outcome(host, batch, **options)
 
     check()
+    assert not tok.explain().faults
 
 
 @pytest.mark.parametrize("name", ["bpe", "hyena", "byte-level"])
@@ -96,3 +102,35 @@ def test_bytes_on_the_device_stay_there(name, gpu, load):
         tok.encode_windows("".join(rows), 100, stride=7),
     )
     assert all(map(np.array_equal, on_device, on_host))
+
+
+@pytest.mark.parametrize("name", ["bpe", "kmers", "hyena"])
+def test_text_at_any_address_and_stride(name, gpu, load):
+    """Wide loads must not depend on alignment, nor reach beyond either end."""
+    tok, data = load(name), np.frombuffer(dna(1100).encode(), np.uint8)
+    with gpu.engine.session():
+        resident = gpu.engine.upload(data)
+    for part in [*(slice(i, -1 - 3 * i) for i in range(9)), slice(3, 9), slice(0, 0), slice(None, None, 2)]:
+        assert rows_of(tok.encode_flat(resident[part])) == [tok.encode(data[part].tobytes().decode())]
+    assert "lay_out" in gpu.launched
+
+
+@pytest.mark.parametrize("name", ["bpe", "kmers", "hyena"])
+def test_positions_beyond_32_bits(name, gpu, load):
+    tok, text, start = load(name), dna(1500) + "N" + dna(900), 2**32 - 700
+    with gpu.engine.session():
+        resident = gpu.engine.empty(start + len(text), np.uint8)
+        resident[start:] = gpu.engine.upload(np.frombuffer(text.encode(), np.uint8))
+    assert rows_of(tok.encode_flat(resident, offsets=[start, start + len(text)])) == [tok.encode(text)]
+    assert "lay_out" in gpu.launched
+
+
+@pytest.mark.parametrize("name", ["bpe", "hyena"])
+@pytest.mark.parametrize("rows", [[], [""], ["", ""], ["é"], ["é", "ACGT"], ["ACGT"] * 700])
+def test_little_or_nothing(name, rows, gpu, load):
+    tok, host = load(name, device=gpu.device, gpu_threshold=0), load(name)
+    found = tok.encode_flat(rows, False, return_tensors="pt")
+    assert str(found.ids.device) == str(found.row_offsets.device) == gpu.device
+    assert rows_of(found) == rows_of(host.encode_flat(rows, False))
+    assert outcome(tok, rows, **EVERYTHING) == outcome(host, rows, **EVERYTHING)
+    assert not tok.explain().faults

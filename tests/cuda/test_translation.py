@@ -2,8 +2,8 @@
 
 import importlib
 import inspect
+import re
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -23,25 +23,26 @@ def sources(load):
         engine = devices.engine_on("cuda:0")
         engine.geometry = Geometry(chunk=24, warm=6, patience=1, block=64)
         for name in ("bpe", "kmers", "bpe-irregular", "byte-level"):
-            tok = load(name, device="cuda")
+            tok = load(name, device="cuda", gpu_threshold=0)
             with engine.session():
                 text = engine.upload(np.frombuffer(("NC" + "A" * 9000).encode(), np.uint8))
             tok.encode_flat(text, reverse_complement=True)
-            tok(long_texts(2000), padding=True, return_tensors="pt", return_soft_mask=True)
+            tok(
+                long_texts(2000),
+                padding=True,
+                return_tensors="pt",
+                return_soft_mask=True,
+                return_base_to_token=True,
+            )
     return sorted(machine.sources)
 
 
 def compiled(source, arch, method):
-    """With NVRTC and CuPy's headers, as at run time. CuPy's public route to it would ask for a device."""
-    from cuda.pathfinder import find_nvidia_header_directory
-    from cupy._core import core
+    """With NVRTC, as at run time. CuPy's public route to it would ask for a device."""
     from cupy.cuda.compiler import _NVRTCProgram
 
-    bundled = Path(core._get_header_dir_path())
-    folders = [*bundled.glob("cupy/_cccl/*/"), bundled, find_nvidia_header_directory("cudart")]
     code, _, options = source
-    options += (f"-arch={arch}", "--device-as-default-execution-space", *(f"-I{path}" for path in folders))
-    return _NVRTCProgram(code, method=method).compile(options)[0]
+    return _NVRTCProgram(code, method=method).compile((*options, f"-arch={arch}", "-ftz=true"))[0]
 
 
 def test_no_entry_point_is_left_out(sources):
@@ -60,3 +61,17 @@ def test_compiles(sources, arch):
         ):
             assert binary.startswith(b"\x7fELF")
             assert name.encode() in binary
+
+
+@pytest.mark.parametrize("kernel", ["encode_chunks", "look_up_chunks", "lay_out"])
+def test_hot_kernels_read_through_the_read_only_cache(sources, kernel):
+    for source in (source for source in sources if source[1] == f"launch_{kernel}"):
+        ptx = compiled(source, "compute_90", "ptx").decode()
+        loads = set(re.findall(r"ld\.global\S*", ptx))
+        assert not re.search(r"\.local|\bcall", ptx)
+        assert "ld.global.nc.u8" in loads  # the text
+        assert {"ld.global.nc.u32", "ld.global.nc.s32"} & loads  # the tables
+        if kernel == "lay_out":
+            assert all(".nc." in load for load in loads)
+        else:  # whose only other 64-bit array, the records, is written too
+            assert "ld.global.nc.u64" in loads
