@@ -18,7 +18,7 @@ _SPELLINGS = {
     "chrom": (*coordinates.CONTIG, "region", "sequencename", "name"),
     "start": ("start", "chromstart", "chrstart", "startpos", "startposition", "txstart", "begin"),
     "end": ("end", "chromend", "chrend", "endpos", "endposition", "txend", "stop"),
-    "strand": ("strand",),
+    "strand": ("strand", "orientation"),
 }
 _NEEDED = ("chrom", "start", "end")
 _BED_COLUMNS = (*_NEEDED, "name", "score", "strand")
@@ -47,8 +47,8 @@ class Intervals(NamedTuple):
 
 def _cells(line: str) -> list[str]:
     """The cells of a line of BED, separated by tabs or else spaces."""
-    cells = line.split("\t") if line.count("\t") > 1 else line.split()
-    return [cell.strip().strip('"') for cell in cells]
+    cells = line.rstrip("\r\n").split("\t") if line.count("\t") > 1 else line.split()
+    return [cell.strip().strip('"') for cell in cells] if " " in line or '"' in line else cells
 
 
 def _is_interval(cells: list[str]) -> bool:
@@ -84,7 +84,7 @@ def _bed_header(path: Path, opening: list[str]) -> tuple[int, list[str]] | None:
         for name, pattern in _OTHER_FORMATS.items():
             if pattern.match(line):
                 raise FormatError(f"{path}, line {number}: this is {name}")
-        if _is_interval(cells := _cells(line)) and (cells[1] + cells[2]).isdecimal():
+        if _is_interval(cells := _cells(line)) and re.fullmatch(r"[\d.e+]+", cells[1] + cells[2]):
             header = found[1]
             # Column 6 is the strand, whatever a header calls it.
             if header[5:] and cells[5:6] in (["+"], ["-"], ["."]) and "strand" not in map(str.lower, header):
@@ -95,7 +95,9 @@ def _bed_header(path: Path, opening: list[str]) -> tuple[int, list[str]] | None:
     return None if separator else found
 
 
-def _bed_rows(path: Path, lines: Iterable[str], header_line: int) -> Iterator[tuple[int, int, list[str]]]:
+def _bed_rows(
+    path: Path, lines: Iterable[str], header_line: int
+) -> Iterator[tuple[int, int, tuple[str, ...]]]:
     """The line number, size and cells of each interval."""
     for number, line in enumerate(itertools.islice(lines, header_line, None), header_line + 1):
         if not _is_interval(cells := _cells(line)):
@@ -113,7 +115,7 @@ def _bed_rows(path: Path, lines: Iterable[str], header_line: int) -> Iterator[tu
                     f"{path}, line {number}: the strand belongs in column 6, as + or - or . "
                     "For another order, add a header that names the columns"
                 )
-        yield number, len(line), cells
+        yield number, len(line), tuple(cells)
 
 
 def _bed_name(index: int, header: list[str]) -> str:

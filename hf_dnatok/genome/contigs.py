@@ -97,15 +97,13 @@ class Contigs:
         """The regions end to end, and their offsets. What lies outside a contig is N."""
         offsets = np.zeros(len(starts) + 1, np.int64)
         (ends - starts).cumsum(out=offsets[1:])
+        if offsets.min() < 0:  # The sum has overflowed.
+            raise MemoryError("the regions are too long to hold")
         out, places, lengths = allocate(offsets[-1]), offsets[:-1], self.lengths.take(contigs)
         if ((starts < 0) | (ends > lengths)).any():
             out.fill(ord("N"))
-            inner = starts.clip(0, lengths)
-            places, starts, ends = (
-                places + (inner - starts).clip(0, ends - starts),
-                inner,
-                ends.clip(0, lengths),
-            )
+            places = places + (-starts).clip(0, ends - starts)
+            starts, ends = starts.clip(0, lengths), ends.clip(0, lengths)
         self.copy(contigs, starts, ends, out, places)
         return out, offsets
 

@@ -40,7 +40,7 @@ def _edges(genome: Genome) -> np.ndarray:
 class Gaps:
     def __init__(self, genomes: Sequence[Genome], scan: bool) -> None:
         """Without `scan`, there are taken to be none."""
-        origins = offsets_of([sum(genome.lengths.values()) for genome in genomes])
+        origins = offsets_of([genome._contigs.lengths.sum() for genome in genomes])
         self._size = int(origins[-1])
         runs = [_edges(genome) + origin for genome, origin in zip(genomes, origins, strict=False) if scan]
         self._edges = np.concatenate([[0, 0], *runs])
@@ -57,7 +57,7 @@ class Gaps:
     def clean_starts(self, length: int, most: int) -> tuple[np.ndarray, np.ndarray]:
         """Half-open ranges, some empty, of the starts of the windows that hold at most `most` N."""
         # Between these cuts, each step to the right adds 1, 0 or -1 to a window's count.
-        cuts = np.unique(np.concatenate([self._edges, self._edges - length, [self._size]]).clip(0))
+        cuts = np.sort(np.concatenate([self._edges, self._edges - length, [self._size]]).clip(0))
         firsts, stops = cuts[:-1], cuts[1:]
         spare = most - self.count(firsts, firsts + length)
         slope = self.count(firsts + 1, firsts + 1 + length) - (most - spare)

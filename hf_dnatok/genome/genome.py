@@ -18,8 +18,6 @@ from hf_dnatok.genome import once
 from hf_dnatok.genome.contigs import Contigs, open_in_place
 from hf_dnatok.genome.unpacking import unpacked
 
-_BASES = np.frombuffer(b"ACGT", np.uint8)
-
 
 def _positions(values: Any, what: str) -> np.ndarray:
     numbers = np.asarray(values)
@@ -109,18 +107,20 @@ class Genome:
     def substitutions(self, name: str, start: int, end: int) -> pa.Table:
         """Every SNV in a window, with `start` and `end` columns that hold `tokenize_variants` to that window.
 
-        Each A, C, G or T gives three rows, in alphabetical order. Other letters give none.
+        Each A, C, G, and T or in RNA U, gives three rows, in alphabetical order. Other letters give none.
         """
         start, end = operator.index(start), operator.index(end)
-        bases = np.frombuffer(self.fetch(name, start, end).upper().replace("U", "T").encode(), np.uint8)
-        places, choices = np.nonzero(np.isin(bases, _BASES)[:, None] & (bases[:, None] != _BASES))
+        window = self.fetch(name, start, end).upper().encode()
+        letters = np.frombuffer(b"ACGU" if b"U" in window and b"T" not in window else b"ACGT", np.uint8)
+        bases = np.frombuffer(window, np.uint8)
+        places, choices = np.nonzero(np.isin(bases, letters)[:, None] & (bases[:, None] != letters))
         offsets = np.arange(len(places) + 1)
         return pa.table(
             {
                 "chrom": pa.repeat(pa.scalar(str(name), pa.large_string()), len(places)),
                 "pos": start + 1 + places,
                 "ref": strings(bases[places], offsets),
-                "alt": strings(_BASES[choices], offsets),
+                "alt": strings(letters[choices], offsets),
                 "start": np.full(len(places), start),
                 "end": np.full(len(places), end),
             }

@@ -46,9 +46,9 @@ def _copy(
 ) -> int:
     """Returns the first row that holds white space or is not ASCII, or -1."""
     for row in range(len(starts)):
-        if row + 1 < len(starts):  # In a large genome, most of the time goes to waiting for memory.
-            following = np.intp(text.ctypes.data) + _place(layout, row + 1, starts[row + 1])
-            for step in range(0, min(ends[row + 1] - starts[row + 1] + _CACHE_LINE, _AHEAD), _CACHE_LINE):
+        if row + 2 < len(starts):  # In a large genome, most of the time goes to waiting for memory.
+            following = np.intp(text.ctypes.data) + _place(layout, row + 2, starts[row + 2])
+            for step in range(0, min(ends[row + 2] - starts[row + 2] + _CACHE_LINE, _AHEAD), _CACHE_LINE):
                 _prefetch(following + step)
         width, stride = layout[row, WIDTH], layout[row, STRIDE]
         source, size = _place(layout, row, starts[row]), width - starts[row] % width

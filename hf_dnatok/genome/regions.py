@@ -37,7 +37,9 @@ def locate(
 
 
 def _is_name(value: Any) -> bool:
-    return isinstance(value, int | np.integer) or (isinstance(value, str) and not os.path.isfile(value))
+    return isinstance(value, int | np.integer) or (
+        isinstance(value, str) and not os.path.exists(os.path.expanduser(value))
+    )
 
 
 def _whole(contigs: Contigs, numbers: Any) -> Regions:
@@ -74,7 +76,7 @@ def resolve(contigs: Contigs, regions: Any) -> Regions:
     """`regions` is None, a file or table of intervals, names, or a list of these, one for each genome."""
     if regions is None:
         return _whole(contigs, np.arange(len(contigs.names)))
-    if _is_name(regions) and not os.path.exists(str(regions)):
+    if _is_name(regions):
         return _named(contigs, [regions])
     if isinstance(regions, str | os.PathLike):
         intervals = read_intervals(Path(regions).expanduser())

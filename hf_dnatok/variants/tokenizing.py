@@ -55,11 +55,12 @@ def _encode(tok: DNATokenizerFast, rows: Rows, reverse: Any) -> tuple[Arrays, np
     options = {"return_tensors": "np", "return_attention_mask": True, "reverse_complement": reverse}
     request = read_request(tok, len(rows), False, padding_strategy=padding, **options)
     _, result = tok._submit(rows, request)
-    if len(rows) and not result.plan.rectangular:
+    if not result.plan.rectangular:
         raise ValueError(
             "the rows differ in length, and the tokenizer has no pad token. Set tok.pad_token or, "
             "for a vocabulary of single bases, give keep_length=True"
         )
+    tok._eventual_warn_about_too_long_sequence(range(result.plan.widest), None, True)
     shape = (len(rows), result.plan.widest)
     inputs = {key: np.asarray(result.data[key], np.int64).reshape(shape) for key in request.keys}
     lengths = (inputs[ATTENTION] if ATTENTION in tok.model_input_names else inputs.pop(ATTENTION)).sum(1)

@@ -45,7 +45,7 @@ def others(found):
         ),
         ("a.tsv", "# chrom, start, end\nchrb\t1\t7\tx\t0\t-\nchra\t0\t3\nb\t2\t2\n"),
         ("a.tsv", "My peaks\nwhere\tstart\tend\tgene\tp\tsense\nb\t1\t7\tx\t0\t-\na\t0\t3\nb\t2\t2\n"),
-        ("a.bed", "#chr start end strand\nb 1 7 -\na 0 3 +\n#chr start end strand\nb 2 2 +\n"),
+        ("a.bed", "#chr start end strand\nb 1.0 7.0 -\na 0.0 3.0 +\n#chr start end strand\nb 2 2 +\n"),
         ("a.txt", "#bin\tchrom\tstrand\ttxStart\ttxEnd\n9\tb\t-\t1\t7\n9\ta\t+\t0\t3\n9\tb\t+\t2\t2\n"),
         ("a.csv", "Title\n\nid;Region;Start;End;Strand\n0;b;1.0;7.0;-1\n1;a;0.0;3.0;1\n2; b;2.0;2.0;\n"),
         (

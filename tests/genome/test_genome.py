@@ -82,6 +82,11 @@ def test_bad_regions(folder, region, error, reason):
         genome_of(folder, CONTIGS).fetch(*region)
 
 
+def test_padding_that_no_memory_could_hold(folder):
+    with pytest.raises(MemoryError):
+        genome_of(folder, CONTIGS).fetch("chr1", np.zeros(4096, int), 2**52, pad=True)
+
+
 def test_other_spellings_of_a_name(folder):
     genome = genome_of(folder, {"1": "A", "chr1": "C", "Chr2": "G", "X": "T", "chrM": "N"})
     assert genome.fetch(["1", "chr1", "2", "chr2", "chrX", "MT"], 0, 1).to_pylist() == list("ACGGTN")
@@ -189,6 +194,7 @@ def test_substitutions(folder):
         *("T12A", "T12C", "T12G", "A15C", "A15G", "A15T")
     ]
     assert {(row["chrom"], row["start"], row["end"]) for row in table.to_pylist()} == {("1", 11, 15)}
+    assert genome_of(folder, {"a": "uG"}).substitutions("a", 0, 2)["alt"].to_pylist() == list("ACGACU")
 
 
 @needs_shared

@@ -1,4 +1,3 @@
-import contextlib
 import functools
 import pickle
 
@@ -75,7 +74,7 @@ def test_against_slicing_and_the_stock_tokenizer(
         "chrom": ["1"] * len(rows)
     }
     options = {"keep_length": keep_length, "reverse_complement": reverse, "kmers": KMERS.get(name)}
-    with contextlib.nullcontext() if name.startswith("byte-level") else on_kernels(tok):
+    with on_kernels(tok):
         batch = tokenize_variants(tok, genome, table, window, position, return_tensors=None, **options)
 
     def written(text):
