@@ -1,116 +1,135 @@
-"""BED intervals, and their sequences in the order of the BED file."""
+"""BED, and telling it from a table with named columns or from a format that only looks like it."""
 
-import array
-import dataclasses
 import itertools
-import tempfile
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO
 
-import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from hf_dnatok.files import batch
+from hf_dnatok.files import batch, coordinates
+from hf_dnatok.files.coordinates import among
 from hf_dnatok.files.source import FormatError, open_text
 
-_ROW = np.dtype([(field, np.int64) for field in ("line", "record", "start", "end", "minus", "label")])
+SPELLINGS = {
+    "chrom": (*coordinates.CONTIG, "region", "sequencename", "name"),
+    "start": ("start", "chromstart", "chrstart", "startpos", "startposition", "txstart", "begin"),
+    "end": ("end", "chromend", "chrend", "endpos", "endposition", "txend", "stop"),
+    "strand": ("strand", "orientation"),
+}
+NEEDED = ("chrom", "start", "end")
+_BED_COLUMNS = (*NEEDED, "name", "score", "strand")
+STRANDS = ("+", "-", ".", "")
+_OPENING_LINES = 1000
+_OTHER_FORMATS = {
+    "VCF, not BED; read_variants reads it": re.compile(
+        r"##fileformat=VCF|#CHROM\tPOS\tID\tREF|[^\t#]+\t\d+\t[^\t]+\t[ACGTN]+\t[ACGTN,]+(\t[^\t]+){3}"
+    ),
+    "GFF or GTF, not BED; convert it, since its positions count from 1": re.compile(
+        r"##gff-version|[^\t#]+\t[^\t]*[^\t\d][^\t]*\t[^\t]+\t\d+\t\d+\t[^\t]+\t[-+.?]\t[012.](\t|\s*$)"
+    ),
+}
 
 
-@dataclasses.dataclass(frozen=True)
-class Bed:
-    """A BED file. The `record` and `label` of a row index the two lists."""
-
-    path: Path
-    rows: np.ndarray
-    records: list[str]
-    labels: list[str]
+def _cells(line: str) -> list[str]:
+    """The cells of a line of BED, separated by tabs or else spaces."""
+    cells = line.rstrip("\r\n").split("\t") if line.count("\t") > 1 else line.split()
+    return [cell.strip().strip('"') for cell in cells] if " " in line or '"' in line else cells
 
 
-def _is_header(cells: list[str]) -> bool:
-    return [cell.lower().removeprefix("chrom") for cell in cells[1:3]] == ["start", "end"]
+def _is_interval(cells: list[str]) -> bool:
+    return len(cells) > 2 and cells[1][:1].isdecimal() and cells[2][:1].isdecimal() and cells[0][:1] != "#"
 
 
-def read_bed(path: Path) -> Bed:
-    """Read BED3 to BED12, separated by tabs or spaces. Only the first six columns count."""
-    numbers = array.array("q")
-    records: dict[str, int] = {}
-    labels: dict[str, int] = {}
-    with open_text(path) as lines:
-        for number, line in enumerate(lines, 1):
-            words = line.split()
-            if not words or words[0][0] == "#" or words[0] in ("track", "browser"):
+def _is_note(cells: list[str]) -> bool:
+    """Whether a line that is no interval is blank, a comment, or a setting for a genome browser."""
+    words = " ".join(cells).split()
+    return not words or words[0][0] == "#" or words[0] in ("track", "browser")
+
+
+def _is_bed_header(cells: list[str]) -> bool:
+    found = coordinates.find_columns(cells, SPELLINGS)
+    in_order = cells[1:3] == [found.get("start"), found.get("end")]
+    return in_order and (found.get("chrom", "name").lower() == "name" or found["chrom"] == cells[0])
+
+
+def _table_separator(line: str) -> str | None:
+    """The separator, if `line` is the header of a table that is not laid out as BED."""
+    for separator in "\t,;|":
+        cells = line.split(separator)
+        if set(NEEDED) <= set(coordinates.find_columns(cells, SPELLINGS)):
+            return None if separator == "\t" and _is_bed_header(cells) else separator
+    return None
+
+
+def _bed_header(path: Path, opening: list[str]) -> tuple[int, list[str]] | None:
+    """The number and cells of the line that names BED's columns, or 0 and none. None for another table."""
+    found: tuple[int, list[str]] = (0, [])
+    separator = None
+    for number, line in enumerate(opening, 1):
+        for name, pattern in _OTHER_FORMATS.items():
+            if pattern.match(line):
+                raise FormatError(f"{path}, line {number}: this is {name}")
+        if _is_interval(cells := _cells(line)) and re.fullmatch(r"[\d.e+]+", cells[1] + cells[2]):
+            header = found[1]
+            # Column 6 is the strand, whatever a header calls it.
+            if header[5:] and cells[5:6] in (["+"], ["-"], ["."]) and "strand" not in map(str.lower, header):
+                header[5] = "strand"
+            return None if separator and separator in line else found
+        if not separator and not (separator := _table_separator(line)) and _is_bed_header(cells):
+            found = (number, cells)
+    return None if separator else found
+
+
+def _rows(path: Path, lines: Iterable[str], header_line: int) -> Iterator[tuple[int, int, tuple[str, ...]]]:
+    """The line number, size and cells of each interval."""
+    for number, line in enumerate(itertools.islice(lines, header_line, None), header_line + 1):
+        if not _is_interval(cells := _cells(line)):
+            if _is_note(cells) or _is_bed_header(cells):
                 continue
-            cells = [
-                cell.strip().strip('"') for cell in (line.split("\t") if line.count("\t") > 1 else words)
-            ]
-            record, start, end, label, score, strand = (cells + [""] * 5)[:6]
-            if not (start.isdecimal() and end.isdecimal() and int(start) <= int(end) < 2**62):
-                if _is_header(cells):
-                    continue
-                raise FormatError(
-                    f"{path}, line {number}: expected a name, a start and an end, with 0 <= start <= end, "
-                    f"separated by tabs; found {line.strip()[:60]!r}"
-                )
+            raise FormatError(
+                f"{path}, line {number}: expected a name, a start and an end, separated by tabs, or a header "
+                f"that names the columns chrom, start and end; found {line.strip()[:60]!r}"
+            )
+        if not header_line and len(cells) > 3:
             # Reading past a misplaced strand would silently give the wrong sequence.
-            if strand not in ("+", "-", ".", "") or (not strand and {label, score} & {"+", "-"}):
-                raise FormatError(f"{path}, line {number}: the strand belongs in column 6, as + or - or .")
-            record_index = records.setdefault(record, len(records))
-            label_index = labels.setdefault(label, len(labels))
-            numbers.extend((number, record_index, int(start), int(end), strand == "-", label_index))
-    if not numbers:
-        raise FormatError(f"{path}: there is no interval in it")
-    return Bed(path, np.frombuffer(numbers, _ROW), list(records), list(labels))
+            strand = cells[5] if len(cells) > 5 else ""
+            if strand not in STRANDS or (not strand and {"+", "-"} & set(cells[3:5])):
+                raise FormatError(
+                    f"{path}, line {number}: the strand belongs in column 6, as + or - or . "
+                    "For another order, add a header that names the columns"
+                )
+        yield number, len(line), tuple(cells)
 
 
-def _spool(bed: Bed, genome: Iterable[batch.Batch], file: IO[bytes]) -> np.ndarray:
-    """Copy the records that `bed` names into `file`, check the intervals, and say where each record is."""
-    indices = {name: index for index, name in enumerate(bed.records)}
-    places, sizes = np.full((2, len(indices)), -1)
-    examples: list[str] = []
-    for records in genome:
-        data, offsets = batch.buffers(records.sequences)
-        names = records.names.to_pylist()
-        examples = examples or names[:3]
-        for name, (start, end) in zip(names, itertools.pairwise(offsets), strict=True):
-            if (index := indices.get(name)) is None:
-                continue
-            if places[index] >= 0:
-                raise FormatError(f"{bed.path}: {name!r} is ambiguous, as two input records have that name")
-            places[index], sizes[index] = file.tell(), end - start
-            file.write(data[start:end].data)
-    if len(outside := bed.rows[bed.rows["end"] > sizes[bed.rows["record"]]]):
-        name, size = bed.records[outside[0]["record"]], sizes[outside[0]["record"]]
-        reason = (
-            f"the interval ends past the {size} bases of {name!r}"
-            if size >= 0
-            else f"no input record is called {name!r}; the first are {examples}"
-        )
-        raise FormatError(f"{bed.path}, line {outside[0]['line']}: {reason}")
-    return places
+def _column_name(index: int, header: list[str]) -> str:
+    if index >= 3 and header[index:] and header[index]:
+        return header[index]
+    standard = index < len(_BED_COLUMNS) and _BED_COLUMNS[index] not in map(str.lower, header[3:])
+    return _BED_COLUMNS[index] if standard or index < 3 else f"bed_{index + 1}"
 
 
-def extract(
-    bed: Bed, genome: Iterable[batch.Batch], scratch: Path
-) -> Iterator[tuple[batch.Batch, np.ndarray]]:
-    """The plus-strand sequences of the intervals, a batch at a time, with their rows of `bed`.
+def _runs(path: Path, lines: Iterable[str], header_line: int, header: list[str]) -> Iterator[batch.Cells]:
+    """The columns that hold anything. Past the name, a dot is a missing value."""
+    for numbers, rows in batch.grouped(_rows(path, lines, header_line)):
+        arrays, names = [], []
+        for index, cells in enumerate(itertools.zip_longest(*rows, fillvalue="")):
+            array = pa.array(cells, pa.large_string())
+            if index > 3:
+                array = pc.if_else(among(array, [".", ""]), None, array)
+            if index < 3 or not pc.all(among(array, [""])).as_py():
+                arrays.append(array)
+                names.append(_column_name(index, header))
+        yield batch.Cells(pa.table(arrays, names), numbers, 0)
 
-    The intervals may be in any order and the genome may be a compressed stream, so the records in use
-    pass through a nameless file in the folder `scratch`.
-    """
-    names, labels = pa.array(bed.records, pa.large_string()), pa.array(bed.labels, pa.string())
-    labelled = any(bed.labels)
-    with tempfile.TemporaryFile(dir=scratch) as file:
-        places = _spool(bed, genome, file)
-        for run in batch.runs(bed.rows["end"] - bed.rows["start"]):
-            rows = bed.rows[run]
-            offsets = batch.offsets_of(rows["end"] - rows["start"])
-            bases = np.empty(offsets[-1], np.uint8)
-            view, starts = bases.data, places[rows["record"]] + rows["start"]
-            for place, (start, end) in zip(
-                starts.tolist(), itertools.pairwise(offsets.tolist()), strict=True
-            ):
-                file.seek(place)
-                file.readinto(view[start:end])
-            columns = pa.table({"bed_name": labels.take(rows["label"])}) if labelled else None
-            yield batch.Batch(names.take(rows["record"]), batch.strings(bases, offsets), columns), rows
+
+def read(path: Path) -> Iterator[batch.Cells]:
+    """The cells of BED or of a table of intervals, under the names of their columns."""
+    if coordinates.is_delimited(path):
+        with open_text(path) as lines:
+            opening = list(itertools.islice(lines, _OPENING_LINES))
+            if (header := _bed_header(path, opening)) is not None:
+                yield from _runs(path, itertools.chain(opening, lines), *header)
+                return
+    yield from coordinates.read_table(path, SPELLINGS, NEEDED)

@@ -85,6 +85,11 @@ def first_row(flags: pa.Array) -> int:
     return pc.index(flags.fill_null(True), True).as_py()
 
 
+def among(cells: pa.Array, values: Sequence[str]) -> pa.Array:
+    """For each cell of text, whether it is one of `values`. A null counts as empty."""
+    return pc.is_in(cells.fill_null(""), pa.array(values, pa.large_string()))
+
+
 def contig_names(values: Any, place: Place) -> pa.LargeStringArray:
     names = pc.ascii_trim_whitespace(as_text(values))
     if (row := first_row(pc.equal(pc.binary_length(names), 0))) >= 0:

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from hf_dnatok.files import batch
 from hf_dnatok.files.intervals import read_intervals
@@ -33,9 +32,8 @@ class Extraction:
         read: Read,
         scratch: Path,
         skip_missing: bool = False,
-        uppercase: bool = False,
     ) -> None:
-        self._intervals, self._uppercase = read_intervals(bed), uppercase
+        self._intervals = read_intervals(bed)
         self._examples: list[str] = []
         self._contigs = Contigs(self._stores(inputs, read, scratch))
         advice = "" if skip_missing else ". --skip-missing passes over contigs that the inputs lack"
@@ -76,7 +74,6 @@ class Extraction:
             rows = self._rows[run]
             contigs, starts = self._numbers[rows], intervals.starts[rows]
             sequences = self._contigs.sequences(contigs, starts, intervals.ends[rows])
-            sequences = pc.ascii_upper(sequences) if self._uppercase else sequences
             columns = None if intervals.columns is None else _take(intervals.columns, rows)
             yield batch.Batch(names.take(contigs), sequences, columns), starts, intervals.minus[rows]
 

@@ -81,7 +81,7 @@ def main() -> None:
         _opening_row("", small)  # compiles
         opening = [_opening_row("No index, first time", large), _opening_row("No index, again", large)]
         pyfaidx.Faidx(large)
-        large.touch()
+        large.touch()  # so that nothing is in the cache
         Path(f"{large}.fai").touch()
         opening += [_opening_row("Indexed, first time", large), _opening_row("Indexed, again", large)]
         table(

@@ -1,5 +1,6 @@
 import functools
 import pickle
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 
 from hf_dnatok import tokenize_variants
 from tests import checkpoints
+from tests.cuda.emulator import emulated
 from tests.equivalence import on_kernels, rust_form
 from tests.genome.helpers import genome_of
 from tests.shared import needs_shared
@@ -227,3 +229,22 @@ def test_bad_arguments(load, genome, options, error, reason):
 def test_a_vocabulary_that_leaves_its_kmers_open(load, genome):
     with pytest.raises(ValueError, match="kmers="):
         tokenize_variants(load("codons"), genome, SNV, 9, return_tensors="np")
+
+
+@pytest.mark.parametrize("threshold", [0, 10**9])
+def test_on_an_emulated_gpu(load, genome, threshold):
+    pytest.importorskip("torch")
+    expected = tokenize_variants(load("bpe"), genome, SNV, 20)
+    with emulated(gpus=2) as machine:
+        batch = tokenize_variants(load("bpe", device="cuda:1", gpu_threshold=threshold), genome, SNV, 20)
+        assert {batch.masked.input_ids.device.index, batch.alt_span.device.index} == {1}
+        assert batch.masked.input_ids.cpu().tolist() == expected.masked.input_ids.tolist()
+        assert batch.alt_span.cpu().tolist() == expected.alt_span.tolist()
+        assert bool(machine.launched) == (threshold == 0)
+
+
+def test_a_window_that_is_too_long_for_the_model_is_not_cut(load, genome):
+    tok = load("hyena", model_max_length=8)
+    with mock.patch("transformers.tokenization_utils_base.logger") as logger:
+        assert tokenize_variants(tok, genome, SNV, 20, return_tensors="np").ref.input_ids.shape == (1, 21)
+    assert "(21 > 8)" in logger.warning.call_args.args[0]
