@@ -14,11 +14,12 @@ from cupy.cuda.compiler import CompileException
 
 from hf_dnatok.engines.base import GPU_GEOMETRY, DeviceError, Engine, Function, Geometry
 from hf_dnatok.engines.tensors import loaded_torch, pack, packed_size
-from hf_dnatok.engines.translation import BLOCK, Signature, share, translate
+from hf_dnatok.engines.translation import BLOCK, share, translate
 from hf_dnatok.kernels.formats import Array
 
 _SCRATCH_THREADS = 1 << 16  # each has about 3 KB of scratch
 _THREADS = 1 << 20
+_ARRAY = cupy.ndarray
 
 
 class _TorchMemory(cupy.cuda.UnownedMemory):
@@ -69,8 +70,9 @@ class CudaEngine(Engine):
     def __init__(self, index: int, geometry: Geometry = GPU_GEOMETRY) -> None:
         self.index, self.name, self.geometry = index, f"cuda:{index}", geometry
         self._tables: dict[int, Array] = {}
-        self._functions: dict[tuple[Function, Signature], Any] = {}
-        self._nothing = cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(0, 0, None, index), 0)
+        self._functions: dict[tuple[Any, ...], Any] = {}
+        null = cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(0, 0, None, index), 0)
+        self._nothing = functools.cache(functools.partial(cupy.ndarray, memptr=null))
 
     @contextlib.contextmanager
     def session(self, *, cupy_input: bool = False, cupy_output: bool = False) -> Iterator[Engine]:
@@ -108,13 +110,13 @@ class CudaEngine(Engine):
         return cupy.cuda.MemoryPointer(memory, 0)
 
     def empty(self, size: int, dtype: Any, *, sparse: bool = False) -> Array:
-        return cupy.ndarray(size, dtype, None if size else self._nothing)
+        return cupy.ndarray(size, dtype) if size else self._nothing((0,), dtype)
 
     def matrix(self, rows: int, columns: int, dtype: Any) -> Array:
-        return cupy.ndarray((rows, columns), dtype, None if rows else self._nothing)
+        return cupy.ndarray((rows, columns), dtype) if rows else self._nothing((0, columns), dtype)
 
     def signal(self) -> Array:
-        return self.empty(0, np.int64)
+        return self._nothing((0,), np.int64)
 
     def may_be_set(self, signal: Array) -> bool:
         return True
@@ -133,23 +135,23 @@ class CudaEngine(Engine):
     ) -> Callable[[], None]:
         if not items:
             return _idle
-        signature: list[Any] = []
+        key: list[Any] = [kernel]  # a parameter always has the same number of dimensions
         values = [int(items)]
         for argument in arguments:
-            if type(argument) is int or not isinstance(argument, cupy.ndarray):
-                signature.append(type(argument))
-                values.append(argument)
+            values.append(argument)
+            if isinstance(argument, _ARRAY):
+                values += argument.shape
+                key.append(argument.dtype)
             else:
-                shape = argument.shape
-                signature.append((argument.dtype, len(shape)))
-                values.append(argument)
-                values += shape
-        key = (kernel, tuple(signature))
-        function = self._functions.get(key) or self._functions.setdefault(key, self._compile(*key))
+                key.append(type(argument))
+        function = self._functions.get(tuple(key))
+        if not function:
+            function = self._functions[tuple(key)] = self._compile(kernel, arguments)
         blocks = -(-(team or min(values[0] * share(kernel), _THREADS)) // BLOCK)
         return functools.partial(function, (blocks,), (BLOCK,), values)
 
-    def _compile(self, kernel: Function, signature: Signature) -> Any:
+    def _compile(self, kernel: Function, arguments: Sequence[Any]) -> Any:
+        signature = tuple((a.dtype, a.ndim) if isinstance(a, _ARRAY) else type(a) for a in arguments)
         try:
             function = cupy.RawKernel(*translate(kernel, signature))
             function.compile()

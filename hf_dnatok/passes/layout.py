@@ -42,7 +42,8 @@ def lay_out_planes(
     masks = [key for key in _MASKS if key in keys]
     if wide:  # one block, which costs fewer page faults than several
         block = engine.empty(cells * (1 + len(masks) + 2 * (OFFSETS in keys)), np.int64)
-        planes, unwanted = {OFFSETS: block[:0]} | split_block(block, cells, keys), block[:0]
+        unwanted = engine.empty(0, np.int64)
+        planes = {OFFSETS: unwanted} | split_block(block, cells, keys)
     else:
         planes = {IDS: engine.empty(cells, np.int32)} | {key: engine.empty(cells, np.int8) for key in masks}
         planes[OFFSETS] = engine.empty(2 * cells * (OFFSETS in keys), np.int64)

@@ -1,6 +1,7 @@
-"""The GPU's targets, and the batch size from which it beats the CPU for output bound for the host."""
+"""The CUDA engine: what it asks of the host, and where there is a GPU, its speed."""
 
 import functools
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,12 +9,14 @@ import numpy as np
 import torch
 from transformers import AutoTokenizer
 
-from hf_dnatok.engines.devices import gpu_count
-from scripts.bench import pipelines, text
+from hf_dnatok import DNATokenizerFast
+from hf_dnatok.engines.devices import card_name, gpu_count
+from scripts.bench import launches, pipelines, text
 from scripts.bench.common import (
     KINDS,
     PADDED,
     Call,
+    folder,
     genome,
     pair_of,
     require_equal,
@@ -31,6 +34,11 @@ def _on_device(data: bytes) -> Any:
     return torch.from_numpy(np.frombuffer(data, np.uint8).copy()).cuda()
 
 
+def _require_gpu(tokenizer: DNATokenizerFast) -> None:
+    if (report := tokenizer.explain()).rust_rows or report.faults:
+        raise SystemExit(f"the GPU did not do the work:\n{report}")
+
+
 def _row(name: str) -> list[str]:
     tokenizer, (host, stock) = pair_of(name, "cuda")[0], pair_of(name)
     draw = rows_from(genome("human"), 4096, 4000)
@@ -43,19 +51,28 @@ def _row(name: str) -> list[str]:
         np.array_equal(tokenizer.encode_flat(resident).ids.cpu().numpy(), host.encode_flat(data).ids), True
     )
     flat = 10**9 / seconds(_finished(tokenizer.encode_flat), lambda seed: resident[seed:])
-    if tokenizer.explain().rust_rows:
-        raise SystemExit(f"rows went to Rust:\n{tokenizer.explain()}")
+    _require_gpu(tokenizer)
     return [name, f"{strings / 1e9:.1f}", f"{flat / 1e9:.0f}"]
 
 
-def _hand_over() -> Iterator[list[str]]:
-    for count in (64, 256, 1024, 4096, 16384, 65536):
-        draw, cells = rows_from(genome("ecoli"), count, 1000), [f"{count:,} x 1 kb"]
-        for name in KINDS:
-            gpu, cpu = (functools.partial(pair_of(name, device)[0], **PADDED) for device in ("cuda", "cpu"))
-            cells.append(
-                f"{seconds(cpu, draw) / seconds(lambda batch, gpu=gpu: gpu(batch).to('cpu'), draw):.2f}x"
+def _crossover(tensors: str) -> Iterator[list[str]]:
+    """With every batch on the GPU, and with none. The first size at which the GPU wins is its threshold."""
+    engines = {
+        name: [
+            DNATokenizerFast.from_pretrained(folder(name), device="cuda", gpu_threshold=threshold)
+            for threshold in (0, math.inf)
+        ]
+        for name in KINDS
+    }
+    for count in (16, 64, 256, 1024, 4096, 16384, 65536):
+        draw, cells = rows_from(genome("human"), count, 1000), [f"{count:,} x 1 kb"]
+        for pair in engines.values():
+            gpu, cpu = (
+                functools.partial(t, padding=True, return_tensors=tensors, verbose=False) for t in pair
             )
+            require_equal(gpu(draw(0)[:1024]), cpu(draw(0)[:1024]))
+            cells.append(f"{seconds(_finished(cpu), draw) / seconds(_finished(gpu), draw):.2f}x")
+            _require_gpu(pair[0])
         yield cells
 
 
@@ -72,18 +89,18 @@ def _text() -> None:
         True,
     )
     rate = len(data) / seconds(_finished(tokenizer.encode_flat), lambda _: resident)
-    print(f"\nGPT-2 on text on the device: {rate / 1e9:.1f} GB/s (target 1).")
+    _require_gpu(tokenizer)
+    print(f"\nGPT-2 on text on the device: {rate / 1e9:.1f} GB/s.")
 
 
 def main() -> None:
+    launches.main()
     if not gpu_count():
-        raise SystemExit("no GPU is available")
-    header = [
-        "",
-        "4,096 x 4 kb strings to tensors (3)",
-        "1 Gbp on the device (50 for BPE, 200 for single bases)",
-    ]
-    table(f"{torch.cuda.get_device_name()}, in Gbp/s (target)", header, map(_row, KINDS))
-    table("The GPU's speed over the CPU's, for output on the host", ["Batch", *KINDS], _hand_over())
+        print("\nThere is no GPU, so nothing else is timed.")
+        return
+    header = ["", "4,096 x 4 kb strings to tensors", "1 Gbp on the device"]
+    table(f"{card_name('cuda:0')}, in Gbp/s", header, map(_row, KINDS))
+    table("The GPU's speed over that of the CPU engine plus a copy", ["Batch", *KINDS], _crossover("pt"))
+    table("The GPU's speed over the CPU engine's, for NumPy output", ["Batch", *KINDS], _crossover("np"))
     pipelines.streaming("cuda")
     _text()

@@ -134,3 +134,15 @@ def test_little_or_nothing(name, rows, gpu, load):
     assert rows_of(found) == rows_of(host.encode_flat(rows, False))
     assert outcome(tok, rows, **EVERYTHING) == outcome(host, rows, **EVERYTHING)
     assert not tok.explain().faults
+
+
+@pytest.mark.parametrize("threshold", [0, 1 << 20])
+def test_on_a_busy_side_stream(threshold, gpu, load):
+    """Each batch is still being written when the next call takes its scratch."""
+    torch = pytest.importorskip("torch")
+    tok, host = load("bpe", device=gpu.device, gpu_threshold=threshold), load("bpe")
+    batches = [[dna(20_000 + size), dna(size)] for size in range(100, 900, 100)]
+    with torch.cuda.device(gpu.device), torch.cuda.stream(torch.cuda.Stream()):
+        found = [tok(batch, padding=True, return_tensors="pt")["input_ids"] + 1 for batch in batches]
+        assert [(ids - 1).tolist() for ids in found] == [host(b, padding=True)["input_ids"] for b in batches]
+    assert not tok.explain().faults

@@ -5,6 +5,7 @@ import random
 import numpy as np
 import pytest
 
+from hf_dnatok import DNATokenizerFast
 from hf_dnatok.engines import devices
 from hf_dnatok.kernels.formats import CHUNK_FIELDS, PENDING
 from tests.checkpoints import dna
@@ -48,8 +49,8 @@ def test_two_uploads_and_one_wait(name, options, machine, on_gpu, load):
 
 
 @pytest.mark.parametrize("name", KINDS)
-def test_a_small_batch_is_one_copy_and_no_wait(name, machine, load):
-    tok, host = load(name, device="cuda"), load(name)
+def test_a_small_batch_is_one_copy_and_no_wait(name, machine, load, folder_of):
+    tok, host = DNATokenizerFast.from_pretrained(folder_of(name), device="cuda"), load(name)
     tok.explain()
     for batch in (rows(4, 50), rows(250, 4000)):
         trips(machine, tok, host, batch)
