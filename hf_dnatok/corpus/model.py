@@ -8,7 +8,7 @@ import numpy as np
 
 from hf_dnatok.core.request import Request
 from hf_dnatok.corpus.job import Options
-from hf_dnatok.corpus.spans import Spans
+from hf_dnatok.corpus.spans import Spans, overlapping
 from hf_dnatok.files.alphabet import TAGS, Spelling
 from hf_dnatok.passes.outputs import BOUNDS, IDS, OUTPUTS
 from hf_dnatok.passes.rows import from_ranges
@@ -27,12 +27,15 @@ class Model:
             self.unknown_id = tokenizer._encoder().reference.unknown_id
             bare = rust.encode("A" * 12, add_special_tokens=False)
             marks = rust.post_process(bare, add_special_tokens=options.special_tokens).special_tokens_mask
-        self.added = sum(marks)
+        before = [*marks, 0].index(0)
+        self.added = before, sum(marks) - before
         self.lacks_eod = options.format == "megatron" and options.append_eod and not any(marks[-1:])
         self.eod_id = tokenizer.eos_token_id if self.lacks_eod else None
-        extra = self.added + (self.eod_id is not None)
+        extra = sum(marks) + (self.eod_id is not None)
         if options.max_length is not None and options.max_length <= extra + options.overlap:
             raise ValueError(f"--max-length must be larger than --overlap plus the {extra} special tokens")
+        limit = options.max_length and options.max_length - (self.eod_id is not None)
+        self.shape = overlapping(limit, options.overlap) if limit else None
         if options.kmers:
             self.prepared()
 

@@ -14,6 +14,7 @@ import pyarrow as pa
 # Tokens this close to the end of a piece may depend on what follows. GENA-LM, the worst case among
 # published models, looks 821 bases ahead.
 MARGIN = 1 << 15
+_FRAME = 60  # A piece of whole k-mers ends in no unknown remainder, and suits a tokenizer of codons.
 
 
 class Cut(NamedTuple):
@@ -43,7 +44,7 @@ def in_pieces(encode: Callable[[int, int], Cut], length: int, usual_size: int) -
     def piece(start: int, size: int) -> tuple[Cut, int]:
         """At least two settled windows from `start` on, or all that are left, and where they stop."""
         while True:
-            end = min(start + size, length)
+            end = min(start + size + -size % _FRAME, length)
             windows = encode(start, end)
             if end == length or _settled(windows, end) > 0:
                 return windows, end

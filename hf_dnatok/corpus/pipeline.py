@@ -64,7 +64,7 @@ def _encode_here(model: Model, pending: Numbered, folder: Folder, advance: _Prog
         advance(Counts(), final=True)  # Before the last shard is kept, so that a small run leaves none.
 
     # Enough to go on tokenizing while a finished shard is flushed; a row may be a whole chromosome.
-    depth = 4 if model.options.window or model.options.max_length else 1
+    depth = 2 if model.options.window or model.options.max_length else 1
     with contextlib.closing(ahead(encoded(), depth)) as parts:
         for index, shard in itertools.groupby(parts, operator.itemgetter(0)):
             folder.add(index, functools.partial(write_shard, model, (part for _, part in shard)))

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from hf_dnatok.corpus import places, tags, unknowns
 from hf_dnatok.corpus import spans as spanning
-from hf_dnatok.corpus import tags, unknowns
 from hf_dnatok.corpus.inputs import Records
 from hf_dnatok.corpus.job import Counts
 from hf_dnatok.corpus.model import Model, dropped_letters, tokenize
@@ -78,32 +78,32 @@ class _Encoding:
 
         return in_pieces(piece, int(spans.lengths[0]), batch.BASES // self._options.repeats)
 
-    def _cut(self, spans: Spans) -> Cut:
-        options, lengths = self._options, spans.lengths
-        limit = options.max_length and options.max_length - (self._model.eod_id is not None)
-        keys = [OFFSETS if self._records.tagged else SOFT_MASK] * options.soft_mask
+    def _tokenized(self, spans: Spans) -> tuple[dict[str, np.ndarray], tuple[np.ndarray, np.ndarray]]:
+        """The flat planes of the rows of `spans`, and where each row starts and ends in its span."""
+        options, lengths, shape = self._options, spans.lengths, self._model.shape
         encode = functools.partial(
-            tokenize, self._prepared, self._text, spans, special=options.special_tokens
+            tokenize, self._prepared, self._text, spans, SAMPLES, special=options.special_tokens, shape=shape
         )
-        planes = None
-        if limit is None or lengths.max() < limit:  # Reads nearly always fit, and need no token positions.
+        keys = [OFFSETS if self._records.tagged else SOFT_MASK] * options.soft_mask
+        if not (keys and shape):
             planes = encode(*keys)
-            places = np.arange(len(lengths)), np.zeros_like(lengths), lengths
-        if limit and (planes is None or np.diff(planes[BOUNDS]).max() > limit):
-            shape = spanning.overlapping(limit, options.overlap)
-            planes = encode(*keys, SAMPLES, RANGES, shape=shape)
-            places = planes[SAMPLES], planes[RANGES][:, 0], planes[RANGES][:, 1]
-        assert planes
+            if found := places.ranges(self._prepared, planes, lengths, self._model.added, options.overlap):
+                return planes, found
+        planes = encode(*keys, RANGES)
+        return planes, (planes[RANGES][:, 0], planes[RANGES][:, 1])
+
+    def _cut(self, spans: Spans) -> Cut:
+        planes, ranges = self._tokenized(spans)
         if (count := len(planes[IDS])) >= 2**31:
             name = self._records.names[spans.records[0]].as_py()
             raise ValueError(f"{name!r} has too many tokens for one row; give --window or --max-length")
         if OFFSETS in planes:  # The core would read the case of the text, which is in capitals by now.
-            tokens = _tokens(spans.take(places[0]), planes[BOUNDS], planes[OFFSETS], np.arange(count))
+            tokens = _tokens(spans.take(planes[SAMPLES]), planes[BOUNDS], planes[OFFSETS], np.arange(count))
             planes[SOFT_MASK] = spanning.shares_of_lower_case(self._bases, tokens).astype(np.float32)
         bounds = batch.numbers(planes[BOUNDS].astype(np.int32))
         kept = [key for key in (IDS, SOFT_MASK) if key in planes]
         lists = [pa.ListArray.from_arrays(bounds, batch.numbers(planes[key])) for key in kept]
-        return Cut(pa.RecordBatch.from_arrays(lists, kept), *places)
+        return Cut(pa.RecordBatch.from_arrays(lists, kept), planes[SAMPLES], *ranges)
 
     def _rows(self, rows: Spans, planes: pa.RecordBatch) -> Encoded:
         records, found = self._records, len(planes)
@@ -139,10 +139,13 @@ class _Encoding:
     def _unknown(self, rows: Spans, ids: np.ndarray, bounds: np.ndarray) -> Counts:
         """Only the rows that have both known and unknown tokens are tokenized again, to find the latter."""
         unknown_id = self._model.unknown_id
-        if unknown_id is None or not len(places := np.flatnonzero(ids == unknown_id)):
+        if unknown_id is None or not (total := int(np.count_nonzero(ids == unknown_id))):
             return Counts()
-        found = np.diff(np.searchsorted(places, bounds)) * (rows.minus == self._records.minus[rows.records])
-        wholly = found >= np.diff(bounds) - self._model.added
+        found = places.sums(
+            ids, bounds[:-1], bounds[1:], (np.arange(ids.max() + 1) == unknown_id).astype(np.uint32)
+        )
+        found *= rows.minus == self._records.minus[rows.records]  # The other strand has the same bases.
+        wholly = found >= np.diff(bounds) - sum(self._model.added)
         spans = rows.take((found > 0) & wholly)
         if len((partly := rows.take((found > 0) & ~wholly)).records):
             planes = tokenize(self._prepared, self._text, partly, OFFSETS, special=False)
@@ -154,4 +157,4 @@ class _Encoding:
         order = np.argsort(reach - spans.lengths, kind="stable")
         counts = unknowns.count(self._bases, spans.take(order), reach[order], self._unknown_reach)
         self._unknown_reach = reach.max(initial=self._unknown_reach)
-        return counts + Counts(unknown=len(places))
+        return counts + Counts(unknown=total)

@@ -10,6 +10,7 @@ from hf_dnatok.files import batch, interpreting
 from hf_dnatok.files.source import FormatError
 
 BLOCK = 1 << 18
+_CHROMOSOME = 1 << 28  # Room for a human one, so that it is not copied as it grows. Untouched pages are free.
 
 # Places in the array in which a scanner keeps its progress between calls.
 COUNT, BASES, NAME_BYTES, LINE, MODE = range(5)
@@ -29,8 +30,7 @@ class Builder:
         self._renew()
 
     def _renew(self) -> None:
-        # Sized like the last batch, since one chromosome predicts the next and untouched pages are free.
-        self.bases = np.empty(self.state[BASES] * 5 // 4, np.uint8)
+        self.bases = np.empty(min(self.state[BASES], batch.BASES) * 5 // 4, np.uint8)
         self.names = np.empty(0, np.uint8)
         self.base_offsets = np.zeros(batch.RECORDS + 1, np.int64)
         self.name_offsets = np.zeros(batch.RECORDS + 1, np.int64)
@@ -69,6 +69,7 @@ class Builder:
 def _with_room(array: np.ndarray, used: int, room: int) -> np.ndarray:
     if used + room <= len(array):
         return array
-    larger = np.empty(max(4 * len(array), used + room), np.uint8)
+    least = _CHROMOSOME if used > batch.BASES else 0
+    larger = np.empty(max(4 * len(array), used + room, least), np.uint8)
     larger[:used] = array[:used]
     return larger

@@ -2,18 +2,20 @@
 
     python -m scripts.bench.corpus [--size BASES] [--scratch FOLDER]
 
-The command is timed as a new process, start-up included. The loop is timed on the first 20 Mbp, after
-loading, and the command's ids must equal its ids there. The scratch folder needs 3 bytes a base.
+The command is timed as a new process; its start-up is the time of the same command on 4 Mbp. The loop is
+timed on those 4 Mbp, after loading, and the command's ids must equal its ids there. The scratch folder
+needs 2 bytes a base.
 """
 
 import argparse
 import itertools
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import dnaio
@@ -21,13 +23,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.dataset
 import pyarrow.parquet as pq
-from transformers import AutoTokenizer
 
-from hf_dnatok.files import read_sequences
+from scripts.bench import common
 
-SHARED = Path(os.environ.get("HF_DNATOK_SHARED", Path(__file__).parents[3] / "shared"))
-SAMPLE, MAX_LENGTH, LINE, READ = 20_000_000, 512, 60, 150
+SAMPLE, MAX_LENGTH, LINE, READ = 4_000_000, 512, 60, 150
 CHROMOSOMES = np.linspace(2, 0.4, 20) / 24  # Shares of the genome: at 3 Gbp, from 250 to 50 Mbp.
+GAP = 0.05  # Of each chromosome, as one run of N in its middle.
 
 # Linux counts a parent's memory into its child's peak, so a small process stands between the two.
 MEASURE = """
@@ -37,32 +38,36 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platfor
 """
 
 
-def stretches(source: np.ndarray, size: int, step: int, seed: int) -> Iterator[np.ndarray]:
-    """`size` bases, rounded up to rows of `step`, as matrices cut from random places in `source`."""
+def stretches(size: int, step: int, seed: int) -> Iterator[np.ndarray]:
+    """`size` bases, rounded up to rows of `step`, as matrices cut from random places in human sequence."""
+    source = np.frombuffer(common.genome("soft-masked").encode(), np.uint8)
     rng, rows = np.random.default_rng(seed), -(-size // step)
     for first in range(0, rows, 2000):
         start = rng.integers(len(source) - 2000 * step)
         yield source[start : start + min(2000, rows - first) * step].reshape(-1, step)
 
 
-def write_fasta(path: Path, source: np.ndarray, sizes: list[int]) -> None:
+def write_fasta(path: Path, size: int) -> None:
     with path.open("wb") as file:
-        for number, size in enumerate(sizes, 1):
+        for number, share in enumerate(CHROMOSOMES if size > SAMPLE else [1], 1):
             file.write(b">chr%d\n" % number)
-            for lines in stretches(source, size, LINE, number):
+            done, length = 0, int(share * size)
+            for lines in stretches(length, LINE, number):
+                in_gap = size > SAMPLE and 0 <= done / length - 0.5 < GAP
+                lines, done = np.full_like(lines, ord("N")) if in_gap else lines, done + lines.size
                 file.write(np.pad(lines, [(0, 0), (0, 1)], constant_values=ord("\n")).data)
 
 
-def write_fastq(path: Path, source: np.ndarray, size: int) -> None:
+def write_fastq(path: Path, size: int) -> None:
     record = b"@A00123:45:HXXXXDSXX:1:1101:%d 1:N:0:ATCACG\n%b\n+\n" + b"F" * READ + b"\n"
-    reads = itertools.chain.from_iterable(stretches(source, size, READ, 0))
+    reads = itertools.chain.from_iterable(stretches(size, READ, 0))
     with path.open("wb") as file:
         file.writelines(record % (number, read.tobytes().upper()) for number, read in enumerate(reads))
 
 
-def plain_loop(model: Path, path: Path, output: Path) -> float:
+def plain_loop(name: str, path: Path, output: Path) -> float:
     """Bases a second."""
-    tokenizer = AutoTokenizer.from_pretrained(model, trust_remote_code=False)
+    tokenizer = common.pair_of(name)[1]
     schema = pa.schema({"name": pa.string(), "input_ids": pa.list_(pa.int32())})
     bases, start = 0, time.perf_counter()
     with dnaio.open(path) as reader, pq.ParquetWriter(output, schema) as writer:
@@ -76,50 +81,61 @@ def plain_loop(model: Path, path: Path, output: Path) -> float:
     return bases / (time.perf_counter() - start)
 
 
-def command(model: Path, path: Path, output: Path) -> tuple[float, int]:
+def command(name: str, path: Path, output: Path) -> tuple[float, int]:
     """Seconds, and peak resident bytes."""
-    encode = [sys.executable, "-m", "hf_dnatok_cli", "encode", model, path, "-o", output, "--no-progress"]
-    start = time.perf_counter()
-    peak = subprocess.check_output([sys.executable, "-c", MEASURE, *encode, f"--max-length={MAX_LENGTH}"])
+    shutil.rmtree(output, ignore_errors=True)
+    encode = [sys.executable, "-m", "hf_dnatok_cli", "encode", common.folder(name), path, "-o", output]
+    options = ["--no-progress", f"--max-length={MAX_LENGTH}"]
+    environment, start = os.environ | {"HF_DNATOK_WAIT": "1"}, time.perf_counter()
+    peak = subprocess.check_output([sys.executable, "-c", MEASURE, *encode, *options], env=environment)
     return time.perf_counter() - start, int(peak)
 
 
-def compare(label: str, target: int, model: Path, sample: Path, whole: Path, bases: int) -> str:
-    plain, fast = sample.with_suffix(".parquet"), whole.with_suffix(".out")
-    plain_rate = plain_loop(model, sample, plain)
-    command(model, sample, sample.with_suffix(".out"))  # Fills the cache of compiled code.
-    seconds, peak = command(model, whole, fast)
+def compare(name: str, sample: Path, whole: Path, bases: int) -> list[str]:
+    plain, output = sample.with_suffix(".parquet"), sample.with_suffix(".out")
+    plain_rate = plain_loop(name, sample, plain)
+    start_up = min(command(name, sample, output)[0] for _ in range(2))  # The first may have to compile.
+    seconds, peak = command(name, whole, output)
     wanted = pq.read_table(plain)[:-2]  # The sample ends inside a chromosome.
-    found = pyarrow.dataset.dataset(fast).head(len(wanted), columns=wanted.column_names)
-    if not found.equals(wanted):
-        raise SystemExit(f"{label}: the ids differ from those of the stock tokenizer")
-    rate = bases / seconds
-    cells = [label, f"{bases / 1e6:,.0f}", f"{plain_rate / 1e6:.2f}", f"{rate / 1e6:.0f}", f"{seconds:.1f}"]
-    return "| " + " | ".join([*cells, f"{peak / 1e9:.2f}", f"{rate / plain_rate:.0f}x", f"{target}x"]) + " |"
+    if not pyarrow.dataset.dataset(output).head(len(wanted), columns=wanted.column_names).equals(wanted):
+        raise SystemExit(f"{name}: the ids differ from those of the stock tokenizer")
+    stored = sum(file.stat().st_size for file in output.glob("part-*"))
+    return [
+        f"{plain_rate / 1e6:.2f}",
+        f"{bases / seconds / 1e6:.0f}",
+        common.times(bases / seconds / plain_rate),
+        f"{(bases - SAMPLE) / (seconds - start_up) / 1e6:.0f}",
+        f"{peak / 1e9:.2f}",
+        f"{stored / bases:.2f}",
+    ]
+
+
+def rows(size: int, scratch: Path | None) -> Iterator[list[str]]:
+    cases: list[tuple[str, Callable[[Path, int], None], str, int, list[str]]] = [
+        ("Wrapped FASTA", write_fasta, ".fa", size, ["dnabert2", "hyenadna"]),
+        ("150 bp FASTQ", write_fastq, ".fq", size // 4, ["dnabert2"]),
+    ]
+    for label, write, suffix, bases, names in cases:
+        with tempfile.TemporaryDirectory(dir=scratch) as folder:
+            write(sample := Path(folder, f"sample{suffix}"), SAMPLE)
+            write(whole := Path(folder, f"whole{suffix}"), bases)
+            for name in names:
+                yield [f"{name}, {label}", f"{bases / 1e6:,.0f}", *compare(name, sample, whole, bases)]
 
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--size", type=float, default=3e9, help="bases in each generated file")
+    parser.add_argument("--size", type=float, default=3e9, help="bases in the genome, from 2e8")
     parser.add_argument("--scratch", type=Path, help="where to put the generated files")
-    parser.add_argument("--model", type=Path, default=SHARED / "tokenizers/dnabert2")
-    parser.add_argument("--genome", type=Path, default=SHARED / "genomes/human_hg38_chr2_softmasked.fa.gz")
     options = parser.parse_args(arguments)
-    source = np.frombuffer(next(read_sequences(options.genome)).sequence.encode(), np.uint8)
-    sizes, reads = [int(share * options.size) for share in CHROMOSOMES], int(options.size)
-
-    print("| Input | Mbp | Plain loop, Mbp/s | `encode`, Mbp/s | Seconds | Peak GB | Ratio | Target |")
-    print("| --- |" + " ---: |" * 7)
-    with tempfile.TemporaryDirectory(dir=options.scratch) as scratch:
-        write_fasta(sample := Path(scratch, "sample.fa"), source, [min(SAMPLE, sizes[0])])
-        write_fasta(whole := Path(scratch, "whole.fa"), source, sizes)
-        print(compare("Wrapped FASTA", 100, options.model, sample, whole, sum(sizes)), flush=True)
-    with tempfile.TemporaryDirectory(dir=options.scratch) as scratch:
-        write_fastq(sample := Path(scratch, "sample.fq"), source, min(SAMPLE, reads))
-        write_fastq(whole := Path(scratch, "whole.fq"), source, reads)
-        print(compare("150 bp FASTQ", 30, options.model, sample, whole, reads))
+    header = ["Input", "Mbp", "Plain loop, Mbp/s", "`encode`, Mbp/s", "Ratio", "After start-up, Mbp/s"]
+    common.table(
+        f"`hf-dnatok encode --max-length {MAX_LENGTH}`",
+        [*header, "Peak GB", "Shard bytes a base"],
+        rows(int(options.size), options.scratch),
+    )
 
 
 if __name__ == "__main__":

@@ -18,6 +18,9 @@ from tests.equivalence import on_kernels
 from tests.files.helpers import quick, tiny
 from tests.shared import SHARED, needs_shared
 
+SEQUENCES = st.lists(st.sampled_from([*"ACGTacgtN", "AAAAAAA", "NNNNN", "ACGTACGC"]), max_size=40).map(
+    "".join
+)
 load = functools.cache(DNATokenizerFast.from_pretrained)
 
 
@@ -58,8 +61,9 @@ def expected(rust, records, intervals, options):
 
 @st.composite
 def cases(draw):
-    runs = st.lists(st.sampled_from([*"ACGTacgtN", "AAAAAAA", "NNNNN", "ACGTACGC"]), max_size=40).map("".join)
-    records = {f"r{i}": sequence for i, sequence in enumerate(draw(st.lists(runs, min_size=1, max_size=5)))}
+    records = {
+        f"r{i}": sequence for i, sequence in enumerate(draw(st.lists(SEQUENCES, min_size=1, max_size=5)))
+    }
     intervals = []
     for name in draw(st.lists(st.sampled_from(list(records)), max_size=5)):
         ends = sorted(draw(st.integers(0, len(records[name]))) for _ in range(2))
@@ -102,7 +106,7 @@ def test_every_combination_of_options(models, tmp_path_factory, kind, case, batc
         assert (counts.unknown_bases, counts.stray_bases) == (lower + gaps, lower)
 
 
-@pytest.mark.parametrize(("kind", "longest_call"), [("bpe", 1000), ("kmer", 1000), ("marked", 20_000)])
+@pytest.mark.parametrize(("kind", "longest_call"), [("bpe", 1020), ("kmer", 1020), ("marked", 20_000)])
 def test_a_chromosome_goes_in_pieces_unless_its_start_is_marked(models, tmp_path, kind, longest_call):
     job = Job(models[kind], [fasta(tmp_path / "a.fa", genome(1, 20_000))], Options(max_length=16))
     whole = encoded(job, tmp_path)
@@ -110,6 +114,25 @@ def test_a_chromosome_goes_in_pieces_unless_its_start_is_marked(models, tmp_path
     with tiny(1000, bases=1000), mock.patch.object(pieces, "MARGIN", 50), spy as calls:
         assert encoded(job, tmp_path) == whole
     assert max(call.args[2].lengths[0] for call in calls.call_args_list) == longest_call
+
+
+@pytest.mark.parametrize("kind", ["bpe-gaps", "kmers", "spaced-kmers", "blocks", "bytes"])
+@given(
+    records=st.lists(
+        st.tuples(SEQUENCES, st.sampled_from(["", "RY", "N" * 11]), SEQUENCES).map("".join),
+        min_size=1,
+        max_size=4,
+    ),
+    size=st.integers(6, 12),
+    overlap=st.integers(0, 3),
+)
+def test_places_from_ids_are_those_from_offsets(folder_of, tmp_path_factory, kind, records, size, overlap):
+    folder, options = tmp_path_factory.getbasetemp(), Options(max_length=size, overlap=overlap)
+    path = fasta(folder / "a.fa", {f"r{i}": "GATTACA" + text for i, text in enumerate(records)})
+    tokenizer = load(folder_of(kind))._for_sequence()
+    found = [row[1:3] for row in encoded(Job(folder_of(kind), [path], options), folder)[0]]
+    windows = tokenizer.encode_windows(["GATTACA" + text for text in records], size, stride=overlap)
+    assert found == list(zip(windows.starts, windows.ends, strict=True))
 
 
 @needs_shared
