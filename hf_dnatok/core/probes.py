@@ -7,7 +7,7 @@ from hf_dnatok.errors import MismatchError
 
 
 def random_bases(generator: random.Random, size: int) -> str:
-    return "".join(generator.choices("ACGT", k=size))
+    return generator.randbytes(size).translate(b"ACGT" * 64).decode()
 
 
 def probes(added: Sequence[str], length: int, seed: int = 0) -> list[str]:

@@ -18,6 +18,7 @@ from hf_dnatok.engines.threads import NO_FORK
 from hf_dnatok.errors import MismatchError, Unsupported
 from hf_dnatok.passes.outputs import BEYOND_RUST, NEED_SPANS
 from hf_dnatok.passes.rows import Rows
+from hf_dnatok.passes.small import MAX_ROWS, fits_small
 from hf_dnatok.passes.windows import Shape
 from hf_dnatok.startup import Gate
 
@@ -44,12 +45,16 @@ class Routes:
         for route in self._in_order(texts, request, device):
             if route == "cpu" and self._scans and _all_foreign(texts):
                 raise Unsupported(REFUSED_ROW)
-            if (route, request.tensors, request.flat) in self._passed or self._check(route, request):
-                try:
-                    if result := take(route, self._reference, self.program, template, texts, request, device):
-                        return result
-                except DeviceError as error:
-                    self._drop(route, error)
+            if (route, request.tensors, request.flat) not in self._passed:
+                if route == QUICK and not _may_be_small(texts, request):  # so it is not compiled for nothing
+                    continue
+                if not self._check(route, request):
+                    continue
+            try:
+                if result := take(route, self._reference, self.program, template, texts, request, device):
+                    return result
+            except DeviceError as error:
+                self._drop(route, error)
         raise Unsupported(self.faults["cpu"])
 
     def working(self, device: str) -> str | None:
@@ -127,8 +132,14 @@ def take(
         return None
     if route == "cpu" and isinstance(texts, Rows):
         texts = texts.to_host()
-    with engine_on(route).session(cupy_output=request.tensors == "cupy") as engine:
+    from_cupy = isinstance(texts, Rows) and texts.from_cupy
+    with engine_on(route).session(cupy_input=from_cupy, cupy_output=request.tensors == "cupy") as engine:
         return drivers.in_passes(engine, reference, program, template, texts, request, device)
+
+
+def _may_be_small(texts: Texts, request: Request) -> bool:
+    cut = request.shape.enough(request.pair) and len(texts) <= MAX_ROWS
+    return isinstance(texts, tuple) and (bool(cut) or fits_small(texts))
 
 
 def _all_foreign(texts: Texts) -> bool:

@@ -145,10 +145,16 @@ class EncodingMethods(PreTrainedTokenizerFast):
         # A plain call skips the stock method, which can cost more than the work.
         single = type(text) is str
         plain = single or (type(text) is list and text and type(text[0]) is str)
-        if not plain or args or self._subclassed or (kwargs and not kwargs.keys() <= CALL_OPTIONS):
+        pair = args[0] if single and len(args) == 1 and type(args[0]) is str else None
+        if (
+            not plain
+            or (args and pair is None)
+            or self._subclassed
+            or (kwargs and not kwargs.keys() <= CALL_OPTIONS)
+        ):
             return super().__call__(text, *args, **kwargs)
         batch_hook = not single and versions.uses_batch_hook(text, kwargs)
-        return self._encode(text, None, batch_hook, self._with_strategies(kwargs) if kwargs else kwargs)
+        return self._encode(text, pair, batch_hook, self._with_strategies(kwargs) if kwargs else kwargs)
 
     def _with_strategies(self, options: dict[str, Any]) -> dict[str, Any]:
         """From the arguments of `__call__` to those of `_encode_plus`, in place."""

@@ -12,7 +12,7 @@ from hf_dnatok.engines.threads import imported
 from hf_dnatok.errors import Unsupported
 from hf_dnatok.hf.encoding import EncodingMethods
 from hf_dnatok.passes.outputs import BOUNDS, IDS, RANGES, SAMPLES
-from hf_dnatok.passes.rows import Rows, from_arrow, from_bytes
+from hf_dnatok.passes.rows import Rows, from_arrow, from_bytes, from_device
 from hf_dnatok.passes.windows import LONGEST_FIRST, Shape
 
 _LETTERS = re.compile(r"[A-Za-z*.-]*")
@@ -82,8 +82,7 @@ def read_texts(sequences: Any, offsets: Any = None) -> Texts:
     if offsets is not None:
         offsets = _read_offsets(offsets)
     if device := device_of(sequences):
-        with engine_on(device).session() as engine:
-            return from_bytes(engine.xp.asarray(sequences), offsets)
+        return from_device(engine_on(device), sequences, offsets)
     if type(sequences) not in (list, tuple) and (data := _as_bytes(sequences)) is not None:
         return from_bytes(data, offsets)
     if offsets is not None:

@@ -21,7 +21,7 @@ def reverse_complement(text):
 @pytest.mark.parametrize("name", ["bpe", "bpe-gaps", "bpe-prefix", "kmers", "hyena", "blocks", "bytes"])
 def test_uppercase(name, load):
     tok, plain = load(name, uppercase=True), load(name)
-    batch = ["GATTACAggcttaACCG", dna(40_000, letters="ACGTacgtn"), "n" * 12]
+    batch = ["GATTACAggcttaACC", dna(40_000, letters="ACGTacgtn"), "n" * 12]
     with on_kernels(tok), warnings.catch_warnings(action="error"):
         assert tok(batch) == plain([text.upper() for text in batch])
     assert tok.explain().kernel.split(",")[0] == plain.explain().kernel.split(",")[0]
