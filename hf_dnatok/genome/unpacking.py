@@ -1,6 +1,7 @@
 """A copy of a genome that cannot be read in place, as an Arrow file of names and sequences."""
 
 import contextlib
+import glob
 import hashlib
 import os
 import sys
@@ -68,7 +69,8 @@ def _existing(copy: Path) -> Lines | None:
 
 def unpacked(path: Path, folder: Path) -> Lines:
     """The copy of `path` in `folder`. The first process to want it makes it, in place of older ones."""
-    prefix = hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:16]
+    source = path.resolve()
+    prefix = f"{source.name[:50]}-{hashlib.sha256(os.fsencode(source)).hexdigest()[:16]}"
     copy = folder / f"{prefix}-{once.version(path)}.arrow"
     if lines := _existing(copy):
         return lines
@@ -77,7 +79,7 @@ def unpacked(path: Path, folder: Path) -> Lines:
         with FileLock(folder / f"{prefix}.lock"):
             if lines := _existing(copy):
                 return lines
-            for outdated in folder.glob(f"{prefix}-*"):
+            for outdated in folder.glob(f"{glob.escape(prefix)}-*"):
                 outdated.unlink()
             _unpack(path, copy)
     except OSError as error:

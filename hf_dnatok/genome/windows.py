@@ -16,6 +16,7 @@ from hf_dnatok.genome.genome import Genome
 from hf_dnatok.genome.regions import Regions, resolve
 from hf_dnatok.genome.stretches import Stretches, every_start, tiles
 
+_BASES_AT_ONCE = 1 << 20
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _ROUNDS = [
     (np.uint64(s), np.uint64(m)) for s, m in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1))
@@ -80,6 +81,7 @@ def _splitmix(key: np.ndarray | np.uint64, indices: np.ndarray) -> np.ndarray:
 
 
 def whole_number(name: str, value: Any, least: int, most: int = 2**62) -> int:
+    """The argument `name`, checked."""
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be an integer, not {value!r}")
     if not least <= value <= most:
@@ -183,6 +185,6 @@ class GenomeWindows:
         return self.__getitems__([operator.index(index)])[0]
 
     def __iter__(self) -> Iterator[Window]:
-        size = -(-(1 << 20) // (self.length + 100))
+        size = min(_BASES_AT_ONCE // self.length + 1, 4096)
         for first in range(0, len(self), size):
             yield from self[first : first + size]
