@@ -1,0 +1,70 @@
+"""Choose and hide tokens for masked language modelling.
+
+Each draw is a function of the key and a position, so neither the engine nor the threads change a result.
+"""
+
+import numpy as np
+
+from hf_dnatok.kernels import cooperative
+from hf_dnatok.kernels.formats import WIDTH, Array, int64, ix
+from hf_dnatok.kernels.seams import find
+
+IGNORED = -100  # the label that torch's cross-entropy leaves out
+DRAW_BITS = 32
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_FIRST_FACTOR = np.uint64(0xBF58476D1CE4E5B9)
+_SECOND_FACTOR = np.uint64(0x94D049BB133111EB)
+
+
+def draw(key: int, counter: Array) -> Array:
+    """The high `DRAW_BITS` of SplitMix64's output at `counter`."""
+    bits = ix(counter) * _GOLDEN + ix(key)
+    bits = (bits ^ (bits >> ix(30))) * _FIRST_FACTOR
+    bits = (bits ^ (bits >> ix(27))) * _SECOND_FACTOR
+    return int64(bits >> ix(64 - DRAW_BITS))
+
+
+def mask_tokens(
+    first: int,
+    last: int,
+    thread: int,
+    block: int,
+    tokens: Array,
+    bounds: Array,
+    maskable: Array,
+    replacements: Array,
+    key: int,
+    run: int,
+    masked_below: int,
+    replaced_below: int,
+    chosen_below: int,
+    mask_id: int,
+    ids: Array,
+    labels: Array,
+) -> None:
+    """Write the inputs and labels of `tokens`, whose row `r` starts at `bounds[r]`, `block` to an item.
+
+    A row is tiled with runs of `run` tokens from a random phase, and one draw decides a run's fate. So runs
+    never overlap, and every token is chosen with the same chance. Counters are 3n for a row's phase, 3n + 1
+    for a run and 3n + 2 for a replacement.
+    """
+    low = first * block
+    high = min(last * block, len(tokens))
+    rows = len(bounds) - 1
+    for r in range(find(bounds, 0, rows, low), find(bounds, 0, rows, high - 1) + 1):
+        origin = bounds[r] - ((draw(key, 3 * r) * run) >> DRAW_BITS)
+        for cell in range(max(bounds[r], low) + thread % WIDTH, min(bounds[r + 1], high), WIDTH):
+            start = int64(cell)
+            if run > 1:  # a first run may start within the row before, so each row is shifted clear of it
+                start += r * run - (cell - origin) % run
+            fate = draw(key, 3 * start + 1)
+            token = int64(tokens[ix(cell)])
+            chosen = (fate < chosen_below) & (maskable[ix(token)] > 0)
+            other = int64(replacements[ix((draw(key, 3 * cell + 2) * len(replacements)) >> DRAW_BITS)])
+            other = mask_id if fate < masked_below else other
+            ids[ix(cell)] = other if chosen & (fate < replaced_below) else token
+            labels[ix(cell)] = token if chosen else int64(IGNORED)
+
+
+cooperative(mask_tokens)
