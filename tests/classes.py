@@ -91,8 +91,12 @@ class RNABertTokenizer(EsmTokenizer):
 
 class ProteinTokenizer(Lookup):
     defaults = named("<{}>", "unk cls pad mask eos") | {"bos_token": "<cls>", "sep_token": "<eos>"}
-    defaults |= {"additional_special_tokens": ["<null>"]}
     swap, joiner = "", " "
+
+    def __init__(self, vocab_file, **options):
+        if not options.get("extra_special_tokens"):
+            options.setdefault("additional_special_tokens", ["<null>"])
+        super().__init__(vocab_file, **options)
 
     def _tokenize(self, text):
         config, k = self.init_kwargs, self.init_kwargs.get("nmers", 1)

@@ -100,12 +100,17 @@ def _letter_lexer(front: _Front, model: Model, merges: Merges) -> Automaton:
     return build_automaton(build_context(added, front.norm, machine), machine)
 
 
-def _phrase_program(definition: Json, phrases: list[Phrase]) -> ScanProgram:
+def _phrase_program(definition: Json, phrases: list[Phrase], overlap: int) -> ScanProgram:
     model, norm = read_model(definition["model"], byte_level=False), read_normalizer(definition["normalizer"])
     if norm.prefix:
         raise Unsupported("normalizer: a prefix, with a model other than BPE")
     added = read_added_tokens({"added_tokens": unmatched_by_phrases(definition["added_tokens"], norm, model)})
-    return _scan_program(_Front(added, norm, Splitting([])), model, *phrase_machine(model, phrases))
+    front = _Front(added, norm, Splitting([]))
+    if not overlap:
+        return _scan_program(front, model, *phrase_machine(model, phrases))
+    if model.merges is not None or any(len(word) != overlap for word in model.vocab if word.isalnum()):
+        raise Unsupported("pre-tokenizer: overlapping k-mers, among phrases of other lengths")
+    return _scan_program(front, model, word_machine(model, front.splitting, overlap), overlap)
 
 
 def _compile(definition: Json, overlap: int) -> Program:
@@ -119,8 +124,8 @@ def _compile(definition: Json, overlap: int) -> Program:
             "byte-level merge kernel", lexer, merge_tables(model, model.merges, tried_whole=False)
         )
 
-    if not overlap and (phrases := read_phrases(definition["pre_tokenizer"])):
-        return _phrase_program(definition, phrases)
+    if phrases := read_phrases(definition["pre_tokenizer"]):
+        return _phrase_program(definition, phrases, overlap)
 
     front = _Front(
         added, read_normalizer(definition["normalizer"]), read_pre_tokenizer(definition["pre_tokenizer"])

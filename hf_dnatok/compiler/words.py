@@ -22,7 +22,8 @@ def word_machine(model: Model, splitting: Splitting, overlap: int) -> Machine:
     """Compile a lookup of whole words or, where `overlap` is not 0, of every window of that size."""
     runs, refused = splitting.runs, splitting.refused
     if overlap:
-        letters = frozenset(ASCII if splitting.spaces_in_kmers else filter(str.isalnum, ASCII))
+        # Never the brackets of tags: as k-mers, their letters would multiply the states.
+        letters = frozenset(c for c in ASCII if c.isalnum() or (splitting.spaces_in_kmers and c not in "<>"))
         runs, refused = [Run(letters, overlap, overlap)], frozenset(ASCII) - letters - WHITE_SPACE
     for run in runs:
         if run.most is None and (run.least > 1 or any(r is not run and r.chars & run.chars for r in runs)):
@@ -63,7 +64,8 @@ def word_machine(model: Model, splitting: Splitting, overlap: int) -> Machine:
             return SILENT, 1
         if splitting.whole_codons and length < 3:
             return REFUSE, length
-        token = model.vocab.get(text[:length], unknown | SUSPECT * (set(text[:length]) <= set("ACGTU")))
+        word = text[:length]  # in which letters of no token share a symbol, so that U may not show
+        token = model.vocab.get(word, unknown | SUSPECT * (word.isalpha() if length > 1 else word in "ACGTU"))
         return (token | WIDE, 1) if overlap else (token, length)
 
     states, moves = explore(("", 0), lambda state: [extend(state, *candidate) for candidate in candidates])

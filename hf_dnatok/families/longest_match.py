@@ -54,7 +54,7 @@ def _misspellings(tokens: Collection[str]) -> dict[str, tuple[str, str, str]]:
             end, from_start = next(ends, (0, True))
             if not from_start:
                 heads[token] = token[:end]
-    turns = defaultdict(set)
+    turns: dict[str, set[str]] = defaultdict(set)
     for size in {len(head) for head in heads.values()}:
         for token in tokens:
             turns[token[:size]].update(token[size : size + 1])

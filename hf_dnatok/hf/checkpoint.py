@@ -17,6 +17,7 @@ _HUB_OPTIONS = (
     "force_download",
     "proxies",
     "token",
+    "use_auth_token",
     "revision",
     "local_files_only",
     "subfolder",

@@ -25,7 +25,7 @@ class EditingMethods(EncodingMethods):
     def __copy__(self) -> Self:
         """As in stock, the two share a backend. So each looks for edits made through the other."""
         twin = type(self).__new__(type(self))
-        vars(twin).update(self.__getstate__())
+        twin.__dict__.update(self.__getstate__())
         self._tracker.fetches += 1
         self._tracker.exposed = twin._tracker.exposed = True
         return twin

@@ -93,13 +93,15 @@ def check_flags(token: AddedToken) -> AddedToken:
 def add_tokens(tokenizer: Any, family: Family, new_tokens: Sequence[Any], special_tokens: bool) -> int:
     """`PreTrainedTokenizer._add_tokens`. Returns how many tokens the vocabulary has gained."""
     backend, special, size = tokenizer._tokenizer, tokenizer.all_special_tokens, len(tokenizer)
-    tokens = []
+    # Rust also lists the vocabulary's own tags, which the class does not count as added.
+    added, tokens = backend.get_added_tokens_decoder().items(), []
+    present = {token.content for id, token in added if token.special or id >= tokenizer.vocab_size}
     for token in new_tokens:
         if isinstance(token, AddedToken):
             tokens.append(_flagged(check_flags(token), special=token.special or special_tokens))
         elif not isinstance(token, str):
             raise TypeError(f"Token {token} is not a string but a {type(token)}.")
-        elif token and (backend.token_to_id(token) or 0) < tokenizer.vocab_size:
+        elif token and token not in present:
             tokens.append(AddedToken(token, special=special_tokens or token in special))
     with edit(tokenizer, family):
         backend.add_tokens(tokens)

@@ -157,12 +157,13 @@ def _load_vocabulary(checkpoint: Checkpoint, config: Config, options: Config) ->
         raise FileNotFoundError(
             f"{checkpoint.name} has no tokenizer.json, vocab.txt or vocab.json, or cannot be reached"
         )
+    merges = options.get("merges_file") or checkpoint.file("merges.txt")
     config = _with_side_files(checkpoint, config, options)
     added = {int(id): _token(token) for id, token in config["added_tokens_decoder"].items()}
     unset = {key: None for key, value in config.items() if key.endswith("_token") and value is None}
     switches = {switch: config[switch] for switch in SWITCHES if switch in config}
     options = _inherited(config) | unset | switches | {"added_tokens_decoder": added}
-    return from_vocabulary(path, checkpoint.file("merges.txt"), options)
+    return from_vocabulary(path, merges, options)
 
 
 def _kinds(backend: Tokenizer) -> list[type]:

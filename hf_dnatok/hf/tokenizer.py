@@ -100,7 +100,7 @@ class DNATokenizerFast(EditingMethods, SequenceMethods, IdMethods):
             return cls.__new__(cls)._adopt(vars(stock), **options)
         state = _settings(stock) | _settings(cls) | loading.arguments_of(stock)
         self = cls.__new__(cls)
-        vars(self).update(_preparation(stock))
+        self.__dict__.update(_preparation(stock))
         cls.__init__(self, *inputs, **state | kwargs | options)
         if (family := following.family_of(self)) and self.special_tokens_map != stock.special_tokens_map:
             following.follow_all(self, family)

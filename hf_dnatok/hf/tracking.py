@@ -10,7 +10,8 @@ from hf_dnatok.core.encoder import Encoder, Tally
 from hf_dnatok.errors import Unsupported
 
 _STAGES = operator.attrgetter("normalizer", "pre_tokenizer", "post_processor", "decoder")
-_SAMPLED_IDS = 8
+_SAMPLED_IDS = 4
+_HEADER = object.__basicsize__
 
 
 def _references(attributes: dict[str, Any]) -> int:
@@ -22,9 +23,7 @@ _SOLE_OWNER = _references({"_tokenizer": object()})
 
 def _identity(model: Any) -> bytes:
     """Each fetch of a model makes a new Python object, whose body is the address of the one in Rust."""
-    return ctypes.string_at(
-        id(model) + object.__basicsize__, type(model).__basicsize__ - object.__basicsize__
-    )
+    return ctypes.string_at(id(model) + _HEADER, type(model).__basicsize__ - _HEADER)
 
 
 class _Snapshot:

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from tokenizers import Tokenizer
 from transformers import AutoTokenizer, BertTokenizerFast, PreTrainedTokenizerFast
+from transformers.models.auto.tokenization_auto import tokenizer_class_from_name
 
 from hf_dnatok import DNATokenizerFast, MismatchError
 from hf_dnatok.engines import devices
@@ -165,6 +166,125 @@ def test_what_cannot_be_loaded(tmp_path):
     )
     with pytest.raises(ValueError, match="custom tokenizer Hybrid"):
         DNATokenizerFast.from_pretrained(tmp_path)
+
+
+class Custom(DNATokenizerFast):
+    truncation_side = "left"
+
+    def __init__(self, *args, devices=None, **kwargs):
+        super().__init__(*args, **{"padding_side": "left"} | kwargs | {"eos_token": "<end>"})
+        self.devices = devices
+        self.add_tokens(["GATTACA"])
+
+
+@pytest.mark.parametrize("name", ["bpe", "kmers", "spaced-kmers", "blocks"])
+def test_a_subclass_is_made_by_its_constructor(name, load, folder_of, tmp_path):
+    options = {"raw_sequence": True, "model_max_length": 9}
+    plain = load(name, eos_token="<end>", padding_side="left", truncation_side="left", **options)
+    plain.add_tokens(["GATTACA"])
+    for tok in (
+        Custom.from_pretrained(folder_of(name), devices=2, **options),
+        Custom.from_tokenizer(load(name, **options), devices=2),
+    ):
+        assert (type(tok), tok.devices, tok.name_or_path) == (Custom, 2, folder_of(name))
+        assert summary(tok) == summary(plain)
+        with on_kernels(tok):
+            assert tok(dna(99).lower(), truncation=True) == plain(dna(99), truncation=True)
+
+
+def test_misspelt_options(load):
+    for make in (
+        lambda **options: load("kmers", **options),
+        lambda **options: DNATokenizerFast.from_tokenizer(load("bpe"), **options),
+        lambda **options: DNATokenizerFast(tokenizer_object=load("bpe").backend_tokenizer, **options),
+    ):
+        for wrong, right in (("upercase", "uppercase"), ("raw_sequences", "raw_sequence")):
+            with pytest.raises(TypeError, match=f"did you mean {right}"):
+                make(**{wrong: True})
+    assert load("kmers", colour="red").init_kwargs["colour"] == "red"
+
+
+def edited(folder, destination, filename="tokenizer_config.json", **entries):
+    path = shutil.copytree(folder, destination, dirs_exist_ok=True) / filename
+    path.write_text(json.dumps((json.loads(path.read_text()) if path.exists() else {}) | entries))
+    return destination
+
+
+@pytest.mark.parametrize("key", ["tokenizer_file", "vocab_file", "vocab"])
+@pytest.mark.parametrize("declared", [True, False])
+@pytest.mark.parametrize("name", ["bpe", "kmers", "spaced-kmers"])
+def test_a_checkpoint_reads_only_its_own_files(name, declared, key, load, folder_of, tmp_path):
+    other = (
+        f"{folder_of('codons')}/tokenizer.json"
+        if key == "tokenizer_file"
+        else f"{folder_of('rna')}/vocab.txt"
+    )
+    folder = edited(
+        folder_of(name), tmp_path, **{key: other}, **{} if declared else {"tokenizer_class": None}
+    )
+    assert summary(DNATokenizerFast.from_pretrained(folder)) == summary(load(name))
+
+
+def test_paths_that_cannot_be_overruled_are_refused(folder_of, tmp_path):
+    other = f"{folder_of('codons')}/tokenizer.json"
+    for folder in (
+        edited(folder_of("bpe"), tmp_path / "a", fast_tokenizer_files=["../tokenizer.4.0.0.json"]),
+        edited(folder_of("bpe"), tmp_path / "b", "special_tokens_map.json", tokenizer_file=other),
+        edited(folder_of("spaced-kmers"), tmp_path / "c", init_inputs=[other]),
+    ):
+        with pytest.raises(ValueError, match="may read only its own files"):
+            DNATokenizerFast.from_pretrained(folder)
+
+
+@pytest.mark.parametrize(
+    ("name", "filename"),
+    [
+        ("bpe", "tokenizer_config.json"),
+        ("bpe", "tokenizer.json"),
+        ("spaced-kmers", "tokenizer.json"),
+        ("spaced-kmers", "special_tokens_map.json"),
+        ("spaced-kmers", "added_tokens.json"),
+        ("kmers", "special_tokens_map.json"),
+    ],
+)
+def test_invalid_json_is_named(name, filename, folder_of, tmp_path):
+    path = shutil.copytree(folder_of(name), tmp_path / name) / filename
+    path.write_text('{"a": 1,}')
+    for source in (path.parent, path):
+        with pytest.raises(ValueError, match=f"{filename} is not valid JSON: .* line 1"):
+            DNATokenizerFast.from_pretrained(source)
+    with pytest.raises(ValueError, match=f"{filename} is not valid JSON"):
+        DNATokenizerFast(tokenizer_file=str(path))
+
+
+def test_dnabert1s_class_name(load, folder_of, tmp_path):
+    folder = edited(folder_of("spaced-kmers"), tmp_path, tokenizer_class="DNATokenizer", do_lower_case=True)
+    tok = AutoTokenizer.from_pretrained(folder, tokenizer_type="dnatok")
+    assert summary(tok) == summary(load("spaced-kmers"))
+    assert tokenizer_class_from_name("DNATokenizer") is tokenizer_class_from_name("DNATokenizerFast") is None
+
+
+def test_import_leaves_auto_tokenizer_until_it_is_used(folder_of):
+    script = (
+        "import sys, hf_dnatok\n"
+        "hf_dnatok.DNATokenizerFast.from_pretrained(sys.argv[1])\n"
+        "assert not {'transformers.models.auto.tokenization_auto', 'hf_dnatok.training'} & set(sys.modules)\n"
+        "from transformers import AutoTokenizer\n"
+        "print(type(AutoTokenizer.from_pretrained(sys.argv[1], tokenizer_type='dnatok')).__name__)"
+    )
+    output = subprocess.run(
+        [sys.executable, "-c", script, folder_of("kmers")], capture_output=True, text=True
+    )
+    assert output.stdout == "DNATokenizerFast\n", output.stderr
+
+
+def test_training_keeps_the_preparation(load):
+    rows = [dna(300, seed) for seed in range(20)]
+    tok = load("bpe", raw_sequence=True).train_new_from_iterator(rows, 50, show_progress=False)
+    assert tok("gauuaca") == tok("GATTACA")
+    assert tok._saved_options() == {"dnatok_raw_sequence": True}
+    tok = load("codons", kmers="overlapping").train_new_from_iterator(rows, 99, show_progress=False)
+    assert tok.tokenize("GATT") == ["GAT", "ATT"]
 
 
 def test_evo2_by_name():

@@ -9,12 +9,12 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from tokenizers import Regex, normalizers, pre_tokenizers, processors
+from tokenizers import AddedToken, Regex, models, normalizers, pre_tokenizers, processors, trainers
 
 from hf_dnatok import MismatchError
 from hf_dnatok.engines import threads
-from hf_dnatok.hf.versions import V5
-from tests.checkpoints import dna, from_merges, trained_merges
+from hf_dnatok.hf import tracking
+from tests.checkpoints import SPECIAL, dna, from_merges, trained_merges
 from tests.equivalence import on_kernels, outcome, rust_form
 
 BATCH = [dna(80) + "acgt<new> NN", "GATTACA"]
@@ -63,7 +63,69 @@ def test_edits_through_references_taken_earlier(load):
     assert tok(" A") != tok("A")
 
 
-@pytest.mark.skipif(not V5, reason="4.57 has no such switch")
+def test_edits_through_a_copy_that_is_gone(load):
+    tok = load("bpe")
+    twin = copy.copy(tok)
+    tok(BATCH)
+    twin.add_tokens(["<new>"])
+    del twin
+    assert tok.encode("<new>") == [1, len(tok) - 1, 2]
+    model = copy.copy(tok).backend_tokenizer.model
+    assert tok.encode("xx") == [1, 0, 0, 2]
+    model.fuse_unk = True
+    assert tok.encode("xx") == [1, 0, 2]
+
+
+def fewer_merges(backend):
+    backend.model = models.BPE(backend.get_vocab(False), list(trained_merges()[:-60]), unk_token="[UNK]")
+
+
+def retrain(backend):
+    trainer = trainers.BpeTrainer(
+        vocab_size=backend.get_vocab_size(), special_tokens=SPECIAL, show_progress=False
+    )
+    backend.train_from_iterator([dna(200, seed) for seed in range(100, 200)], trainer)
+
+
+def reflag(backend):
+    backend.add_tokens([AddedToken("[MASK]", single_word=True, special=True, normalized=False)])
+
+
+@pytest.mark.parametrize("attribute", ["backend_tokenizer", "_tokenizer"])
+@pytest.mark.parametrize(
+    "edit", [fewer_merges, retrain, reflag, lambda b: setattr(b.model, "fuse_unk", True)]
+)
+def test_edits_that_keep_the_size_through_a_backend_fetched_earlier(edit, attribute, load):
+    tok, text = load("bpe"), dna(3000) + "[MASK]xx"
+    backend = getattr(tok, attribute)
+    size, before = len(tok), tok(text)
+    edit(backend)
+    del backend
+    assert tok(text) == rust_form(tok)(text) != before
+    assert len(tok) == size
+
+
+def test_edits_through_stages_fetched_earlier(load):
+    tok = load("bpe-prefix")
+    model = tok._tokenizer.model
+    tok("A")
+    normalizer = tok._tokenizer.normalizer = normalizers.Replace(Regex("^"), "_")  # its equal
+    before = tok.encode("xx")
+    model.fuse_unk = True
+    assert tok.encode("xx") == before[:-2] + before[-1:]
+    normalizer.content = "N"
+    assert tok.tokenize("x")[0] == "N"
+
+
+def test_a_backend_that_is_only_held_is_not_serialized_again(load, monkeypatch):
+    tok = load("bpe")
+    backend = tok.backend_tokenizer
+    tok(BATCH)
+    monkeypatch.setattr(tracking, "_Snapshot", None)  # which is made together with each serialization
+    with on_kernels(tok):
+        assert tok(BATCH[1])["input_ids"] == backend.encode(BATCH[1]).ids
+
+
 def test_add_eos_token(load):
     tok = load("blocks")
     assert tok.encode("AAAA") == [1, 6]

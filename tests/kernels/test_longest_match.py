@@ -62,6 +62,16 @@ def test_motifs_stay_on_the_kernels(name, load, folder_of, device):
         assert tok(batch, truncation=True, max_length=40) == stock(batch, truncation=True, max_length=40)
 
 
+def test_overlapping_kmers_of_a_vocabulary_without_single_bases(load, folder_of):
+    tok, stock = (
+        load("kmers-only", kmers="overlapping"),
+        EsmTokenizer.from_pretrained(folder_of("kmers-only")),
+    )
+    text = dna(500, letters="ACGT" * 9 + "NR")
+    with on_kernels(tok):
+        assert tok(text) == stock(" ".join(text[i : i + 3] for i in range(498)))
+
+
 def test_added_tokens_keep_other_edits(load):
     tok = load("kmers", uppercase=True)
     backend = tok.backend_tokenizer

@@ -9,7 +9,7 @@ from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 
 from hf_dnatok import DNATokenizerFast
-from tests.checkpoints import NAMES, dna
+from tests.checkpoints import FILES, NAMES, dna, kmers
 from tests.classes import own_class
 from tests.equivalence import any_texts, long_texts, on_kernels, outcome, rows_of, texts
 from tests.shared import SHARED, needs_shared
@@ -50,6 +50,14 @@ def test_part_of_a_codon_is_an_error_on_every_route(load):
                 call(text)
     with on_kernels(tok):
         assert tok("AUGA", trim_to_kmers="right") == tok("ATG")
+
+
+def test_kmers_as_long_as_the_tags_stay_on_the_kernels(tmp_path):
+    (tmp_path / "tokenizer_config.json").write_text('{"tokenizer_class": "RnaTokenizer", "nmers": 5}')
+    (tmp_path / "vocab.txt").write_text("\n".join([*FILES["multi-3mer"][1][:6], *kmers(5, "ACGUN")]))
+    tok, text = DNATokenizerFast.from_pretrained(tmp_path), f"{dna(99)}<mask>acg tN{dna(9)}"
+    with on_kernels(tok):
+        assert tok(text) == own_class("multi-3mer", tmp_path)(text)
 
 
 def test_offsets_of_overlapping_kmers(load):
