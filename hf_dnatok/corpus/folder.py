@@ -11,6 +11,7 @@ import dataclasses
 import json
 import os
 import re
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
@@ -25,9 +26,8 @@ MANIFEST = ".manifest.json"
 _JOURNAL, _LOCK = ".journal", ".lock"
 _SHARD = re.compile(r"part-\d{6,}\.(parquet|bin|idx)")
 _HIDDEN = re.compile(rf"\.({_SHARD.pattern}|{re.escape(MANIFEST)})\.(draft|done)")
-# It sorts before the shards, and no reader can open it.
+# An empty file, which needs no room on a full disk. It sorts before the shards, and no reader can open it.
 _BARRIER = "part-000000-unfinished"
-_BARRIER_TEXT = "This folder is not whole. Run the same hf-dnatok encode command again.\n"
 
 
 def _flush(file: IO[Any]) -> None:
@@ -103,6 +103,11 @@ class Folder:
             for index, shard in whole.items()
             if self.complete or manifest.can_keep(shard, stored, self._header, counts_unknown)
         }
+        if outdated := len(whole) - len(self._shards):
+            message = (
+                f"{outdated} of the shards that an earlier release left may now differ, and are made again"
+            )
+            warnings.warn(message, stacklevel=1)
 
     def done(self, index: int) -> Counts | None:
         """The counts of a shard, if it is finished."""
@@ -129,7 +134,7 @@ class Folder:
             self.path / f"{_BARRIER}{suffix}" for suffixes in SUFFIXES.values() for suffix in suffixes
         ]
         for barrier in barriers:
-            barrier.write_text(_BARRIER_TEXT)
+            barrier.touch()
         yield
         for barrier in barriers:
             barrier.unlink()

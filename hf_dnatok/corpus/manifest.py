@@ -45,14 +45,14 @@ def differences(stored: Json, wanted: Json) -> list[str]:
     """What tells the run of a stored manifest from this one, in the user's terms."""
     if stored["format_version"] not in (1, FORMAT_VERSION):
         return ["format version"]
-    found = [key for key in ("tokenizer", "inputs", "bed") if stored.get(key) != wanted[key]]
-    # Version 1 hashed some tokenizers in another form. Their unfinished runs start again.
-    if stored["format_version"] == 1 and not stored["complete"] and stored["model"] == wanted["model"]:
-        found = [key for key in found if key != "tokenizer"]
+    # Version 1 added no EOS, and hashed some tokenizers in another form. Such a run starts again.
+    restarts = stored["format_version"] == 1 and not stored["complete"] and stored["model"] == wanted["model"]
+    keys = ["tokenizer"] * (not restarts) + ["inputs", "bed"]
+    found = [key for key in keys if stored.get(key) != wanted[key]]
     options = dataclasses.asdict(Options()) | stored.get("options", {})
     changed = [key for key, value in wanted["options"].items() if options[key] != value]
     found += ["--" + key.replace("_", "-") for key in changed if key not in _FREE_OPTIONS]
-    return found or ["--no-append-eod"] * (stored.get("eod_id") != wanted["eod_id"])
+    return found or ["--no-append-eod"] * (stored.get("eod_id") != wanted["eod_id"] and not restarts)
 
 
 def can_keep(shard: Json, stored: Json, wanted: Json, counts_unknown: bool) -> bool:
@@ -63,5 +63,5 @@ def can_keep(shard: Json, stored: Json, wanted: Json, counts_unknown: bool) -> b
     """
     if stored["format_version"] == FORMAT_VERSION:
         return True
-    same = stored["tokenizer"] == wanted["tokenizer"] and stored["bed"] is None
+    same = stored["tokenizer"] == wanted["tokenizer"] and stored["bed"] is wanted["eod_id"] is None
     return same and counts_unknown and not shard["counts"]["unknown"]

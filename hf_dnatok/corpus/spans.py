@@ -10,9 +10,10 @@ from hf_dnatok.corpus.job import Options
 from hf_dnatok.engines.jit import jit
 from hf_dnatok.files import batch, interpreting
 from hf_dnatok.kernels.formats import KEEP, ROW, SKIP
-from hf_dnatok.passes.windows import LONGEST_FIRST, Shape, plan_windows
+from hf_dnatok.passes.windows import LONGEST_FIRST, Shape, plan_rows
 
 _LOWER_A, _LOWER_N, _LOWER_Z, _LOWER_CASE_BIT = b"anz "
+_BYTES_PER_WINDOW = 5  # Python takes as long to plan one as to scan these.
 
 
 class Spans(NamedTuple):
@@ -46,7 +47,10 @@ def overlapping(size: int, overlap: int) -> Shape:
 def _cut_up(spans: Spans, size: int, overlap: int) -> Spans:
     if spans.lengths.max() <= size:
         return spans
-    windows = plan_windows(spans.lengths, False, 0, overlapping(size, overlap)).windows
+    work = _BYTES_PER_WINDOW * int((spans.lengths // (size - overlap) + 1).sum())
+    windows = interpreting.run(plan_rows, work, spans.lengths, False, 0, *overlapping(size, overlap).rules())[
+        0
+    ]
     return spans.take(windows[:, ROW]).narrow(windows[:, SKIP], windows[:, SKIP] + windows[:, KEEP])
 
 

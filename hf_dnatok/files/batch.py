@@ -52,8 +52,15 @@ def buffers(array: pa.LargeStringArray) -> tuple[np.ndarray, np.ndarray]:
     )
 
 
+def texts(cells: list[str]) -> pa.LargeStringArray:
+    """`pa.array(cells)`, which would import pandas wherever that is installed."""
+    joined = "".join(cells)
+    sizes = map(len, cells if joined.isascii() else map(str.encode, cells))
+    return strings(np.frombuffer(joined.encode(), np.uint8), offsets_of(np.fromiter(sizes, np.int64)))
+
+
 def numbers(values: np.ndarray) -> pa.Array:
-    """`pa.array(values)`, which would import pandas wherever that is installed."""
+    """`pa.array(values)`, likewise."""
     kind, values = pa.from_numpy_dtype(values.dtype), np.ascontiguousarray(values)
     return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(values)])
 

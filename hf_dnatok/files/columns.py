@@ -6,10 +6,11 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_dnatok.files import formats, header, tables
+from hf_dnatok.files import batch, formats, header, tables
 from hf_dnatok.files.layout import MISSING
 from hf_dnatok.files.source import FormatError
 
+_MISSING = batch.texts(list(MISSING))
 # Leading zeros and long runs of digits mark an identifier, which must stay text.
 _NUMBERS = {
     pa.int64(): r"^(0|-?[1-9]\d{0,17})$",
@@ -19,7 +20,7 @@ _NUMBERS = {
 
 def _numerals(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     cells = pc.utf8_trim_whitespace(cells)
-    return pc.if_else(pc.is_in(cells, pa.array(MISSING)), None, cells)
+    return pc.if_else(pc.is_in(cells, _MISSING), pa.NA, cells)
 
 
 def _narrowest(cells: pa.ChunkedArray) -> pa.DataType:
@@ -85,4 +86,4 @@ def conform(path: Path, table: pa.Table | None, rows: int, schema: pa.Schema) ->
             arrays.append(_cast(cells, field.type))
         except pa.ArrowException as error:
             raise FormatError(f"{path}: column {field.name!r} does not fit {field.type} ({error})") from error
-    return pa.table(arrays, schema=schema) if arrays else None
+    return pa.Table.from_arrays(arrays, schema=schema) if arrays else None

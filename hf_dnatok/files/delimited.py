@@ -1,6 +1,7 @@
 """CSV, TSV and lines of text, as programs and spreadsheets write them. Every cell is read as text."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,7 +13,11 @@ from hf_dnatok.files.layout import MISSING, Layout, csv, find_layout, reader
 from hf_dnatok.files.source import FormatError, open_text, share_read
 
 _TOP_LINES, _TOP_BYTES = 100, 1 << 18
-_MISSING = frozenset(MISSING)
+# Words that are letters, but stand in a sequence column for a missing value or a row of totals.
+_NO_VALUES = frozenset([*MISSING, "Total", "total", "TOTAL", "Totals", "Sum", "Mean", "Average"])
+_WRAPPED_WIDTHS = (50, 60, 70, 80)
+
+Row = tuple[int, int, tuple[str, ...]]  # Its line number, size and cells
 
 
 def _top(lines: Iterator[str]) -> list[str]:
@@ -28,8 +33,7 @@ def _top(lines: Iterator[str]) -> list[str]:
 
 def _rows(
     path: Path, lines: Iterator[str], layout: Layout, sequence: int | None, label: str
-) -> Iterator[tuple[int, int, tuple[str, ...]]]:
-    """The line number, size and cells of each row."""
+) -> Iterator[Row]:
     separator, number, names, _ = layout
     width, model = len(names), "header" if any(names) else "first row"
     while any(names) and not names[width - 1]:
@@ -52,11 +56,31 @@ def _rows(
                 raise FormatError(f"{path}, line {first}: {len(cells)} cells, but the {model} has {width}")
             cells = (cells + [""] * len(names))[: len(names)]
         # R writes a missing value as NA, and puts quotes round the bases N and A.
-        if sequence is not None and len(cell := cells[sequence].strip()) < 5 and cell in _MISSING:
+        if sequence is not None and len(cell := cells[sequence].strip()) < 8 and cell in _NO_VALUES:
             marked = next(reader([line.replace(f'"{cell}"', '"+"')], separator))
-            if not cell or marked[sequence : sequence + 1] != ["+"]:
-                raise FormatError(f"{path}, line {first}: {label!r} has no value")
+            if cell not in MISSING[1:] or marked[sequence : sequence + 1] != ["+"]:
+                raise FormatError(
+                    f"{path}, line {first}: {label!r} has no value" + f", but {cell}" * bool(cell)
+                )
         yield first, len(line), tuple(cells)
+
+
+def _unless_wrapped(path: Path, rows: Iterator[Row]) -> Iterator[Row]:
+    """Refuse, at its end, a file whose lines look like those of one long sequence."""
+    widths: Counter[int] = Counter()
+    for row in rows:
+        widths[last := len(row[2][0].strip())] += 1
+        yield row
+    if (
+        len(widths) == 2
+        and widths[last] == 1
+        and last < max(widths) in _WRAPPED_WIDTHS
+        and widths.total() > 3
+    ):
+        raise FormatError(
+            f"{path}: every line but the last has {max(widths)} letters, as when one sequence is wrapped. "
+            "If it is one, put a line `>name` on top; if each line is a sequence, give --column 1"
+        )
 
 
 def read(path: Path, wanted: Wanted) -> Iterator[batch.Cells]:
@@ -68,13 +92,17 @@ def read(path: Path, wanted: Wanted) -> Iterator[batch.Cells]:
         if wanted.is_header is not None:
             sequence, kept = None, list(range(len(labels)))
         else:
-            wanted = wanted if layout.place is None else wanted._replace(column=labels[layout.place])
-            chosen = wanted.among(labels, path)
+            placed = wanted if layout.place is None else wanted._replace(column=labels[layout.place])
+            chosen = placed.among(labels, path)
             sequence = labels.index(chosen[0])
             kept = [sequence, *(i for i, label in enumerate(labels) if label in chosen and i != sequence)]
-        body = itertools.chain(top[layout.skipped :], lines)
-        for places, rows in batch.grouped(_rows(path, body, layout, sequence, labels[kept[0]])):
+        body = _rows(path, itertools.chain(top[layout.skipped :], lines), layout, sequence, labels[kept[0]])
+        if layout.names == [""] and wanted.column is None:
+            body = _unless_wrapped(path, body)
+        for places, rows in batch.grouped(body):
             # A column with neither a name nor a value is a stray separator.
             filled = [i for i in kept if layout.names[i] or any(row[i] for row in rows)]
-            arrays = [pa.array([row[i] for row in rows], pa.large_string()) for i in filled]
-            yield batch.Cells(pa.table(arrays, [labels[i] for i in filled]), places, share_read(lines))
+            arrays = [batch.texts([row[i] for row in rows]) for i in filled]
+            yield batch.Cells(
+                pa.Table.from_arrays(arrays, [labels[i] for i in filled]), places, share_read(lines)
+            )

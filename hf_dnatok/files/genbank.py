@@ -1,8 +1,8 @@
 """GenBank flat files."""
 
-from collections.abc import Iterator
+import io
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO
 
 import gb_io
 
@@ -11,24 +11,39 @@ from hf_dnatok.files.batch import Batch
 from hf_dnatok.files.source import FormatError, open_bytes, share_read
 
 
-def _records(path: Path, stream: BinaryIO) -> Iterator[tuple[str, bytes]]:
-    number = 0
-    try:
-        for number, record in enumerate(gb_io.iter(stream), 1):
-            # As Biopython names it. A new assembly may have a VERSION line with nothing on it.
-            words = (record.version or record.accession or "").strip(". ").split()
-            name = words[0] if words else record.name or str(number - 1)
-            if not record.sequence and record.length != 0:
-                raise FormatError(f"{path}, record {number}: {name!r} has no ORIGIN section, so no sequence")
-            yield name, bytes(record.sequence)
-    except RuntimeError as error:
-        reason = " ".join(str(error).split())[:200]
-        raise FormatError(f"{path}, record {number + 1}: not GenBank, or damaged ({reason})") from error
-    if not number and stream.tell():
-        raise FormatError(f"{path}: no line starts with LOCUS, so this is not GenBank")
+def _entries(lines: Iterable[str]) -> Iterator[bytes]:
+    """The text of each record. gb-io refuses blank lines and trailing blanks, but wants a keyword padded."""
+    entry = []
+    for line in filter(None, map(str.rstrip, lines)):
+        if line != "//":
+            entry.append(line.ljust(12))
+        else:
+            yield "\n".join([*entry, "//\n"]).encode()
+            entry = []
+    if entry:
+        yield "\n".join(entry).encode()
+
+
+def _records(path: Path, lines: Iterable[str]) -> Iterator[tuple[str, bytes]]:
+    for number, entry in enumerate(_entries(lines), 1):
+        where = f"{path}, record {number}"
+        try:
+            (record,) = gb_io.load(io.BytesIO(entry))
+        except (RuntimeError, ValueError) as error:
+            reason = " ".join(str(error).split())[:200] if b"LOCUS " in entry else "no line starts with LOCUS"
+            raise FormatError(f"{where}: this is not GenBank, or is damaged ({reason})") from error
+        # As Biopython names it. A new assembly may have a VERSION line with nothing on it.
+        names = f"{record.version or ''} {record.accession or ''} {record.name or ''}".split()
+        name = next((name for name in names if name != "."), str(number - 1))
+        if not record.sequence and record.length != 0:
+            raise FormatError(f"{where}: {name!r} has no ORIGIN section, so no sequence")
+        yield name, bytes(record.sequence)
 
 
 def read(path: Path, uppercase: bool) -> Iterator[Batch]:
     with open_bytes(path) as stream:
-        for batch in tables.from_pairs(path, _records(path, stream), uppercase):
+        lines = io.TextIOWrapper(
+            stream, "utf-8-sig", errors="replace"
+        )  # Authors' names come in any encoding.
+        for batch in tables.from_pairs(path, _records(path, lines), uppercase):
             yield batch._replace(progress=share_read(stream))

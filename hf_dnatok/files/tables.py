@@ -40,10 +40,10 @@ def _records(table: pa.Table, letters: np.ndarray, spelling: Spelling, first: in
     if cells.null_count:
         raise BadCell(pc.index(cells.is_null(), True).as_py(), f"{sequence!r} has no value")
     if name := header.find(others, "name"):
-        labels = pc.utf8_trim_whitespace(_text(table, name).fill_null(""))
+        labels = pc.utf8_trim_whitespace(pc.coalesce(_text(table, name), batch.texts([""])[0]))
         others.remove(name)
     else:
-        labels = pa.array(np.arange(first, first + len(table))).cast(pa.large_string())
+        labels = batch.numbers(np.arange(first, first + len(table))).cast(pa.large_string())
     return read_cells(labels, cells, letters, spelling)._replace(
         columns=table.select(others) if others else None
     )

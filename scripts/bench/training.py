@@ -18,6 +18,7 @@ import numba
 import numpy as np
 
 from hf_dnatok.files import read_sequences
+from scripts.bench.common import table, times
 
 GENOME = Path(__file__).parents[3] / "shared/genomes/human_hg38_chr2_softmasked.fa.gz"
 ORDER = 8
@@ -28,8 +29,7 @@ PEAK = """
 import atexit, re
 atexit.register(lambda: print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]))
 """
-OUR_IMPORTS = "import hf_dnatok.training\nfrom hf_dnatok_cli import app\n"
-OURS = OUR_IMPORTS + "app()"
+OURS = "from hf_dnatok_cli import app\napp()"
 RUST_IMPORTS = "import sys\nfrom tokenizers import Tokenizer, models, trainers\n"
 RUST = f"""{RUST_IMPORTS}
 special = ["[UNK]", "[CLS]", "[SEP]", "[PAD]", "[MASK]"]
@@ -100,47 +100,58 @@ def _model(path: Path) -> tuple[dict[str, int], list[list[str]]]:
     return model["vocab"], model["merges"]
 
 
+def measure(scratch: Path, genome: Path, small: int, large: int) -> Iterator[list[str]]:
+    corpus, folder, reference = (scratch / name for name in ("corpus.fa", "ours", "rust.json"))
+
+    def train(tokens: int) -> Cost:
+        return _run(OURS, "train", corpus, "--vocab-size", tokens, "-o", folder, "--overwrite", "--quiet")
+
+    write_corpus(corpus, genome, 5, rows=True)
+    train(4096)  # compiles the kernels
+    corpus.write_text(">a\n" + "GATTACA" * 10_000)
+    idle, rust_idle = train(12), _run(RUST_IMPORTS)
+    yield ["Start-up", "", f"{idle.seconds:.1f}", "", "", f"{rust_idle.seconds:.1f}", "", ""]
+    for megabases, rows in [(small, True), (large, True), (small, False), (large, False)]:
+        first_merge = write_corpus(corpus, genome, megabases, rows=rows)
+        name = f"{megabases} Mb, {'1 kb rows' if rows else 'one word'}"
+        for tokens in (4096, 32_000) if rows else (4096,):
+            cost = train(tokens)
+            vocab, merges = result = _model(folder / "tokenizer.json")
+            if len(vocab) != tokens or "".join(merges[0]) != first_merge:
+                raise SystemExit(f"wrong vocabulary from {megabases} Mb")
+            compared = ["", "", ""]
+            if rows and megabases == small:  # Rust has no room for more, and is quadratic in a word
+                rust = _run(RUST, corpus, tokens, reference)
+                if result != _model(reference):
+                    raise SystemExit(f"the {tokens} tokens differ from Rust's")
+                memory = (rust.peak_bytes - rust_idle.peak_bytes) / (megabases * CHUNK)
+                compared = [f"{rust.seconds:.1f}", f"{memory:.0f}", times(rust.seconds / cost.seconds)]
+            memory = (cost.peak_bytes - idle.peak_bytes) / (megabases * CHUNK)
+            rate = megabases / cost.seconds
+            yield [name, f"{tokens:,}", f"{cost.seconds:.1f}", f"{rate:.0f}", f"{memory:.1f}", *compared]
+
+
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--megabases", type=int, default=50, help="size of the corpus that Rust gets too")
     parser.add_argument("--scale", type=int, default=10, help="how many times larger the large corpus is")
     parser.add_argument("--genome", type=Path, default=GENOME, help="real sequence to imitate")
     options = parser.parse_args(arguments)
-    small, large = options.megabases, options.megabases * options.scale
-
     with tempfile.TemporaryDirectory() as scratch:
-        corpus, folder, reference = (Path(scratch, name) for name in ("corpus.fa", "ours", "rust.json"))
-
-        def train(tokens: int) -> Cost:
-            return _run(OURS, "train", corpus, "--vocab-size", tokens, "-o", folder, "--overwrite", "--quiet")
-
-        write_corpus(corpus, options.genome, 5, rows=True)
-        train(4096)  # compiles the kernels
-        imports, rust_imports = _run(OUR_IMPORTS), _run(RUST_IMPORTS)
-        print(f"Times include {imports.seconds:.1f} s of imports. Memory is the peak above the imports.\n")
-        print("| Corpus | Tokens | Seconds | Mb/s | Bytes/base | Rust seconds | Rust bytes/base | Speed-up |")
-        print("| --- |" + " ---: |" * 7)
-        for megabases, rows in [(small, True), (large, True), (small, False), (large, False)]:
-            first_merge = write_corpus(corpus, options.genome, megabases, rows=rows)
-            name = f"{megabases} Mb, {'1 kb rows' if rows else 'one word'}"
-            for tokens in (4096, 32_000) if rows else (4096,):
-                cost = train(tokens)
-                vocab, merges = result = _model(folder / "tokenizer.json")
-                if len(vocab) != tokens or "".join(merges[0]) != first_merge:
-                    raise SystemExit(f"wrong vocabulary from {megabases} Mb")
-                compared = " | | "
-                if rows and megabases == small:  # Rust has no room for more, and is quadratic in a word
-                    rust = _run(RUST, corpus, tokens, reference)
-                    if result != _model(reference):
-                        raise SystemExit(f"the {tokens} tokens differ from Rust's")
-                    memory = (rust.peak_bytes - rust_imports.peak_bytes) / (megabases * CHUNK)
-                    compared = f"{rust.seconds:.1f} | {memory:.0f} | {rust.seconds / cost.seconds:.1f}x"
-                memory = (cost.peak_bytes - imports.peak_bytes) / (megabases * CHUNK)
-                print(
-                    f"| {name} | {tokens:,} | {cost.seconds:.1f} "
-                    f"| {megabases / cost.seconds:.0f} | {memory:.1f} | {compared} |",
-                    flush=True,
-                )
+        table(
+            "`hf-dnatok train`: times include start-up, and memory is the peak above it",
+            [
+                "Corpus",
+                "Tokens",
+                "Seconds",
+                "Mb/s",
+                "Bytes/base",
+                "Rust seconds",
+                "Rust bytes/base",
+                "Speed-up",
+            ],
+            measure(Path(scratch), options.genome, options.megabases, options.megabases * options.scale),
+        )
 
 
 if __name__ == "__main__":

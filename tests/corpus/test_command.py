@@ -3,7 +3,11 @@
 import hashlib
 import io
 import json
+import os
 import struct
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -240,6 +244,35 @@ def test_bad_options_are_refused_before_any_output(model, tmp_path, options, rea
     path = fasta(tmp_path / "a.fa", genome(1, 9))
     assert reason in run(model, path, "-o", tmp_path / "out", *options.split(), fails=True)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_small_file_is_encoded_alike_without_loading_the_compiler(model, tmp_path):
+    path = fasta(tmp_path / "a.fa", genome(2, 300) | {"odd": "ACGTnnRacgt"})
+    table = saved(tmp_path, "a.csv", "name,sequence,label\né,GATTACA,NA\nb,ACGT,2\n")
+    commands = [
+        [
+            model,
+            str(path),
+            str(table),
+            *options.split(),
+            "--both-strands",
+            "--max-n",
+            "0.5",
+            "-o",
+            str(tmp_path / name),
+        ]
+        for name, options in (("a", "--window 40 --overlap 7"), ("b", "--max-length 9 --overlap 2"))
+    ]
+    script = (
+        "import sys; from hf_dnatok_cli import app\n"
+        f"for command in {commands}: app(['encode', *command], standalone_mode=False)\n"
+        "assert sys.modules.keys().isdisjoint(['numba', 'torch', 'pandas'])"
+    )
+    environment = os.environ | {"HF_DNATOK_WAIT": "", "HF_DNATOK_CACHE": str(tmp_path / "cache")}
+    subprocess.run([sys.executable, "-c", script], env=environment, check=True)
+    for *command, out in commands:
+        run(*command, out + "-compiled")
+        assert contents(Path(out)) == contents(Path(out + "-compiled"))
 
 
 def test_the_help_lists_every_format_within_80_columns():

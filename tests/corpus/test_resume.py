@@ -117,6 +117,10 @@ def test_datasets_finds_nothing_in_an_unfinished_folder(command, tmp_path):
     assert len(stamps(out, "*.done")) == 4
     with pytest.raises(FileNotFoundError):
         datasets.load_dataset(str(out), cache_dir=tmp_path / "cache")
+    run(*command, out)
+    (out / "part-000000-unfinished.parquet").touch()
+    with pytest.raises((pa.ArrowInvalid, datasets.exceptions.DatasetGenerationError)):
+        datasets.load_dataset(str(out), cache_dir=tmp_path / "cache")
 
 
 def test_a_shard_made_from_other_records_is_never_kept(command, tmp_path):

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 from hf_dnatok import read_sequences
+from hf_dnatok.corpus.model import Model
 from tests.corpus.helpers import contents, reference, rows, run, summary
 
 ARCHIVES = sorted((Path(__file__).parents[1] / "stored").glob("*-encode.tar.gz"))
@@ -54,13 +55,31 @@ def test_a_finished_folder_opens_whole_and_is_left_alone(release, format):
 
 
 @pytest.mark.parametrize("format", ["parquet", "megatron"])
-def test_an_interrupted_folder_resumes(format):
+def test_an_interrupted_folder_resumes(release, format):
     folder = Path(f"{format}-interrupted")
     kept = {os.stat(file).st_mtime_ns for file in folder.glob("*part-00000[02].*")}
-    assert run(*COMMAND, "--format", format, "-o", folder) == run(*COMMAND, "--format", format, "-o", "clean")
+    printed = run(*COMMAND, "--format", format, "-o", folder)
+    assert printed.endswith(run(*COMMAND, "--format", format, "-o", "clean"))
+    assert ("1 of the shards" in printed) == (release == "0.1.0")  # The one with U in it.
     assert {os.stat(file).st_mtime_ns for file in folder.glob("part-00000[02].*")} == kept
     assert sorted(contents(folder)) == sorted(contents(Path("clean")))
     assert rows(folder) == rows("clean") if format == "parquet" else shards(folder) == shards("clean")
+
+
+def test_documents_with_and_without_an_eos_are_never_mixed(release, monkeypatch):
+    def with_eos(self, *arguments):
+        original(self, *arguments)
+        self.eod_id = 2
+
+    original = Model.__init__
+    monkeypatch.setattr(Model, "__init__", with_eos)
+    command = [*COMMAND, "--format=megatron", "-o"]
+    assert "not the same: --no-append-eod" in run(*command, "megatron-finished", fails=True)
+    if "3 of the shards" in run(*command, "megatron-interrupted", fails=release != "0.1.0"):
+        run(*command, "clean")
+        assert shards("megatron-interrupted") == shards("clean")
+    else:
+        assert release != "0.1.0"
 
 
 def test_a_run_of_the_first_release_whose_tokenizer_had_another_hash_starts_again(release):
@@ -68,7 +87,7 @@ def test_a_run_of_the_first_release_whose_tokenizer_had_another_hash_starts_agai
     manifest.write_text(manifest.read_text().replace('"sha256": "', '"sha256": "0'))
     printed = run(*COMMAND, "-o", manifest.parent, fails=release != "0.1.0")
     if release == "0.1.0":
-        assert printed == run(*COMMAND, "-o", "clean")
+        assert printed.endswith(run(*COMMAND, "-o", "clean"))
         assert contents(manifest.parent) == contents(Path("clean"))
     else:
         assert "not the same: tokenizer" in printed

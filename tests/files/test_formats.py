@@ -26,7 +26,8 @@ RECORD = ("AB000001.2", "gattacagattaca")
 @pytest.mark.parametrize(
     ("name", "content"),
     [
-        ("a.gb", GENBANK * 2),
+        ("a.gb", "\ufeff" + (GENBANK * 2).replace("\n", " \r \r")),
+        ("a.gb", GENBANK.replace("short", "br\xe8ve").encode("latin-1") * 2),
         ("a.gbff.gz", gzip.compress((GENBANK * 2).encode())),
         ("a.txt", "\ufeff\n" + (GENBANK + "\n").replace("\n", "\r\n") * 2),
     ],
@@ -44,9 +45,11 @@ def test_genbank_with_no_accession_is_named_by_its_locus(tmp_path):
     ("name", "content", "reason"),
     [
         ("a.gb", GENBANK + GENBANK[:-9], "record 2: .*damaged"),
+        ("a.gb", GENBANK + GENBANK[:-8] + GENBANK, "record 2"),
         ("a.gb", GENBANK + GENBANK[:120], "record 2"),
         ("a.gb", GENBANK.replace(" taca", ""), "record 1: .*damaged"),
         ("a.gb", GENBANK.split("ORIGIN\n")[0] + "CONTIG      join(A.1:1..14)\n//\n", "no ORIGIN"),
+        ("a.gb", "x" + GENBANK * 2, "record 1: .*damaged"),
         ("a.gb", ">a\nACGT\n", "not GenBank"),
         ("a.gb.gz", gzip.compress(GENBANK.encode() * 2000)[:-40], "damaged"),
     ],

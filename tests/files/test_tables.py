@@ -162,6 +162,8 @@ def test_parquet_faults(tmp_path):
         ("a.csv", 'name,sequence\n"a","NA"\n"NA",NA\n', "line 3: 'sequence' has no value"),
         ("a.tsv", "sequence\nAC\nNaN\n", "line 3: 'sequence' has no value"),
         ("a.csv", "ACGT,0\nNA,1\n", "line 2: 'column_1' has no value"),
+        ("a.csv", "ACGT,2\nGG,1\nTotal,3\n", "line 3: 'column_1' has no value, but Total"),
+        ("a.txt", ("ACGT" * 15 + "\n") * 3 + "ACG\n", "every line but the last has 60 .* --column 1"),
         ("a.csv", "ACGT,GGCC\nTTAA,CCGG\n", "no header, and columns 1 and 2 both"),
         ("a.csv", "nt,label\nACGT,1\n", "no column .* 'nt', 'label'"),
         ("a.txt", "DNA\nACGT\n", "no column .* 'DNA'"),
