@@ -62,10 +62,8 @@ class DNATokenizerFast(EditingMethods, SequenceMethods, IdMethods):
         **kwargs: Any,
     ) -> Self:
         """Load a hub name or folder. With `trust_remote_code`, its own code is run and compared."""
-        name, options = (
-            os.fspath(pretrained_model_name_or_path),
-            _own_options(kwargs, strict=cls is DNATokenizerFast),
-        )
+        name = os.fspath(pretrained_model_name_or_path)
+        options = _own_options(kwargs, strict=cls is DNATokenizerFast)
         for auto_option in ("_from_auto", "_commit_hash", "use_fast"):
             kwargs.pop(auto_option, None)
         code_options = {"code_revision": kwargs.pop("code_revision")} if "code_revision" in kwargs else {}
@@ -102,7 +100,8 @@ class DNATokenizerFast(EditingMethods, SequenceMethods, IdMethods):
         self = cls.__new__(cls)
         self.__dict__.update(_preparation(stock))
         cls.__init__(self, *inputs, **state | kwargs | options)
-        if (family := following.family_of(self)) and self.special_tokens_map != stock.special_tokens_map:
+        other_tokens = (len(self), self.special_tokens_map) != (len(stock), stock.special_tokens_map)
+        if other_tokens and (family := following.family_of(self)):
             following.follow_all(self, family)
         return self
 
@@ -114,7 +113,7 @@ class DNATokenizerFast(EditingMethods, SequenceMethods, IdMethods):
             options.setdefault("overlapping_kmers", True)
         self._prepare(**options)
         if cuts_itself and not self._overlap:
-            del self.init_kwargs["nmers"]  # so that copies and saves do not start to again
+            del self.init_kwargs["nmers"]  # or copies and saved folders would cut them again
         return self
 
     def train_new_from_iterator(self, text_iterator: Any, *args: Any, **kwargs: Any) -> Self:
