@@ -23,7 +23,7 @@ except ImportError as error:
 from hf_dnatok.corpus.folder import Folder
 from hf_dnatok.corpus.inputs import Records
 from hf_dnatok.corpus.job import Counts
-from hf_dnatok.corpus.model import Model
+from hf_dnatok.corpus.recipe import Recipe
 from hf_dnatok.corpus.rows import encode_records
 from hf_dnatok.corpus.writers import SUFFIXES, write_shard
 from hf_dnatok.hf.tokenizer import DNATokenizerFast
@@ -62,16 +62,18 @@ def connected(address: str, device: str) -> Iterator[None]:
 
 
 @functools.lru_cache(1)
-def _worker_model(pickled: bytes, device: str) -> Model:
+def _worker_recipe(pickled: bytes, device: str) -> Recipe:
     os.environ["TOKENIZERS_PARALLELISM"] = "false"  # A task has one core.
     tokenizer, options = pickle.loads(pickled)
-    return Model(DNATokenizerFast.from_tokenizer(tokenizer, device=device), options)
+    return Recipe(DNATokenizerFast.from_tokenizer(tokenizer, device=device), options)
 
 
 def _encode_shard(pickled: bytes, device: str, shard: list[Records]) -> tuple[list[bytes], Counts]:
-    model = _worker_model(pickled, device)
-    files = [io.BytesIO() for _ in SUFFIXES[model.options.format]]
-    counts = write_shard(model, (part for records in shard for part in encode_records(model, records)), files)
+    recipe = _worker_recipe(pickled, device)
+    files = [io.BytesIO() for _ in SUFFIXES[recipe.options.format]]
+    counts = write_shard(
+        recipe, (part for records in shard for part in encode_records(recipe, records)), files
+    )
     return [file.getvalue() for file in files], counts
 
 
@@ -91,7 +93,7 @@ def _fetch(task: Any, advance: Callable[[Counts], object], files: Sequence[IO[by
 
 def encode(
     device: str,
-    model: Model,
+    recipe: Recipe,
     pending: Iterable[tuple[int, Records]],
     folder: Folder,
     advance: Callable[[Counts], object],
@@ -100,7 +102,7 @@ def encode(
     resource = "GPU" if device == "cuda" else "CPU"
     # Without max_calls=0, Ray starts a new process for every GPU task.
     remote = ray.remote(num_cpus=1, num_gpus=int(resource == "GPU"), max_retries=_RETRIES, max_calls=0)
-    submit, pickled = remote(_encode_shard).remote, ray.put(pickle.dumps((model.tokenizer, model.options)))
+    submit, pickled = remote(_encode_shard).remote, ray.put(pickle.dumps((recipe.tokenizer, recipe.options)))
     running: dict[Any, int] = {}
 
     def collect(allowed: int) -> None:

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -82,5 +82,6 @@ class Counts:
     """The letters among those that are not bases."""
 
     def __add__(self, other: "Counts") -> "Counts":
-        sums = {name: value + getattr(other, name) for name, value in vars(self).items()}
-        return Counts(**sums | {"stray_letters": "".join(sorted(set(sums["stray_letters"])))})
+        sums: dict[str, Any] = {name: value + getattr(other, name) for name, value in vars(self).items()}
+        sums["stray_letters"] = "".join(sorted(set(sums["stray_letters"])))
+        return Counts(**sums)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hf_dnatok.corpus.job import Job, Options
-from hf_dnatok.corpus.model import Model
+from hf_dnatok.corpus.recipe import Recipe
 from hf_dnatok.files import folders
 
 FORMAT_VERSION = 2
@@ -25,16 +25,16 @@ def _stamp(path: Path) -> Json:
     return {"path": str(path.resolve()), "bytes": status.st_size, "modified_ns": status.st_mtime_ns}
 
 
-def identity(job: Job, model: Model) -> Json:
+def identity(job: Job, recipe: Recipe) -> Json:
     """Two runs with the same identity write the same rows to the same shards."""
     return {
         "format_version": FORMAT_VERSION,
         "model": job.model,
         "tokenizer": {
-            "sha256": hashlib.sha256(model.tokenizer.backend_tokenizer.to_str().encode()).hexdigest(),
-            "vocab_size": model.vocab_size,
+            "sha256": hashlib.sha256(recipe.tokenizer.backend_tokenizer.to_str().encode()).hexdigest(),
+            "vocab_size": recipe.vocab_size,
         },
-        "eod_id": model.eod_id,
+        "eod_id": recipe.eod_id,
         "options": dataclasses.asdict(job.options),
         "inputs": [_stamp(file) for path in job.inputs for file in folders.members(path)],
         "bed": job.bed and _stamp(job.bed),

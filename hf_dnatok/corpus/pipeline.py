@@ -14,7 +14,7 @@ from hf_dnatok.corpus import manifest, unknowns
 from hf_dnatok.corpus.folder import Folder, locked
 from hf_dnatok.corpus.inputs import Inputs, Records, in_shards
 from hf_dnatok.corpus.job import Counts, Job, Options
-from hf_dnatok.corpus.model import Model
+from hf_dnatok.corpus.recipe import Recipe
 from hf_dnatok.corpus.rows import Encoded, encode_records
 from hf_dnatok.corpus.writers import write_shard
 from hf_dnatok.engines.threads import imported
@@ -55,28 +55,28 @@ def _pending(shards: Numbered, folder: Folder) -> Iterator[tuple[int, Records]]:
             )
 
 
-def _encode_here(model: Model, pending: Numbered, folder: Folder, advance: _Progress) -> None:
+def _encode_here(recipe: Recipe, pending: Numbered, folder: Folder, advance: _Progress) -> None:
     def encoded() -> Iterator[tuple[int, Encoded]]:
         for index, records in pending:
-            for part in encode_records(model, records):
+            for part in encode_records(recipe, records):
                 advance(part.counts)
                 yield index, part
         advance(Counts(), final=True)  # Before the last shard is kept, so that a small run leaves none.
 
     # Enough to go on tokenizing while a finished shard is flushed; a row may be a whole chromosome.
-    depth = 2 if model.options.window or model.options.max_length else 1
+    depth = 2 if recipe.options.window or recipe.options.max_length else 1
     with contextlib.closing(ahead(encoded(), depth)) as parts:
         for index, shard in itertools.groupby(parts, operator.itemgetter(0)):
-            folder.add(index, functools.partial(write_shard, model, (part for _, part in shard)))
+            folder.add(index, functools.partial(write_shard, recipe, (part for _, part in shard)))
 
 
-def _first(stream: Iterator[Records], job: Job, model: Model) -> list[Records]:
+def _first(stream: Iterator[Records], job: Job, recipe: Recipe) -> list[Records]:
     """Fails on a wrong column or a file in no known format, before earlier output is removed."""
     if (records := next(stream, None)) is None:
         lacking = f"interval of {job.bed} on a contig of" if job.bed else "record in"
         raise ValueError(f"there is no {lacking} {', '.join(map(str, job.inputs))}")
-    model.prepared(records.kmers)
-    model.warn_of_no_boundary()
+    recipe.prepared(records.kmers)
+    recipe.warn_of_no_boundary()
     return [records]
 
 
@@ -95,13 +95,13 @@ def encode_corpus(
     """
     job, output = dataclasses.replace(job, inputs=find_inputs(job.inputs, job.options.column)), Path(output)
     tokenizer = DNATokenizerFast.from_pretrained(job.model, device=device if ray is None else "cpu")
-    model = Model(tokenizer, job.options)
-    identity = manifest.identity(job, model)
+    recipe = Recipe(tokenizer, job.options)
+    identity = manifest.identity(job, recipe)
     with contextlib.ExitStack() as stack:
         stack.enter_context(locked(output))
         if overwrite and any(path.resolve().parent == output.resolve() for path in job.inputs):
             raise ValueError(f"{output} holds an input, so it cannot be overwritten")
-        folder = Folder(output, identity, overwrite, tokenizer.unk_token_id == model.unknown_id)
+        folder = Folder(output, identity, overwrite, tokenizer.unk_token_id == recipe.unknown_id)
         if folder.complete:
             return folder.totals
         encode = _encode_here
@@ -109,16 +109,16 @@ def encode_corpus(
             cluster = imported("hf_dnatok.corpus.cluster")
             stack.enter_context(cluster.connected(ray, device))
             encode = functools.partial(cluster.encode, device)
-        inputs = Inputs(job, model.spelling, output)
+        inputs = Inputs(job, recipe.spelling, output)
         stream = stack.enter_context(contextlib.closing(ahead(iter(inputs), 1)))
         # A list's iterator lets go of it at its end, so the first chromosome does not stay in memory.
-        records = itertools.chain(iter(_first(stream, job, model)), stream)
+        records = itertools.chain(iter(_first(stream, job, recipe)), stream)
         folder.begin()
         bar = tqdm(
             unit="bp", unit_scale=True, initial=folder.totals.bases, smoothing=0.05, disable=not progress
         )
         advance = _Progress(folder.totals, job.options, inputs, stack.enter_context(bar))
-        encode(model, _pending(in_shards(records, job.options.shard_size), folder), folder, advance)
+        encode(recipe, _pending(in_shards(records, job.options.shard_size), folder), folder, advance)
         advance(Counts(), final=True)
         folder.finish(inputs.skipped)
         return folder.totals

@@ -11,8 +11,8 @@ from hf_dnatok.corpus import places, tags, unknowns
 from hf_dnatok.corpus import spans as spanning
 from hf_dnatok.corpus.inputs import Records
 from hf_dnatok.corpus.job import Counts
-from hf_dnatok.corpus.model import Model, dropped_letters, tokenize
 from hf_dnatok.corpus.pieces import Cut, in_pieces
+from hf_dnatok.corpus.recipe import Recipe, dropped_letters, tokenize
 from hf_dnatok.corpus.spans import Spans
 from hf_dnatok.files import batch
 from hf_dnatok.passes.outputs import BOUNDS, IDS, OFFSETS, RANGES, SAMPLES, SOFT_MASK
@@ -27,9 +27,9 @@ class Encoded(NamedTuple):
     counts: Counts
 
 
-def encode_records(model: Model, records: Records) -> Iterator[Encoded]:
+def encode_records(recipe: Recipe, records: Records) -> Iterator[Encoded]:
     """The rows of `records`, in order, several megabases at a time."""
-    return iter(_Encoding(model, records))
+    return iter(_Encoding(recipe, records))
 
 
 def _tokens(spans: Spans, bounds: np.ndarray, offsets: np.ndarray, chosen: np.ndarray) -> Spans:
@@ -38,14 +38,14 @@ def _tokens(spans: Spans, bounds: np.ndarray, offsets: np.ndarray, chosen: np.nd
 
 
 class _Encoding:
-    def __init__(self, model: Model, records: Records) -> None:
-        self._model, self._options, self._records = model, model.options, records
-        self._prepared = model.prepared(records.kmers, keep_case=records.tagged)
+    def __init__(self, recipe: Recipe, records: Records) -> None:
+        self._recipe, self._options, self._records = recipe, recipe.options, records
+        self._prepared = recipe.prepared(records.kmers, keep_case=records.tagged)
         self._text, self._offsets = records.buffers()  # What is tokenized,
         self._bases = self._text  # and the same without the letters of tags, in the file's case.
         if records.tagged:
             self._bases = tags.blanked(self._text)
-            self._text = self._text if model.options.keep_case else tags.upper_cased(self._text)
+            self._text = self._text if recipe.options.keep_case else tags.upper_cased(self._text)
         self._unknown_reach = 0
 
     def __iter__(self) -> Iterator[Encoded]:
@@ -80,14 +80,14 @@ class _Encoding:
 
     def _tokenized(self, spans: Spans) -> tuple[dict[str, np.ndarray], tuple[np.ndarray, np.ndarray]]:
         """The flat planes of the rows of `spans`, and where each row starts and ends in its span."""
-        options, lengths, shape = self._options, spans.lengths, self._model.shape
+        options, lengths, shape = self._options, spans.lengths, self._recipe.shape
         encode = functools.partial(
             tokenize, self._prepared, self._text, spans, SAMPLES, special=options.special_tokens, shape=shape
         )
         keys = [OFFSETS if self._records.tagged else SOFT_MASK] * options.soft_mask
         if not (keys and shape):
             planes = encode(*keys)
-            if found := places.ranges(self._prepared, planes, lengths, self._model.added, options.overlap):
+            if found := places.ranges(self._prepared, planes, lengths, self._recipe.added, options.overlap):
                 return planes, found
         planes = encode(*keys, RANGES)
         return planes, (planes[RANGES][:, 0], planes[RANGES][:, 1])
@@ -131,21 +131,21 @@ class _Encoding:
                     label = f"source_{label}"
                 columns[label] = values
         ids, bounds = batch.flattened(planes[IDS])
-        tokens = len(ids) + len(planes) * (self._model.eod_id is not None)
+        tokens = len(ids) + len(planes) * (self._recipe.eod_id is not None)
         counts = Counts(rows=len(planes), tokens=tokens, dropped=found - len(planes))
         table = pa.Table.from_arrays(list(columns.values()), list(columns))
         return Encoded(table, counts + self._unknown(rows, ids, bounds))
 
     def _unknown(self, rows: Spans, ids: np.ndarray, bounds: np.ndarray) -> Counts:
         """Only the rows that have both known and unknown tokens are tokenized again, to find the latter."""
-        unknown_id = self._model.unknown_id
+        unknown_id = self._recipe.unknown_id
         if unknown_id is None or not (total := int(np.count_nonzero(ids == unknown_id))):
             return Counts()
         found = places.sums(
             ids, bounds[:-1], bounds[1:], (np.arange(ids.max() + 1) == unknown_id).astype(np.uint32)
         )
         found *= rows.minus == self._records.minus[rows.records]  # The other strand has the same bases.
-        wholly = found >= np.diff(bounds) - sum(self._model.added)
+        wholly = found >= np.diff(bounds) - sum(self._recipe.added)
         spans = rows.take((found > 0) & wholly)
         if len((partly := rows.take((found > 0) & ~wholly)).records):
             planes = tokenize(self._prepared, self._text, partly, OFFSETS, special=False)

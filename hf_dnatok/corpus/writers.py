@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from hf_dnatok.corpus.job import Counts
-from hf_dnatok.corpus.model import Model
 from hf_dnatok.corpus.parquet import write_parquet
+from hf_dnatok.corpus.recipe import Recipe
 from hf_dnatok.corpus.rows import Encoded
 from hf_dnatok.files.batch import flattened, offsets_of
 
@@ -36,7 +36,7 @@ def _write_megatron(
     index.write(np.arange(len(lengths) + 1, dtype="<i8").data)
 
 
-def write_shard(model: Model, parts: Iterable[Encoded], files: Sequence[IO[bytes]]) -> Counts:
+def write_shard(recipe: Recipe, parts: Iterable[Encoded], files: Sequence[IO[bytes]]) -> Counts:
     """Write `parts` to one file for each of the format's suffixes. With no rows, nothing is written."""
     total = Counts()
 
@@ -47,8 +47,8 @@ def write_shard(model: Model, parts: Iterable[Encoded], files: Sequence[IO[bytes
             if len(table):
                 yield table
 
-    if model.options.format == "parquet":
+    if recipe.options.format == "parquet":
         write_parquet(tables(), files[0])
     else:
-        _write_megatron(tables(), files[0], files[1], model.vocab_size, model.eod_id)
+        _write_megatron(tables(), files[0], files[1], recipe.vocab_size, recipe.eod_id)
     return total

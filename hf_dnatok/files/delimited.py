@@ -49,6 +49,8 @@ def _rows(
             number += quoted.line_num - 1
         else:  # Many times faster than the csv module on long cells.
             cells = line.rstrip("\r\n").split(separator)
+            if " " in line:
+                cells = [cell.lstrip(" ") for cell in cells]
         if not any(map(str.strip, cells)) or cells == names:  # Joined files repeat their header.
             continue
         if len(cells) != len(names):

@@ -56,7 +56,7 @@ def fasta(path, records):
 
 def run(*arguments, fails=False, in_rust=False):
     """Run the command and return what it printed. Unless `in_rust`, the kernels must take every row."""
-    with mock.patch.object(pipeline, "Model", wraps=pipeline.Model) as made:
+    with mock.patch.object(pipeline, "Recipe", wraps=pipeline.Recipe) as made:
         result = CliRunner().invoke(app, ["encode", *map(str, arguments)], catch_exceptions=False)
     assert result.exit_code == int(fails), result.output
     assert fails or bool(made.call_args.args[0].explain().reasons) == in_rust

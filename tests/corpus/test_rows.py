@@ -12,7 +12,7 @@ from hf_dnatok import DNATokenizerFast
 from hf_dnatok.corpus import Counts, Job, Options, pieces
 from hf_dnatok.corpus import rows as making
 from hf_dnatok.corpus.inputs import Inputs
-from hf_dnatok.corpus.model import Model
+from hf_dnatok.corpus.recipe import Recipe
 from tests.corpus.helpers import fasta, genome, reference, reverse_complement
 from tests.equivalence import on_kernels
 from tests.files.helpers import quick, tiny
@@ -25,10 +25,10 @@ load = functools.cache(DNATokenizerFast.from_pretrained)
 
 
 def encoded(job, scratch):
-    model = Model(load(job.model), job.options)
-    with on_kernels(model.tokenizer):
-        batches = Inputs(job, model.spelling, scratch)
-        parts = [part for records in batches for part in making.encode_records(model, records)]
+    recipe = Recipe(load(job.model), job.options)
+    with on_kernels(recipe.tokenizer):
+        batches = Inputs(job, recipe.spelling, scratch)
+        parts = [part for records in batches for part in making.encode_records(recipe, records)]
     rows = [tuple(row.values())[:5] for part in parts for row in part.table.to_pylist()]
     return rows, sum((part.counts for part in parts), Counts())
 

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 from hf_dnatok import read_sequences
-from hf_dnatok.corpus.model import Model
+from hf_dnatok.corpus.recipe import Recipe
 from tests.corpus.helpers import contents, reference, rows, run, summary
 
 ARCHIVES = sorted((Path(__file__).parents[1] / "stored").glob("*-encode.tar.gz"))
@@ -71,8 +71,8 @@ def test_documents_with_and_without_an_eos_are_never_mixed(release, monkeypatch)
         original(self, *arguments)
         self.eod_id = 2
 
-    original = Model.__init__
-    monkeypatch.setattr(Model, "__init__", with_eos)
+    original = Recipe.__init__
+    monkeypatch.setattr(Recipe, "__init__", with_eos)
     command = [*COMMAND, "--format=megatron", "-o"]
     assert "not the same: --no-append-eod" in run(*command, "megatron-finished", fails=True)
     if "3 of the shards" in run(*command, "megatron-interrupted", fails=release != "0.1.0"):

@@ -179,7 +179,7 @@ def test_a_fault_is_named_with_its_line(tmp_path, name, content, reason):
 
 def test_other_columns_get_types_that_fit_every_row(tmp_path):
     paths = [
-        saved(tmp_path, "a.csv", "sequence,label,score,chrom,code\nA,1,2,1,7\nC,NA,0.5,X,007\n"),
+        saved(tmp_path, "a.csv", "sequence,label,score,chrom,code\nA,1,2,1,7\nC, NA, 0.5, X, 007\n"),
         saved(tmp_path, "b.jsonl", '{"seq": "G", "chrom": 2, "day": "2024-01-02", "label": 3}\n'),
     ]
     with tiny(records=1):

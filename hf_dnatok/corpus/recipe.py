@@ -15,7 +15,7 @@ from hf_dnatok.passes.rows import from_ranges
 from hf_dnatok.passes.windows import Shape
 
 
-class Model:
+class Recipe:
     """A tokenizer as it was loaded, and the options that it is applied with."""
 
     def __init__(self, tokenizer: Any, options: Options) -> None:
