@@ -5,6 +5,7 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from transformers import BatchEncoding, PreTrainedTokenizerFast
 
 from hf_dnatok.core.encoder import Encoder
@@ -226,7 +227,7 @@ class EncodingMethods(PreTrainedTokenizerFast):
         self, text: Any, text_pair: Any, batch_hook: bool, options: dict[str, Any], reason: str
     ) -> BatchEncoding:
         """The stock method, for a call that cannot be put to the core. It also raises the stock errors."""
-        own = [name for name in OWN_OPTIONS if options.pop(name, None) not in (None, False)]
+        own = [name for name in OWN_OPTIONS if np.any(options.pop(name, False))]
         own += ["return_offsets_mapping"] * bool(self._overlap and options.get("return_offsets_mapping"))
         options.setdefault("split_special_tokens", self.split_special_tokens)
         rows = len(text) if versions.is_batch(text, batch_hook) and hasattr(text, "__len__") else 1

@@ -118,7 +118,7 @@ def read_request(
         reject_misspelt(others, OWN_OPTIONS)
     if is_split_into_words is not False:
         raise Unsupported("is_split_into_words")
-    if type(add_special_tokens) is not bool or (others and versions.only_rust_knows(others)):
+    if type(add_special_tokens) not in (bool, np.bool_) or (others and versions.only_rust_knows(others)):
         raise Unsupported("an option that only the stock method knows")
 
     truncated, padded = truncation_strategy != "do_not_truncate", padding_strategy != "do_not_pad"
@@ -138,7 +138,7 @@ def read_request(
         else None
     )
     split = bool(tokenizer.split_special_tokens if split_special_tokens is None else split_special_tokens)
-    request = Request(shape, tuple(keys), tensors, False, add_special_tokens, split, pair)
+    request = Request(shape, tuple(keys), tensors, False, bool(add_special_tokens), split, pair)
     if reverse_complement is not False and reverse_complement is not None:
         request.reverse = read_strands(reverse_complement, rows // (1 + pair), pair)
     if trim_to_kmers is not None:

@@ -13,7 +13,7 @@ from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 
 from hf_dnatok import DNATokenizerFast, read_sequences
-from hf_dnatok.hf.loading import FAMILY_KEY
+from hf_dnatok.hf.following import FAMILY_KEY
 
 SHARED = Path(os.environ.get("HF_DNATOK_SHARED", Path(__file__).parents[3] / "shared"))
 KINDS = ("dnabert2", "gena-lm", "nt-v2", "plantcaduceus")

@@ -11,7 +11,6 @@ from scripts.bench.common import (
     PADDED,
     SHARED,
     Draw,
-    against,
     bases,
     folder,
     genome,
@@ -24,12 +23,13 @@ from scripts.bench.common import (
     times,
 )
 
-# Rows, bases in each, options, and the target for each of KINDS.
-CALLS: dict[str, tuple[int | None, int, dict[str, Any], tuple[int, ...]]] = {
-    '1,024 x 1 kb, padded, "pt"': (1024, 1000, PADDED, (150, 100, 700, 350)),
-    'One 1 Mbp string, "pt"': (None, 1_000_000, {"return_tensors": "pt"}, (400, 200, 600, 600)),
-    "1,024 x 1 kb, lists": (1024, 1000, {}, (10, 10, 40, 10)),
-    "One 300 bp string, lists": (None, 300, {}, (5, 4, 10, 5)),
+# Rows, bases in each, and options.
+CALLS: dict[str, tuple[int | None, int, dict[str, Any]]] = {
+    '1,024 x 1 kb, padded, "pt"': (1024, 1000, PADDED),
+    'One 1 Mbp string, "pt"': (None, 1_000_000, {"return_tensors": "pt"}),
+    "1,024 x 1 kb, lists": (1024, 1000, {}),
+    '8 x 300 bp, padded, "pt"': (8, 300, PADDED),
+    "One 300 bp string, lists": (None, 300, {}),
 }
 
 
@@ -65,14 +65,9 @@ def _tokie(name: str) -> Any:
 
 
 def _ratios(source: str) -> Iterator[list[str]]:
-    for label, (count, length, options, targets) in CALLS.items():
-        draw = rows_from(genome(source), count, length)
-        results = (race_call(name, draw, **options) for name in KINDS)
-        cell = (lambda ratio, _: times(ratio)) if source == "soft-masked" else against
-        yield [
-            label,
-            *(cell(stock / ours, target) for (ours, stock), target in zip(results, targets, strict=True)),
-        ]
+    for label, (count, length, options) in CALLS.items():
+        results = (race_call(name, rows_from(genome(source), count, length), **options) for name in KINDS)
+        yield [label, *(times(stock / ours) for ours, stock in results)]
 
 
 def rates() -> dict[str, dict[str, float | None]]:
@@ -93,23 +88,17 @@ def rates() -> dict[str, dict[str, float | None]]:
 
 
 def main() -> dict[str, dict[str, float | None]]:
-    for source in ("ecoli", "human", "soft-masked"):
-        table(f"Times the stock tokenizer (target): {source}", ["Call", *KINDS], _ratios(source))
+    for source in ("ecoli", "soft-masked"):
+        table(f"Times the stock tokenizer: {source}", ["Call", *KINDS], _ratios(source))
     found = rates()
     rows = [
         [key, *(f"{row[key]:,.1f}" if row[key] else "" for row in found.values())] for key in found[KINDS[0]]
     ]
-    flat = [against(row["encode_flat"] / row["tokie"], 15) if row["tokie"] else "" for row in found.values()]
+    flat = [times(row["encode_flat"] / row["tokie"]) if row["tokie"] else "" for row in found.values()]
     to_floor = [f"{row['floor'] / row['hf_dnatok']:.2f}x" for row in found.values()]
-    rows += [["encode_flat over tokie (target)", *flat], ["Time over the floor's", *to_floor]]
+    rows += [["encode_flat over tokie", *flat], ["Time over the floor's", *to_floor]]
     table("Mbp/s on 1,024 x 1 kb of E. coli", ["", *KINDS], rows)
     return found
-
-
-def _kind(name: str) -> int:
-    tokenizer = pair_of(name)[0]
-    kernel = tokenizer.explain().kernel
-    return 3 if "byte" in kernel else int(len(tokenizer) > 10_000) if "BPE" in kernel else 2
 
 
 def spaced(draw: Draw, k: int, hop: int) -> Draw:
@@ -124,15 +113,13 @@ def families() -> None:
 
     def row(name: str) -> list[str]:
         cells = [name, pair_of(name)[0].explain().kernel.partition(",")[0]]
-        for count, length, options, targets in CALLS.values():
+        for count, length, options in CALLS.values():
             draw = rows_from(genome("ecoli"), count, length)
             if name.startswith("dnabert1") or name == "mistral-codon":
                 draw = spaced(draw, *((3, 3) if name == "mistral-codon" else (int(name[-4]), 1)))
             ours, stock = race_call(name, draw, **options)
-            cells.append(against(stock / ours, targets[_kind(name)]))
+            cells.append(times(stock / ours))
         return cells
 
     names = sorted(path.name for path in SHARED.glob("tokenizers/*/") if path.is_dir())
-    table(
-        "Every family: times its baseline (target), on E. coli", ["Folder", "Kernel", *CALLS], map(row, names)
-    )
+    table("Every family: times its baseline, on E. coli", ["Folder", "Kernel", *CALLS], map(row, names))

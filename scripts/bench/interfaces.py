@@ -1,6 +1,7 @@
 """Every other way of calling a tokenizer, and inputs of every shape."""
 
 import functools
+import statistics
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -26,7 +27,7 @@ from scripts.bench.common import (
     table,
     times,
 )
-from scripts.bench.headline import floor, spaced, tokie_seconds
+from scripts.bench.headline import spaced
 
 Use = Callable[[Any, Any], Any]  # of a tokenizer and an input
 
@@ -44,7 +45,6 @@ def _masked(tokenizer: Any, features: Any) -> Any:
     return DataCollatorForLanguageModeling(tokenizer)(features)
 
 
-_TOO_SLOW_FOR_TOKIE = ("Centromere", "Poly-A")  # together they take it over ten minutes
 _WINDOWS = {"truncation": True, "max_length": 64, "stride": 8, "return_overflowing_tokens": True}
 # Rows, bases in each, and the call.
 TEXT_USES: dict[str, tuple[int | None, int, Use]] = {
@@ -55,7 +55,6 @@ TEXT_USES: dict[str, tuple[int | None, int, Use]] = {
     '256 x 1 kb, overflow windows, "pt"': (256, 1000, _calls(**_WINDOWS, **PADDED)),
     "100,000 x 20 bp, lists": (100_000, 20, _calls()),
     '100,000 x 20 bp, "pt"': (100_000, 20, _calls(**PADDED)),
-    '8 x 300 bp, "pt"': (8, 300, _calls(**PADDED)),
     'One 300 bp string, padded to 512, "pt"': (
         None,
         300,
@@ -79,13 +78,13 @@ TEXT_USES: dict[str, tuple[int | None, int, Use]] = {
 }
 # The same over what a call has given: rows, how to arrange the result, and the call.
 ID_USES: dict[str, tuple[int, Callable[[Any], Any], Use]] = {
-    "`DataCollatorWithPadding`, 64 x 1 kb (5x)": (
+    "`DataCollatorWithPadding`, 64 x 1 kb": (
         64,
         list,
         lambda tokenizer, rows: DataCollatorWithPadding(tokenizer)(rows),
     ),
     "Masked-LM collator, 64 x 1 kb": (64, list, _masked),
-    "`batch_decode`, 256 x 1 kb (5x)": (
+    "`batch_decode`, 256 x 1 kb": (
         256,
         lambda rows: [row["input_ids"] for row in rows],
         lambda t, ids: t.batch_decode(ids),
@@ -125,8 +124,8 @@ def _uses() -> Iterator[list[str]]:
 def _extras() -> Iterator[list[str]]:
     draw = rows_from(genome("ecoli"), 1024, 1000)
     for label, base, extra in (
-        ('Offsets, "pt" (at most 3x)', PADDED, "return_offsets_mapping"),
-        ("Offsets, lists (at most 3x)", {}, "return_offsets_mapping"),
+        ('Offsets, "pt"', PADDED, "return_offsets_mapping"),
+        ("Offsets, lists", {}, "return_offsets_mapping"),
         ("`reverse_complement`", PADDED, "reverse_complement"),
         ("`return_base_to_token`", PADDED, "return_base_to_token"),
         ("`return_soft_mask`", PADDED, "return_soft_mask"),
@@ -145,25 +144,23 @@ def _extras() -> Iterator[list[str]]:
         yield cells
 
 
-def _load_options() -> Iterator[list[str]]:
-    """Each option on the input that needs it, over the plain tokenizer on that input made ready."""
+def _raw_sequence() -> Iterator[list[str]]:
+    """On the input that needs it, over the plain tokenizer on that input made ready."""
     masked, clean = rows_from(genome("soft-masked"), 1024, 1000), rows_from(genome("ecoli"), 1024, 1000)
-    cases = [
-        (name, "uppercase", masked, lambda seed: [row.upper() for row in masked(seed)]) for name in KINDS
+    codons = rows_from(genome("ecoli"), 1024, 999)
+    cases = [(name, {}, masked, lambda seed: [row.upper() for row in masked(seed)]) for name in KINDS]
+    cases += [
+        ("dnabert1-6mer", {}, clean, spaced(clean, 6, 1)),
+        ("mistral-codon", {"kmers": "adjacent"}, codons, spaced(codons, 3, 3)),
     ]
-    for name, option, raw, ready in [
-        *cases,
-        ("dnabert1-6mer", "overlapping_kmers", clean, spaced(clean, 6, 1)),
-    ]:
-        tokenizer, (plain, stock) = (
-            DNATokenizerFast.from_pretrained(folder(name), model_max_length=10**30, **{option: True}),
-            pair_of(name),
+    for name, options, raw, ready in cases:
+        tokenizer = DNATokenizerFast.from_pretrained(
+            folder(name), model_max_length=10**30, raw_sequence=True, **options
         )
+        plain, stock = pair_of(name)
         require_equal(tokenizer(raw(0), **PADDED), stock(ready(0), **PADDED))
-        taken = [
-            seconds(functools.partial(t, **PADDED), draw) for t, draw in ((tokenizer, raw), (plain, ready))
-        ]
-        yield [f"`{option}`, {name}", times(taken[0] / taken[1])]
+        calls = [(functools.partial(t, **PADDED), draw) for t, draw in ((tokenizer, raw), (plain, ready))]
+        yield [name, f"{statistics.median(seconds(*calls[0]) / seconds(*calls[1]) for _ in range(5)):.2f}x"]
 
 
 def _as_read(batch: list[str], option: str) -> list[str]:
@@ -178,9 +175,9 @@ def main() -> None:
     table("Other calls: times the stock tokenizer", ["Call", *KINDS], _uses())
     table("Time with an option over time without, on 1,024 x 1 kb", ["Option", *KINDS], _extras())
     table(
-        "Time with an option at load, over time on input prepared beforehand",
-        ["Option", "Ratio"],
-        _load_options(),
+        "Time with `raw_sequence=True`, over time on input prepared beforehand",
+        ["Tokenizer", "Ratio"],
+        _raw_sequence(),
     )
 
 
@@ -210,25 +207,12 @@ def _shapes(mask: str) -> dict[str, tuple[Draw, dict[str, Any]]]:
 
 
 def shapes() -> None:
-    """The cost of each input base plus output cell, as a multiple of its cost on clean sequence."""
-    for name in KINDS:
-        tokenizer, rows, clean = pair_of(name)[0], [], 0.0
-        for label, (draw, options) in _shapes(tokenizer.mask_token).items():
+    def row(label: str) -> list[str]:
+        cells = [label]
+        for name in KINDS:
+            draw, options = _shapes(pair_of(name)[0].mask_token)[label]
             ours, stock = race_call(name, draw, **options)
-            size, cells = bases(draw(0)), sum(map(len, tokenizer(draw(0), **options)["input_ids"]))
-            clean = clean or ours / (size + cells)
-            peer, right = (
-                (None, False)
-                if "max_length" in options or label.startswith(_TOO_SLOW_FOR_TOKIE)
-                else tokie_seconds(name, draw)
-            )
-            speeds = [
-                f"{size / t / 1e6:,.1f}" if t else "" for t in (ours, stock, peer, floor(draw, (1, cells)))
-            ]
-            speeds[2] += "*" * bool(peer and not right)
-            rows.append([label, *speeds, times(ours / (size + cells) / clean)])
-        table(
-            f"Shapes of input, in Mbp/s: {name}",
-            ["Input", "hf_dnatok", "Stock", "tokie", "Floor", "Cost over clean (at most 3x)"],
-            rows,
-        )
+            cells.append(f"{bases(draw(0)) / ours / 1e6:,.0f} ({times(stock / ours)})")
+        return cells
+
+    table("Shapes of input: Mbp/s, and times the stock tokenizer", ["Input", *KINDS], map(row, _shapes("")))

@@ -1,10 +1,8 @@
-"""Start-up, early truncation, memory and very large inputs. Memory is read from Linux's /proc."""
+"""Tables, early truncation, memory and very large inputs. Memory is read from Linux's /proc."""
 
 import functools
 import json
 import re
-import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,7 +14,6 @@ from hf_dnatok.compiler.program import _compile
 from scripts.bench.common import (
     KINDS,
     PADDED,
-    folder,
     genome,
     pair_of,
     race_call,
@@ -27,26 +24,9 @@ from scripts.bench.common import (
     times,
 )
 
-_FIRST_BATCH = """
-from transformers import AutoTokenizer
-{}
-tokenizer = AutoTokenizer.from_pretrained({!r}, trust_remote_code=False, {})
-tokenizer(["GATTACA" * 99] * 8, padding=True, return_tensors="pt")
-__import__("os")._exit(0)
-"""
-
 
 def _memory(field: str) -> int:
     return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-
-
-def _process_seconds(*arguments: str) -> float:
-    def once() -> float:
-        start = time.perf_counter()
-        subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
-        return time.perf_counter() - start
-
-    return min(once() for _ in range(5))
 
 
 def _build(name: str) -> str:
@@ -55,18 +35,11 @@ def _build(name: str) -> str:
     return f"{time.perf_counter() - start:.2f}"
 
 
-def _start_up(name: str) -> str:
-    ours = _process_seconds(
-        "-c", _FIRST_BATCH.format("import hf_dnatok", folder(name), "tokenizer_type='dnatok'")
-    )
-    return f"{ours - _process_seconds('-c', _FIRST_BATCH.format('', folder(name), '')):.2f}"
-
-
-def _truncation(name: str) -> str:
-    options = {"truncation": True, "max_length": 512}
-    long, short = (
-        race_call(name, rows_from(genome("ecoli"), None, size), **options)[0] for size in (1_000_000, 10_000)
-    )
+def _truncation(side: str, name: str) -> str:
+    for tokenizer in pair_of(name):
+        tokenizer.truncation_side = side
+    draws = (rows_from(genome("ecoli"), None, size) for size in (1_000_000, 10_000))
+    long, short = (race_call(name, draw, truncation=True, max_length=512)[0] for draw in draws)
     return times(long / short)
 
 
@@ -113,10 +86,10 @@ def _beyond_32_bits(name: str) -> str:
 
 def _rows() -> Iterator[list[str]]:
     for label, measure in (
-        ("Seconds to build the tables (1 for dnabert2, 10 for gena-lm)", _build),
-        ("Seconds to the first batch of a later process, beyond stock's (1)", _start_up),
-        ("Time for 1 Mbp over 10 kb, truncated to 512 (2x)", _truncation),
-        ("Bytes a base beyond input and output, 250 Mbp (3)", _scratch),
+        ("Seconds to build the tables", _build),
+        ("Time for 1 Mbp over 10 kb, truncated to 512 on the left", functools.partial(_truncation, "left")),
+        ("The same on the right", functools.partial(_truncation, "right")),
+        ("Bytes a base beyond input and output, 250 Mbp", _scratch),
         ('Mbp/s on one 100 Mbp string, "pt"', _hundred_mbp),
         ("MB gained over 100,000 calls", _growth),
         ("More than 2^31 bases in a batch", _beyond_32_bits),
@@ -125,5 +98,4 @@ def _rows() -> Iterator[list[str]]:
 
 
 def main() -> None:
-    table("Limits (at most)", ["", *KINDS], _rows())
-    print(f"\n`hf-dnatok --help` takes {_process_seconds('-m', 'hf_dnatok_cli', '--help'):.2f} s.")
+    table("Limits", ["", *KINDS], _rows())

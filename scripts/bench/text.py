@@ -15,7 +15,7 @@ from huggingface_hub import hf_hub_download
 from transformers import AutoTokenizer
 
 from hf_dnatok.compiler.models import read_model
-from scripts.bench.common import Call, against, genome, require_equal, rows_from, table
+from scripts.bench.common import Call, genome, require_equal, rows_from, table
 
 GPT2 = "openai-community/gpt2"
 PATTERN = r"""'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"""
@@ -93,17 +93,7 @@ def main() -> None:
     for label, texts in inputs.items():
         expected = [id for encoding in stock.encode_batch_fast(texts) for id in encoding.ids]
         rates = _rates(ours, path, texts, expected)
-        mine, *peers = rates.values()
-        target = ""
-        if not label.startswith("Poly"):
-            target = (
-                against(mine / max(peers), 5) + " the fastest"
-                if "DNA" in label
-                else against(mine / peers[0], 4) + " tiktoken"
-            )
-        rows.append(
-            [label, *(f"{rate:.0f}" + "*" * name.endswith("*") for name, rate in rates.items()), target]
-        )
+        rows.append([label, *(f"{rate:.0f}" + "*" * name.endswith("*") for name, rate in rates.items())])
     if ours.explain().rust_rows:
         raise SystemExit(f"rows went to Rust:\n{ours.explain()}")
-    table("GPT-2, in MB/s", ["Input", "hf_dnatok", "tiktoken", "tokie", "gigatoken", "Ratio (target)"], rows)
+    table("GPT-2, in MB/s", ["Input", "hf_dnatok", "tiktoken", "tokie", "gigatoken"], rows)
