@@ -1,15 +1,23 @@
 """`datasets.map` from Arrow to Arrow."""
 
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from hf_dnatok.collating.items import LABEL_COLUMNS, for_torch
+from hf_dnatok.collating.labels import one_for_each, token_labels
+from hf_dnatok.core.request import read_strands
+from hf_dnatok.engines.threads import imported
 from hf_dnatok.errors import Unsupported
 from hf_dnatok.hf.requests import REVERSE, read_request
 from hf_dnatok.hf.tokenizer import DNATokenizerFast
 from hf_dnatok.kernels.formats import Array
-from hf_dnatok.passes.outputs import BASE, OUTPUTS, ROW, SAMPLES
+from hf_dnatok.passes.outputs import BASE, OFFSETS, OUTPUTS, ROW, SAMPLES
 from hf_dnatok.passes.rows import from_arrow
 
 _MAP_OPTIONS = (
@@ -22,7 +30,8 @@ _MAP_OPTIONS = (
     "cache_file_name",
     "writer_batch_size",
 )
-_MAX_LIST_VALUES = 2**30  # Arrow's lists have 32-bit offsets, and an offset pair takes two values
+_FIRST_ROWS = 100
+_MAX_LIST_VALUES = 2**31 - 1  # Arrow's lists have 32-bit offsets
 
 
 def _arrow_type(key: str) -> pa.DataType | None:
@@ -38,13 +47,13 @@ def _arrow_type(key: str) -> pa.DataType | None:
 
 def _lists(plane: Array, bounds: Array) -> list[pa.Array]:
     """List arrays over the plane: one, unless its values are too many."""
-    if bounds[-1] - bounds[0] >= _MAX_LIST_VALUES and len(bounds) > 2:
+    if plane[bounds[0] : bounds[-1]].size > _MAX_LIST_VALUES and len(bounds) > 2:
         middle = len(bounds) // 2
         return _lists(plane, bounds[: middle + 1]) + _lists(plane, bounds[middle:])
     part = plane[bounds[0] : bounds[-1]]
     values = pa.array(part.ravel())
-    if part.ndim == 2:
-        values = pa.ListArray.from_arrays(np.arange(0, part.size + 1, 2, dtype=np.int32), values)
+    for width in part.shape[:0:-1]:
+        values = pa.ListArray.from_arrays(np.arange(0, len(values) + 1, width, dtype=np.int32), values)
     return [pa.ListArray.from_arrays(pa.array(bounds - bounds[0], pa.int32()), values)]
 
 
@@ -80,28 +89,135 @@ def _encode(
     return columns
 
 
-def _tokenize_table(
-    table: pa.Table,
-    indices: list[int],
-    tokenizer: DNATokenizerFast,
-    columns: list[str],
-    removed: list[str],
-    options: dict[str, Any],
-) -> pa.Table:
-    for name in columns:
-        if name not in table.column_names:
-            raise ValueError(f"there is no column {name!r}: pass column= one of {table.column_names}")
-        if table[name].null_count:
-            raise ValueError(
-                f"row {indices[table[name].is_null().index(True).as_py()]} of column {name!r} is null"
-            )
-    if np.ndim(options.get(REVERSE)):
-        options = options | {REVERSE: options[REVERSE][indices]}
-    encoded = _encode(tokenizer, [table[name] for name in columns], options)
-    kept = {name: table[name] for name in table.column_names if name not in removed}
-    if SAMPLES in encoded:
-        kept = {name: column.take(encoded[SAMPLES]) for name, column in kept.items()}
-    return pa.table(kept | encoded)
+def _sizes(column: pa.ChunkedArray) -> Array:
+    """The length of each list of numbers, or -1 for anything else."""
+    kind, depth = column.type, 0
+    while isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+        kind, depth = kind.value_type, depth + 1
+    if depth and (pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)):
+        return pc.list_value_length(column).fill_null(-1).to_numpy()
+    return np.full(len(column), -1)
+
+
+def _has_base_labels(table: pa.Table, name: str, column: str, said: bool | None, indices: Any = None) -> bool:
+    lengths = pc.utf8_length(table[column].cast(pa.large_string())).fill_null(0).to_numpy()
+    return one_for_each(_sizes(table[name]), lengths, said, "base", indices)
+
+
+def _unnested(column: pa.ChunkedArray, name: str) -> tuple[Array, Array]:
+    """The values of lists, end to end, and where each list starts. Lists within them are a dimension."""
+    values, shape = pc.list_flatten(column), []
+    while pa.types.is_nested(values.type) and not values.null_count:
+        widths = pc.list_value_length(values).unique().to_pylist()
+        if len(widths) > 1:
+            raise ValueError(f"the bases have from {min(widths)} to {max(widths)} labels in column {name!r}")
+        values, shape = pc.list_flatten(values), [*shape, max(widths, default=1)]
+    if values.null_count:
+        raise ValueError(f"column {name!r} has a null among its labels: use -100 for a base that has none")
+    flat = values.to_numpy()
+    signed = for_torch(flat) if flat.dtype.kind in "bu" or flat.dtype == np.float16 else flat  # to hold -100
+    return signed.reshape(-1, *shape), np.cumsum([0, *pc.list_value_length(column).to_numpy()])
+
+
+@dataclass
+class _Tokenizing:
+    """The function that `map` gets, and hashes for its cache."""
+
+    tokenizer: DNATokenizerFast
+    columns: list[str]
+    removed: list[str]
+    options: dict[str, Any]
+    labelled: list[str] = field(default_factory=list)  # the columns that have a label for each base
+    rows: int = 0  # in the dataset, if it says
+
+    def __call__(self, table: pa.Table, indices: Sequence[int]) -> pa.Table:
+        self.check(table, indices)
+        options = self.options | ({"return_offsets_mapping": True} if self.labelled else {})
+        if np.ndim(options.get(REVERSE)):
+            options[REVERSE] = options[REVERSE][indices]
+        texts = [table[name] for name in self.columns]
+        if len(table) and self.rows:
+            self._announce(sum(text.nbytes for text in texts) * self.rows // len(table))
+        encoded = _encode(self.tokenizer, texts, options)
+        kept = {name: table[name] for name in table.column_names if name not in self.removed}
+        labels = self._token_labels(table, indices, encoded, options.get(REVERSE)) if self.labelled else {}
+        if SAMPLES in encoded:
+            kept = {name: name in labels or column.take(encoded[SAMPLES]) for name, column in kept.items()}
+        if not self.options.get("return_offsets_mapping"):
+            encoded.pop(OFFSETS, None)
+        return pa.table(kept | labels | encoded)
+
+    def check(self, table: pa.Table, indices: Sequence[int]) -> None:
+        for name in (*self.columns, *self.labelled):
+            if name not in table.column_names:
+                option = "column" if name in self.columns else "base_labels"
+                raise ValueError(f"there is no column {name!r}: pass {option}= one of {table.column_names}")
+            if table[name].null_count:
+                row = indices[table[name].is_null().index(True).as_py()]
+                raise ValueError(f"row {row} of column {name!r} is null")
+
+    def _announce(self, size: int) -> None:
+        """Tell of the whole job. No single batch is worth waiting for the kernels to compile."""
+        with contextlib.suppress(Unsupported):
+            if not (gate := self.tokenizer._encoder().gate).open:
+                gate.ready(size, self.rows)
+
+    def _token_labels(
+        self, table: pa.Table, indices: Sequence[int], encoded: dict[str, Any], strands: Any
+    ) -> dict[str, pa.ChunkedArray]:
+        offsets, bounds = _unnested(encoded[OFFSETS], OFFSETS)
+        samples = np.asarray(encoded[SAMPLES]) if SAMPLES in encoded else slice(None)
+        reverse = strands is not None and read_strands(strands, len(table), False)
+        columns = {}
+        for name in self.labelled:
+            _has_base_labels(table, name, self.columns[0], True, indices)
+            labels = token_labels(*_unnested(table[name], name), offsets, bounds, reverse, samples)
+            columns[name] = pa.chunked_array(_lists(labels, bounds))
+        return columns
+
+
+def _labelled(dataset: Any, job: _Tokenizing, base_labels: Any) -> list[str]:
+    """The columns that have a label for each base. Where nothing says, the first rows settle it for all."""
+    if base_labels is None and (len(job.columns) > 1 or not job.options.get("return_overflowing_tokens")):
+        return []
+    if base_labels and len(job.columns) > 1:
+        raise ValueError("base_labels is for one sequence in each row, so it does not go with pair_column")
+    if base_labels not in (None, True):
+        return np.atleast_1d(base_labels or []).tolist()
+    for table in dataset.with_format("arrow").iter(_FIRST_ROWS):
+        job.check(table, range(len(table)))
+        names = [name for name in LABEL_COLUMNS if name in table.column_names and name not in job.removed]
+        names = [name for name in names if _has_base_labels(table, name, job.columns[0], base_labels)]
+        return names or [LABEL_COLUMNS[0]] * bool(base_labels)
+    return []
+
+
+def _features(dataset: Any, job: _Tokenizing, schema: pa.Schema) -> Any:
+    """Those of the result. A column that keeps its type keeps its feature, such as the names of classes."""
+    features, before = type(dataset.features).from_arrow_schema(schema), dataset.features.arrow_schema
+    for name in features:
+        if (
+            name in before.names
+            and name not in job.removed
+            and before.field(name).type == schema.field(name).type
+        ):
+            features[name] = dataset.features[name]
+    return features
+
+
+def _in_memory(dataset: Any, job: _Tokenizing, map_options: dict[str, Any]) -> Any:
+    """What `map` gives for a dataset that has no files. Its writer's copies would double the time."""
+    datasets, size, tables, done = imported("datasets"), map_options.get("batch_size", 1000), [], 0
+    with datasets.utils.tqdm(
+        total=len(dataset), unit=" examples", desc=map_options.get("desc") or "Map"
+    ) as bar:
+        for table in dataset.with_format("arrow").iter(size if size and size > 0 else len(dataset)):
+            tables.append(job(table, np.arange(done, done := done + len(table))))
+            bar.update(len(table))
+    info = dataset.info.copy()
+    info.features = _features(dataset, job, tables[0].schema)
+    fingerprint = datasets.fingerprint.Hasher.hash((dataset._fingerprint, job, size))
+    return datasets.Dataset(pa.concat_tables(tables), info, dataset.split, fingerprint=fingerprint)
 
 
 def tokenize_dataset(
@@ -110,46 +226,50 @@ def tokenize_dataset(
     column: str = "sequence",
     *,
     pair_column: str | None = None,
+    base_labels: bool | str | list[str] | None = None,
     **kwargs: Any,
 ) -> Any:
     """What `dataset.map(lambda b: tokenizer(b[column], **kwargs), batched=True)` gives, with no Python lists.
 
     It takes a `Dataset`, an `IterableDataset` or a dict of either. The other columns are kept, and repeated
-    for overflow windows. `batch_size`, `num_proc`, `remove_columns` and the cache's options go to `map`.
+    for overflow windows; but there, a `label` or `labels` column that has a value for each base gets one for
+    each token. `base_labels` asks for that in any call, as True or as the names of columns, and False turns
+    it off. `batch_size`, `num_proc`, `remove_columns` and the cache's options go to `map`.
     """
-    import datasets
-
     if isinstance(dataset, dict):
-        splits = {
-            name: tokenize_dataset(split, tokenizer, column, pair_column=pair_column, **kwargs)
-            for name, split in dataset.items()
-        }
-        return type(dataset)(splits)
+        options = {"pair_column": pair_column, "base_labels": base_labels, **kwargs}
+        return type(dataset)(
+            {name: tokenize_dataset(split, tokenizer, column, **options) for name, split in dataset.items()}
+        )
+    streamed = isinstance(dataset, imported("datasets").IterableDataset)
     map_options = {name: kwargs.pop(name) for name in _MAP_OPTIONS if name in kwargs}
     removed = map_options["remove_columns"] = np.atleast_1d(map_options.get("remove_columns") or []).tolist()
     kwargs.pop("return_tensors", None)  # a dataset's format decides that
     if np.ndim(strands := kwargs.get(REVERSE)):
         kwargs[REVERSE] = np.asarray(strands)
-        if isinstance(dataset, datasets.Dataset) and len(strands) != len(dataset):
+        if not streamed and len(strands) != len(dataset):
             raise ValueError(f"{REVERSE} has {len(strands)} entries, but there are {len(dataset)} rows")
-    columns = [column, pair_column] if pair_column else [column]
-    arguments = {"tokenizer": tokenizer, "columns": columns, "removed": removed, "options": kwargs}
+    job = _Tokenizing(tokenizer, [column, pair_column] if pair_column else [column], removed, kwargs)
+    job.labelled, job.rows = _labelled(dataset, job, base_labels), 0 if streamed else len(dataset)
+    if streamed:
+        return _streamed(dataset, job, map_options)
 
-    if isinstance(dataset, datasets.IterableDataset):
-        if dataset.features is not None:  # which `map` would forget
-            keys = _encode(tokenizer, [pa.chunked_array([[""]])] * len(columns), kwargs | {REVERSE: False})
-            added = datasets.Features.from_arrow_schema(pa.table(keys).schema)
-            map_options["features"] = datasets.Features(
-                {k: v for k, v in dataset.features.items() if k not in removed} | added
-            )
-        form = {"type": dataset._formatting and dataset._formatting.format_type}
+    stored = dataset.cache_files or map_options.get("cache_file_name") or map_options.get("num_proc")
+    if job.rows and not stored and set(removed) <= set(dataset.column_names):
+        result = _in_memory(dataset, job, map_options)
     else:
-        form = dataset.format
-        form |= form.pop("format_kwargs")
-    result = dataset.with_format("arrow").map(
-        _tokenize_table, batched=True, with_indices=True, fn_kwargs=arguments, **map_options
-    )
-    if "columns" in form:
-        hidden = set(dataset.column_names) - set(form["columns"])
-        form["columns"] = [name for name in result.column_names if name not in hidden] if hidden else None
-    return result.with_format(**form)
+        result = dataset.with_format("arrow").map(job, batched=True, with_indices=True, **map_options)
+    form = dataset.format
+    hidden = set(dataset.column_names) - set(form["columns"])
+    columns = [name for name in result.column_names if name not in hidden] if hidden else None
+    return result.with_format(form["type"], columns, form["output_all_columns"], **form["format_kwargs"])
+
+
+def _streamed(dataset: Any, job: _Tokenizing, map_options: dict[str, Any]) -> Any:
+    tables = dataset.with_format("arrow")
+    if dataset.features is not None:  # which `map` would forget
+        blank = pa.Table.from_pylist([dict.fromkeys(job.columns, "")], dataset.features.arrow_schema)
+        row = next(tables.iter(1), None) if job.labelled else blank  # labels must fit their sequence
+        map_options["features"] = row and _features(dataset, job, job(row, [0]).schema)
+    result = tables.map(job, batched=True, with_indices=True, **map_options)
+    return result.with_format(dataset._formatting and dataset._formatting.format_type)

@@ -20,7 +20,7 @@ from hf_dnatok.hf.batches import batch_encoding
 from hf_dnatok.hf.requests import read_request
 from hf_dnatok.hf.tokenizer import DNATokenizerFast
 from hf_dnatok.kernels.formats import Array
-from hf_dnatok.kernels.masking import DRAW_BITS, IGNORED, draw
+from hf_dnatok.kernels.masking import DRAW_BITS, draw
 from hf_dnatok.passes.outputs import ATTENTION, IDS, OFFSETS, SOFT_MASK, TYPES
 
 _CHOICES = {
@@ -118,7 +118,7 @@ class DNACollator:
                 CPU, values[IDS], planes.bounds, targets, self._masking(), mask_key
             )
         elif self.task == "causal":
-            values[LABELS] = self._causal_labels(values[IDS], items.tokenized and ATTENTION not in items.keys)
+            values[LABELS] = Targets.of(self.tokenizer).causal_labels.take(values[IDS])
         if self.repeat_weight is not None:
             weights = values[LOSS_WEIGHT] = values.pop(SOFT_MASK) * np.float32(self.repeat_weight - 1)
             weights += 1
@@ -184,8 +184,9 @@ class DNACollator:
                 tokenized.add_plane(planes, LABELS, labels)
             else:
                 planes.per_row[LABELS] = stacked(labels)
-        if ATTENTION in items.keys:
-            tokenized.unpad(planes, items.get(ATTENTION))
+        tokenized.unpad(planes, tokenizer, items.get(ATTENTION))
+        if self.return_attention_mask is False:
+            planes.per_token.pop(ATTENTION, None)
         if self.reverse_complement:
             tokenized.flip(planes, tokenizer, targets, self._strands(key, len(planes.bounds) - 1))
         if limit := self._truncated_to():
@@ -229,13 +230,6 @@ class DNACollator:
         return Masking(
             self.mlm_probability, self.mask_replace_prob, self.random_replace_prob, run, self._mask_id()
         )
-
-    def _causal_labels(self, ids: Array, may_hold_padding: bool) -> Array:
-        tokenizer, table = self.tokenizer, Targets.of(self.tokenizer).causal_labels
-        if may_hold_padding and (pad_id := tokenizer.pad_token_id) not in (None, tokenizer.eos_token_id):
-            table = table.copy()
-            table[pad_id] = IGNORED
-        return table.take(ids)
 
     def _pad_id(self) -> int:
         pad_id = self.tokenizer.pad_token_id

@@ -79,6 +79,10 @@ class Items:
         return None if rows is None or all(row is None for row in rows) else rows
 
 
+def _is_labelled(item: Any) -> bool:
+    return isinstance(item, list | tuple) and len(item) == 2 and as_text(item[0]) is not None
+
+
 def _columns_of(items: Any) -> dict[str, Any]:
     first = items[0]
     if isinstance(first, bytes) or as_text(first) is not None:
@@ -86,7 +90,9 @@ def _columns_of(items: Any) -> dict[str, Any]:
             key: [getattr(item, key, None) for item in items] for key in LABEL_COLUMNS if hasattr(first, key)
         }
         return {_SEQUENCE: items, **labels}
-    if isinstance(first, list | tuple) and len(first) == 2 and as_text(first[0]) is not None:
+    if _is_labelled(first):
+        if (row := next((n for n, item in enumerate(items) if not _is_labelled(item)), None)) is not None:
+            raise TypeError(f"row {row} must be a sequence and its label, as row 0 is")
         return dict(zip((_SEQUENCE, LABEL_COLUMNS[0]), zip(*items, strict=True), strict=True))
     return {IDS: items}
 

@@ -33,13 +33,20 @@ def add_plane(planes: Planes, key: str, rows: Any) -> None:
         raise ValueError(f"row {row} has {wanted[row]} {IDS} but {found[row]} values of {key}")
 
 
-def unpad(planes: Planes, attention: Any) -> None:
-    """Drop what the rows' own attention mask shows to be padding."""
-    add_plane(planes, ATTENTION, attention)
-    mask = planes.per_token.pop(ATTENTION)
-    if not mask.all():
-        planes.least_width = int(np.diff(planes.bounds).max())
-        planes.keep(mask != 0)
+def unpad(planes: Planes, tokenizer: Any, attention: Any) -> None:
+    """Drop the padding at each row's ends, as shown by its mask or by a pad token with no other role."""
+    if attention is not None:
+        add_plane(planes, ATTENTION, attention)
+        real = planes.per_token[ATTENTION] != 0
+    elif [*tokenizer.special_tokens_map.values()].count(tokenizer.pad_token) == 1:
+        real = planes.per_token[IDS] != tokenizer.pad_token_id
+    else:
+        return
+    if not real.all():
+        lengths, seen = np.diff(planes.bounds), np.concatenate([[0], real.cumsum()])
+        before, after = (np.repeat(seen[edges], lengths) for edges in (planes.bounds[:-1], planes.bounds[1:]))
+        planes.least_width = int(lengths.max())
+        planes.keep((seen[1:] > before) & (seen[:-1] < after))
 
 
 def _contents(planes: Planes, tokenizer: Any) -> tuple[Array, Array]:

@@ -1,16 +1,19 @@
 """`tokenize_dataset` gives the values and types of the usual `map`."""
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
 from hf_dnatok import datasets as pipeline
 from hf_dnatok import tokenize_dataset
 from tests.checkpoints import dna
+from tests.collating.rules import token_labels
 from tests.equivalence import on_kernels, rust_form
 
 datasets = pytest.importorskip("datasets")
 
 ROWS = [dna(20 + 7 * seed, seed) for seed in range(20)] + ["", "ACé", "acNN"]
+WINDOWS = {"truncation": True, "max_length": 12, "stride": 2, "return_overflowing_tokens": True}
 FLAGS = dict.fromkeys(
     ("return_offsets_mapping", "return_special_tokens_mask", "return_token_type_ids", "return_length"), True
 )
@@ -68,9 +71,8 @@ def test_own_options_and_pairs(dataset, load):
 @pytest.mark.parametrize("streaming", [False, True])
 def test_other_columns_repeat_for_windows(streaming, dataset, load):
     tok = load("bpe")
-    kwargs = {"truncation": True, "max_length": 12, "stride": 2, "return_overflowing_tokens": True}
-    found = list(tokenize_dataset(dataset.to_iterable_dataset() if streaming else dataset, tok, **kwargs))
-    expected = tok(ROWS, **kwargs)
+    found = list(tokenize_dataset(dataset.to_iterable_dataset() if streaming else dataset, tok, **WINDOWS))
+    expected = tok(ROWS, **WINDOWS)
     assert [row["input_ids"] for row in found] == expected["input_ids"]
     assert [row["sequence"] for row in found] == [ROWS[i] for i in expected["overflow_to_sample_mapping"]]
 
@@ -124,3 +126,74 @@ def test_bad_input(load):
         tokenize_dataset(holed, tok, "dna")
     with pytest.raises(TypeError, match="int64"):
         tokenize_dataset(holed, tok, "n")
+
+
+@pytest.mark.parametrize("form", ["memory", "disk", "stream"])
+@pytest.mark.parametrize("kind", ["int8", "uint8", "bool", "float64"])
+def test_labels_for_each_base_follow_their_windows(form, kind, load, tmp_path):
+    tok, strands = load("bpe"), [number % 2 == 1 for number in range(len(ROWS))]
+    labels = [np.arange(len(row)).astype(kind).tolist() for row in ROWS]
+    columns = {
+        "sequence": ROWS,
+        "labels": pa.array(labels, pa.list_(pa.type_for_alias(kind))),
+        "label": [[1, 0]] * len(ROWS),
+    }
+    rows = datasets.Dataset(pa.table(columns))
+    if form == "disk":
+        rows.save_to_disk(tmp_path)
+        rows = datasets.load_from_disk(tmp_path)
+    kwargs = WINDOWS | {"reverse_complement": strands}
+    found = tokenize_dataset(
+        rows.to_iterable_dataset() if form == "stream" else rows, tok, batch_size=7, **kwargs
+    )
+    expected = tok(ROWS, return_offsets_mapping=True, **kwargs)
+    assert "offset_mapping" not in found.column_names
+    assert [(row["labels"], row["label"]) for row in found] == [
+        (token_labels(labels[sample], offsets, strands[sample]), [1, 0])
+        for sample, offsets in zip(
+            expected["overflow_to_sample_mapping"], expected["offset_mapping"], strict=True
+        )
+    ]
+
+
+def test_saying_which_labels_are_for_bases(load):
+    tok, tracks = load("kmers"), [[n, -n] for n in range(6)]
+    rows = datasets.Dataset.from_dict({"sequence": ["ACGTAC"], "labels": [[*range(6)]], "tracks": [tracks]})
+    assert tokenize_dataset(rows, tok)[0]["labels"] == [*range(6)]
+    assert tokenize_dataset(rows, tok, base_labels=False, **WINDOWS)[0]["labels"] == [*range(6)]
+    assert tokenize_dataset(rows, tok, base_labels=True)[0]["labels"] == [-100, 1, 4, 5]
+    found = tokenize_dataset(rows, tok, base_labels="tracks")[0]
+    assert (found["labels"], found["tracks"]) == ([*range(6)], [[-100, -100], [1, -1], [4, -4], [5, -5]])
+    for labels, options, message in (
+        ([[0, 1]] * 200 + [[0]], WINDOWS, "row 200 has 2 bases but 1 labels"),
+        ([[0, None]], WINDOWS, "null among its labels"),
+        ([1], {"base_labels": True}, "row 0 has 2 bases but no list"),
+        ([[0, 1]], {"base_labels": "tags"}, "no column 'tags'"),
+        ([[0, 1]], {"base_labels": True, "pair_column": "sequence"}, "pair_column"),
+    ):
+        rows = datasets.Dataset.from_dict({"sequence": ["AC"] * len(labels), "labels": labels})
+        with pytest.raises(ValueError, match=message):
+            tokenize_dataset(rows, tok, batch_size=64, **options)
+
+
+def test_a_dataset_in_memory_gives_what_one_on_disk_does(dataset, load, tmp_path):
+    tok, options = load("bpe"), {"padding": True, "batch_size": 5, "remove_columns": "sequence"}
+    dataset.save_to_disk(tmp_path)
+    found, expected = (
+        tokenize_dataset(rows.shuffle(0).with_format("numpy"), tok, **options)
+        for rows in (dataset, datasets.load_from_disk(tmp_path))
+    )
+    assert (found.features, found.format, found.to_dict()) == (
+        expected.features,
+        expected.format,
+        expected.to_dict(),
+    )
+    prints = [tokenize_dataset(dataset, tok, padding=padding)._fingerprint for padding in (True, True, False)]
+    assert prints[0] == prints[1] != prints[2]
+
+
+def test_the_gate_hears_of_the_whole_dataset(dataset, load, monkeypatch):
+    tok, heard = load("bpe"), []
+    monkeypatch.setattr(tok._encoder().gate, "ready", lambda size, rows, **_: heard.append(rows))
+    tokenize_dataset(dataset, tok, batch_size=5)
+    assert heard[:2] == [len(ROWS), 5]
