@@ -93,7 +93,16 @@ class _Encoding:
         return planes, (planes[RANGES][:, 0], planes[RANGES][:, 1])
 
     def _cut(self, spans: Spans) -> Cut:
-        planes, ranges = self._tokenized(spans)
+        try:
+            planes, ranges = self._tokenized(spans)
+        except ValueError as error:  # A tokenizer of codons may refuse a remainder.
+            frame = self._prepared._alphabet().frame
+            if not frame or not len(partial := spans.records[spans.lengths % frame > 0]):
+                raise
+            name = self._records.names[partial[0]].as_py()
+            raise ValueError(
+                f"the model takes whole {frame}-mers, and {name!r} or a --window of it ends in part of one"
+            ) from error
         if (count := len(planes[IDS])) >= 2**31:
             name = self._records.names[spans.records[0]].as_py()
             raise ValueError(f"{name!r} has too many tokens for one row; give --window or --max-length")

@@ -60,6 +60,12 @@ def read(path: Path, wanted: Wanted) -> Iterator[batch.Cells]:
     files, done = folders.members(path), 0
     for index, file in enumerate(files):
         with _opened(file, name) as raw:
-            for run, progress in runs(raw, path, wanted):
-                places, done = range(done + 1, done + 1 + len(run)), done + len(run)
-                yield batch.Cells(pa.table(run), places, (index + progress) / len(files), "row")
+            # `datasets` stores runs of 1,000 rows, which one by one would cost more than their bases.
+            sized = (
+                (progress, max(run.nbytes, len(run) * batch.BASES // batch.RECORDS), run)
+                for run, progress in runs(raw, path, wanted)
+            )
+            for progresses, group in batch.grouped(sized):
+                table = pa.Table.from_batches(group)
+                places, done = range(done + 1, done + 1 + len(table)), done + len(table)
+                yield batch.Cells(table, places, (index + progresses[-1]) / len(files), "row")

@@ -115,6 +115,13 @@ def test_many_bases_that_fill_no_kmer_stop_a_run(folder_of, tmp_path):
     assert "do not fill a k-mer" in run(folder_of("blocks"), path, "-o", tmp_path / "out", fails=True)
 
 
+def test_a_model_of_whole_codons_names_the_record_that_is_not(folder_of, tmp_path):
+    path = fasta(tmp_path / "a.fa", {"whole": "ATGTAA", "partial": "ATGT"})
+    assert "whole 3-mers, and 'partial'" in run(
+        folder_of("multi-codon"), path, "-o", tmp_path / "out", fails=True
+    )
+
+
 def test_letters_that_a_vocabulary_drops_count_as_unknown(tmp_path):
     backend = Tokenizer(models.BPE({base: id for id, base in enumerate("ACGT")}, []))
     PreTrainedTokenizerFast(tokenizer_object=backend).save_pretrained(model := tmp_path / "model")
