@@ -10,6 +10,7 @@ from hf_dnatok.kernels.formats import (
     FRESH,
     FRESH_COLUMN,
     GLUE,
+    GOAL,
     GUESS,
     ID_MASK,
     IDS_AT,
@@ -30,6 +31,7 @@ from hf_dnatok.kernels.formats import (
     STEP_OUT,
     STOP,
     UNIT,
+    WALKED,
     WIDE,
     WIDTH,
     Array,
@@ -39,6 +41,10 @@ from hf_dnatok.kernels.formats import (
 )
 
 NEWLINE = 10
+# Lanes of a literal length need no register each, so there can be more: a fifth faster for GENA-LM's scan.
+FULL_LANES = 16
+FULL_TILE = FULL_LANES * 1021
+TOGETHER = 4  # chunks that `_walk_together` takes at once
 
 
 def _at(base: int, position: int) -> int:
@@ -61,18 +67,19 @@ def _settle(table: Array, columns: Array, stage: Array, steps: Array, base: int,
         steps[_at(base, p)] = step
 
 
-def _scan(table: Array, columns: Array, stage: Array, steps: Array, base: int, size: int) -> None:
+def _scan(
+    table: Array, columns: Array, stage: Array, steps: Array, base: int, size: int, lanes: int, length: int
+) -> None:
     """Fill `steps` for the staged bytes. Each lane starts from a guess, which is then settled."""
-    length = ((size + LANES - 1) // LANES) | 1  # odd, so that the lanes fall in different cache sets
-    for p in range(size, length * LANES):
+    for p in range(size, length * lanes):
         stage[_at(base, p)] = BOUNDARY
-    for lane in range(LANES):
+    for lane in range(lanes):
         steps[_at(base, (lane + 1) * length)] = 0
     for offset in range(length - 1, -1, -1):
-        for lane in range(LANES):
+        for lane in range(lanes):
             p = lane * length + offset
             steps[_at(base, p)] = advance(table, columns, stage[_at(base, p)], steps[_at(base, p + 1)])
-    for lane in range(LANES - 1, 0, -1):
+    for lane in range(lanes - 1, 0, -1):
         _settle(table, columns, stage, steps, base, (lane - 1) * length, lane * length)
 
 
@@ -131,6 +138,60 @@ def _walk(
                 break
         place = 2 * p
     return slot, place, flags
+
+
+def _take(outputs: Array, steps: Array, base: int, p: int, ids: Array, slot: int) -> tuple[int, int]:
+    """Emit the token at `p` as if it were not rare. Returns whether it is, and the next position."""
+    step = int64(steps[_at(base, p)])
+    output = int64(outputs[ix(step >> LENGTH_BITS)])
+    ids[ix(slot)] = output & ID_MASK
+    return output & RARE, p + (step & LENGTH_MASK)
+
+
+def _progress(chunks: Array, c: int) -> tuple[int, int, int]:
+    return chunks[ix(c), WALKED], chunks[ix(c), GOAL], chunks[ix(c), SLOT] + chunks[ix(c), COUNT]
+
+
+def _keep(chunks: Array, c: int, p: int, slot: int) -> None:
+    chunks[ix(c), WALKED] = p
+    chunks[ix(c), COUNT] = slot - chunks[ix(c), SLOT]
+
+
+def _walk_together(
+    outputs: Array, steps: Array, base: int, chunks: Array, begin: int, end: int, ids: Array
+) -> None:
+    """Walk four chunks in step, since each token waits on a load. `_walk` finishes what this leaves.
+
+    A chunk that ends, or meets a rare token, gives its place to the next. When there is none, two places
+    walk the same chunk, and write the same ids.
+    """
+    a, b, c, d = begin, begin + 1, min(begin + 2, end - 1), min(begin + 3, end - 1)
+    for coming in range(d + 1, end + 4):
+        pa, goal_a, slot_a = _progress(chunks, a)
+        pb, goal_b, slot_b = _progress(chunks, b)
+        pc, goal_c, slot_c = _progress(chunks, c)
+        pd, goal_d, slot_d = _progress(chunks, d)
+        n = rare_a = rare_b = rare_c = 0
+        while pa < goal_a and pb < goal_b and pc < goal_c and pd < goal_d:
+            rare_a, after_a = _take(outputs, steps, base, pa, ids, slot_a + n)
+            rare_b, after_b = _take(outputs, steps, base, pb, ids, slot_b + n)
+            rare_c, after_c = _take(outputs, steps, base, pc, ids, slot_c + n)
+            rare_d, after_d = _take(outputs, steps, base, pd, ids, slot_d + n)
+            if rare_a | rare_b | rare_c | rare_d:
+                break
+            pa, pb, pc, pd, n = after_a, after_b, after_c, after_d, n + 1
+        _keep(chunks, a, pa, slot_a + n)
+        _keep(chunks, b, pb, slot_b + n)
+        _keep(chunks, c, pc, slot_c + n)
+        _keep(chunks, d, pd, slot_d + n)
+        if rare_a or pa >= goal_a:
+            a = coming if coming < end else b
+        elif rare_b or pb >= goal_b:
+            b = coming if coming < end else c
+        elif rare_c or pc >= goal_c:
+            c = coming if coming < end else d
+        else:
+            d = coming if coming < end else a
 
 
 def _walk_spans(
@@ -257,7 +318,10 @@ def encode_chunks(
                 stage[_at(base, filled + size)] = BOUNDARY
                 filled += size + 1
             end += 1
-        _scan(table, columns, stage, steps, base, filled)
+        if LANES > 1 and tile == FULL_TILE and filled > FULL_TILE * 7 // 8:
+            _scan(table, columns, stage, steps, base, filled, FULL_LANES, FULL_TILE // FULL_LANES)
+        else:  # an odd length puts the lanes in different cache sets
+            _scan(table, columns, stage, steps, base, filled, LANES, ((filled + LANES - 1) // LANES) | 1)
 
         filled = 0
         for c in range(begin, end):
@@ -267,27 +331,45 @@ def encode_chunks(
             place = 2 * filled + int64(source == chunks[c, ORIGIN])
             start = filled + chunks[c, START] - source
             stop = filled + chunks[c, STOP] - source
-            limit = filled + chunks[c, LIMIT] - source
             if chunks[c, STEP_IN] != GUESS:
                 steps[_at(base, stop)] = chunks[c, STEP_IN]
                 _settle(table, columns, stage, steps, base, filled, stop)
-            filled = limit + 1
+            filled += chunks[c, LIMIT] - source + 1
             if len(maps) > 0:
                 _map_exits(table, columns, outputs, steps, base, start, stop, maps, c)
                 continue
-            if chunks[c, ENTRY] == GUESS and c > first:
-                chunks[c, ENTRY] = chunks[c - 1, EXIT]
             if chunks[c, ENTRY] == GUESS:
                 while place < 2 * start:
                     _output, place = _follow(table, columns, outputs, steps[_at(base, place >> 1)], place)
                 chunks[c, ENTRY] = place - 2 * start
+            p = min(start + (chunks[c, ENTRY] >> 1), stop)
+            step = int64(steps[_at(base, p)])
+            usual = not chunks[c, ENTRY] & 1 or advance(table, columns, FRESH_COLUMN, step) == step
+            chunks[c, WALKED] = p if usual else stop
+            chunks[c, GOAL] = stop
+            chunks[c, COUNT] = 0
+        if LANES > 1:
+            if end - begin > 1 and len(maps) == 0:
+                _walk_together(outputs, steps, base, chunks, begin, end, ids)
+
+        for c in range(begin, end if len(maps) == 0 else begin):
+            if not (chunks[c, PENDING] and chunks[c, DIRTY]):
+                continue
+            stop = chunks[c, GOAL]
+            start = stop - chunks[c, STOP] + chunks[c, START]
+            if c > first and chunks[c, START] > chunks[c, ORIGIN] and chunks[c, ENTRY] != chunks[c - 1, EXIT]:
+                chunks[c, ENTRY] = chunks[c - 1, EXIT]
+                chunks[c, COUNT] = 0
             place = 2 * start + chunks[c, ENTRY]
             if len(spans) > 0:
                 _walk_spans(table, columns, outputs, steps, base, place, stop, text, chunks, c, k, spans)
+            if chunks[c, COUNT] > 0:
+                place = 2 * chunks[c, WALKED]
             slot, place, flags = _walk(
-                table, columns, outputs, steps, base, place, stop, ids, chunks[c, SLOT]
+                table, columns, outputs, steps, base, place, stop, ids, chunks[c, SLOT] + chunks[c, COUNT]
             )
-            for p in range(stop, limit):  # what is refused just past a cut could change the tokens before it
+            # What is refused just past a cut could change the tokens before it.
+            for p in range(stop, stop + chunks[c, LIMIT] - chunks[c, STOP]):
                 flags |= outputs[ix(steps[_at(base, p)] >> LENGTH_BITS)] & REFUSE
             chunks[c, COUNT] = slot - chunks[c, SLOT]
             chunks[c, IDS_AT] = chunks[c, SLOT]
@@ -295,4 +377,5 @@ def encode_chunks(
             chunks[c, EXIT] = place - 2 * stop
             chunks[c, STEP_IN] = steps[_at(base, stop)]
             chunks[c, STEP_OUT] = steps[_at(base, start)]
+            chunks[c, GOAL] = 0
         begin = end

@@ -58,7 +58,9 @@ ENTRY = 11  # twice the distance from START to its first token, plus 1 if a piec
 EXIT = 12  # the same for the first token after STOP
 SPAN_START = 13  # where the span of the token after its last one starts, or GUESS if further left
 IDS_AT = 14  # where its ids are in the token buffer; or inverted, where their bytes are in the text
-CHUNK_FIELDS = 15
+WALKED = 15  # while it is staged: how far its first COUNT tokens reach ...
+GOAL = 16  # ... and where its STOP lies, which at other times is 0
+CHUNK_FIELDS = 17
 GUESS = -1
 
 # Why a chunk is pending. These bits lie below the flags of tokens, with which they are reported.

@@ -11,7 +11,7 @@ import numpy as np
 from hf_dnatok.compiler.automaton import Automaton
 from hf_dnatok.engines.base import Engine
 from hf_dnatok.kernels import seams
-from hf_dnatok.kernels.automaton import encode_chunks
+from hf_dnatok.kernels.automaton import FULL_TILE, TOGETHER, encode_chunks
 from hf_dnatok.kernels.direct import look_up_chunks
 from hf_dnatok.kernels.formats import ALL_CHUNKS, NO_CHUNKS, REPEATS, WRONG_STEP, Array
 from hf_dnatok.passes.chunks import Chunks
@@ -27,7 +27,8 @@ class _Scan:
     ) -> None:
         self.engine, self.automaton = engine, automaton
         hop, lookahead = automaton.hop, automaton.lookahead or 0
-        size = -(-engine.geometry.chunk // hop) * hop
+        together = TOGETHER if engine.lanes > 1 and not automaton.k else 1
+        size = -(-engine.geometry.chunk // (hop * together)) * hop
         # Lookups leave no step to check a guess against, so with them the warm-up must be the look-ahead.
         self.warm = warm = -(-max(engine.geometry.warm, lookahead if automaton.k else 0) // hop) * hop
         self.chunks = chunks = Chunks(engine, rows, cuts, size, warm, automaton.growth, not automaton.k)
@@ -39,7 +40,7 @@ class _Scan:
         )
         self.most_chunks = -(-chunks.longest_row // size)  # of one row
         margin = 2 * warm + (0 if cuts is rows.stops else lookahead) + 1
-        self.tile = min(size + margin, self.work + self.count * margin)
+        self.tile = min(max(size + margin, FULL_TILE * (engine.lanes > 1)), self.work + self.count * margin)
 
         sparse = automaton.k != 1
         self.ids = engine.empty(self.work, dtype, sparse=sparse)

@@ -9,12 +9,13 @@ import numpy as np
 import pytest
 
 from hf_dnatok import kernels
+from hf_dnatok.collating.targets import Masking, Targets, mask
 from hf_dnatok.engines import devices
 from hf_dnatok.engines.base import Geometry
 from tests.cuda.emulator import emulated
 from tests.equivalence import long_texts
 
-GPU_MODULES = ("automaton", "bases", "byte_level", "direct", "layout", "merge", "seams", "text")
+GPU_MODULES = ("automaton", "bases", "byte_level", "direct", "layout", "masking", "merge", "seams", "text")
 
 
 @pytest.fixture(scope="module")
@@ -34,6 +35,9 @@ def sources(load):
                 return_soft_mask=True,
                 return_base_to_token=True,
             )
+        with engine.session():
+            rules = Targets.of(load("bpe")), Masking(0.15, 0.8, 0.1, 2, 4)
+            mask(engine, np.arange(9, dtype=np.int32), np.array([0, 9]), *rules, 1)
     return sorted(machine.sources)
 
 
