@@ -120,7 +120,8 @@ class DNACollator:
         elif self.task == "causal":
             values[LABELS] = Targets.of(self.tokenizer).causal_labels.take(values[IDS])
         if self.repeat_weight is not None:
-            weights = values[LOSS_WEIGHT] = values.pop(SOFT_MASK) * np.float32(self.repeat_weight - 1)
+            weights = values[LOSS_WEIGHT] = values.pop(SOFT_MASK).astype(np.float32, copy=False)
+            weights *= np.float32(self.repeat_weight - 1)
             weights += 1
         batch = self._pack(planes) if self.pack else self._pad(planes)
         if self.return_tensors == "pt":

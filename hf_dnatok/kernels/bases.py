@@ -4,7 +4,7 @@ All take the same arguments, and write into a plane that already holds their fil
 """
 
 from hf_dnatok.kernels import cooperative
-from hf_dnatok.kernels.formats import WIDTH, Array, int64, ix
+from hf_dnatok.kernels.formats import WIDTH, Array, bytes_at, int64, ix
 
 # A segment is the tokens of one sequence in one output row. Its columns:
 CELL = 0  # of its first token
@@ -17,6 +17,7 @@ SEGMENT_FIELDS = 6
 
 LOWER_A = 97
 LETTERS = 26
+ONES = 0x0101010101010101
 
 
 def _segment_at(segments: Array, cell: int) -> int:
@@ -52,6 +53,13 @@ def map_bases(
                 i += 1
 
 
+def _count_lower(word: int) -> int:
+    """Among eight bytes of ASCII. Each sum carries into a byte's top bit if the byte is at least a bound."""
+    from_a = ix(word) + ix(ONES * (128 - LOWER_A))
+    past_z = ix(word) + ix(ONES * (128 - LOWER_A - LETTERS))
+    return int64((((from_a & ~past_z) >> ix(7) & ix(ONES)) * ix(ONES)) >> ix(56))
+
+
 def share_lower_case(
     first: int, last: int, thread: int, block: int, text: Array, segments: Array, offsets: Array, plane: Array
 ) -> None:
@@ -60,14 +68,20 @@ def share_lower_case(
         start = segments[s, CELL]
         stop = start + segments[s, TOKENS]
         source = segments[s, SOURCE]
+        end = int64(offsets[ix(2 * stop - 1)]) if stop > start else int64(0)  # past which nothing may be read
         for cell in range(max(start, first * block) + thread % WIDTH, min(stop, last * block), WIDTH):
             a = int64(offsets[ix(2 * cell)])
             b = int64(offsets[ix(2 * cell + 1)])
-            lower = 0
-            for i in range(source + a, source + b):
-                lower += int64(ix(int64(text[ix(i)]) - LOWER_A) < ix(LETTERS))
-            if lower > 0:
-                plane[ix(cell)] = lower / (b - a)
+            if b - a == 1:
+                plane[ix(cell)] = int64(ix(int64(text[ix(source + a)]) - LOWER_A) < ix(LETTERS))
+            elif b - a <= 8 and a + 8 <= end:  # with no loop, whose length the CPU would guess wrong
+                word = bytes_at(text, source + a, 8) & ~(-1 << 4 * (b - a) << 4 * (b - a))
+                plane[ix(cell)] = _count_lower(word) / max(1, b - a)
+            else:
+                lower = 0
+                for i in range(source + a, source + b):
+                    lower += int64(ix(int64(text[ix(i)]) - LOWER_A) < ix(LETTERS))
+                plane[ix(cell)] = lower / max(1, b - a)
 
 
 cooperative(map_bases)

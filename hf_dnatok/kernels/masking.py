@@ -60,11 +60,12 @@ def mask_tokens(
                 start += r * run - (cell - origin) % run
             fate = draw(key, 3 * start + 1)
             token = int64(tokens[ix(cell)])
-            chosen = (fate < chosen_below) & (maskable[ix(token)] > 0)
-            other = int64(replacements[ix((draw(key, 3 * cell + 2) * len(replacements)) >> DRAW_BITS)])
-            other = mask_id if fate < masked_below else other
-            ids[ix(cell)] = other if chosen & (fate < replaced_below) else token
-            labels[ix(cell)] = token if chosen else int64(IGNORED)
+            fate = fate if maskable[ix(token)] > 0 else chosen_below
+            labels[ix(cell)] = token if fate < chosen_below else int64(IGNORED)
+            token = mask_id if fate < masked_below else token
+            if ix(fate - masked_below) < ix(replaced_below - masked_below):  # one branch, seldom taken
+                token = int64(replacements[ix((draw(key, 3 * cell + 2) * len(replacements)) >> DRAW_BITS)])
+            ids[ix(cell)] = token
 
 
 cooperative(mask_tokens)
