@@ -1,16 +1,20 @@
 """The two datasets routes, and `stream` into an embedding layer."""
 
+import multiprocessing
+import tempfile
 import time
 from collections.abc import Callable, Iterable
+from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
+import datasets
 import torch
 
-from hf_dnatok import stream, tokenize_dataset
+from hf_dnatok import DNATokenizerFast, stream, tokenize_dataset
 from scripts.bench.common import (
     KINDS,
     PADDED,
-    against,
+    folder,
     genome,
     pair_of,
     require_equal,
@@ -20,7 +24,7 @@ from scripts.bench.common import (
 )
 
 ROWS = 100_000
-SAMPLE = 10_000  # rows that the stock tokenizer gets; its time is scaled up
+SAMPLE = 5000  # rows that the stock tokenizer gets; its time is scaled up
 
 
 def _timed(work: Callable[[], Any], repeat: int = 5) -> tuple[float, Any]:
@@ -33,26 +37,40 @@ def _timed(work: Callable[[], Any], repeat: int = 5) -> tuple[float, Any]:
     return sorted(taken)[repeat // 2], result
 
 
-def _dataset_row(name: str, dataset: Any, sample: Any) -> list[str]:
+def _usual(dataset: Any, tokenizer: Any) -> Any:
+    return dataset.map(lambda batch: tokenizer(batch["sequence"]), batched=True)
+
+
+def _first_run(name: str, path: str, in_memory: bool) -> float:
+    """The seconds of a process's only call, checked against the stock tokenizer afterwards."""
+    datasets.disable_progress_bars()
+    dataset = datasets.load_from_disk(path, keep_in_memory=in_memory)
+    ours = DNATokenizerFast.from_pretrained(folder(name))
+    taken, found = _timed(lambda: tokenize_dataset(dataset, ours), 1)
+    require_equal(found[-50:]["input_ids"], pair_of(name)[1](dataset[-50:]["sequence"])["input_ids"])
+    dataset.cleanup_cache_files()
+    return taken
+
+
+def _in_a_new_process(*arguments: Any) -> float:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(_first_run, *arguments).result()
+
+
+def _dataset_row(name: str, dataset: Any, sample: Any, path: str) -> list[str]:
     ours, stock = pair_of(name)
-
-    def usual(tokenizer: Any) -> Any:
-        return sample.map(lambda batch: tokenizer(batch["sequence"]), batched=True)
-
-    baseline, expected = _timed(lambda: usual(stock), 1)
-    lists, mapped = _timed(lambda: usual(ours))
-    first, _ = _timed(lambda: len(tokenize_dataset(dataset, ours)), 1)
-    arrow, found = _timed(lambda: tokenize_dataset(dataset, ours))
+    baseline, expected = _timed(lambda: _usual(sample, stock), 1)
+    lists, mapped = _timed(lambda: _usual(sample, ours), 3)
+    warm, found = _timed(lambda: tokenize_dataset(dataset, ours), 3)
     for result in (mapped, found):
         require_equal(result.data.table.slice(0, SAMPLE).equals(expected.data.table), True)
-    ratios = (baseline / lists, baseline * ROWS / SAMPLE / arrow)
-    cells = map(against, ratios, (4, 75)) if name == "dnabert2" else map(times, ratios)
-    return [name, f"{SAMPLE / baseline:,.0f}", *cells, times(baseline * ROWS / SAMPLE / first)]
+    del found, result
+    whole = [*(_in_a_new_process(name, path, in_memory) for in_memory in (True, False)), warm]
+    ratios = [baseline / lists, *(baseline * ROWS / SAMPLE / taken for taken in whole)]
+    return [name, f"{SAMPLE / baseline:,.0f}", *map(times, ratios)]
 
 
 def datasets_routes() -> None:
-    import datasets
-
     datasets.disable_progress_bars()
     rows = rows_from(genome("ecoli"), ROWS, 1000)(0)
     # Datasets in memory have no cache of results.
@@ -60,11 +78,15 @@ def datasets_routes() -> None:
     header = [
         "",
         "Stock `map`, rows/s",
-        "Usual `map` (target)",
-        "`tokenize_dataset` (target)",
-        "Its first run",
+        "Usual `map`",
+        "`tokenize_dataset`, new process",
+        "On disk",
+        "Later calls",
     ]
-    table("datasets, on rows of 1 kb", header, (_dataset_row(name, dataset, sample) for name in KINDS))
+    with tempfile.TemporaryDirectory() as path:
+        dataset.save_to_disk(path)
+        found = (_dataset_row(name, dataset, sample, path) for name in KINDS)
+        table(f"datasets, on {ROWS:,} rows of 1 kb", header, found)
 
 
 def streaming(device: str = "cpu") -> None:
