@@ -25,13 +25,19 @@ def _parsed(path: Path, text: str, number: int) -> Any:
         raise FormatError(f"{path}, line {number}: {_EXPECTED} ({getattr(error, 'msg', error)})") from error
 
 
-def _objects(path: Path, unit: str, rows: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, int, Row]]:
+def _objects(path: Path, unit: str, rows: Iterable[tuple[int, int, Any]]) -> Iterator[tuple[int, int, Row]]:
     """The number, size and content of each row."""
-    for number, row in rows:
-        row = {"sequence": row} if row is None or isinstance(row, str) else row
-        if not isinstance(row, dict):
+    for number, size, row in rows:
+        if row is None or isinstance(row, str):
+            row = {"sequence": row}
+        elif not isinstance(row, dict):
             raise FormatError(f"{path}, {unit} {number}: {_EXPECTED}")
-        yield number, sum([len(value) for value in row.values() if isinstance(value, str | list)]), row
+        yield number, size, row
+
+
+def _items(path: Path, text: str, number: int) -> Iterator[tuple[int, int, Any]]:
+    items = _parsed(path, text, number)
+    return zip(itertools.count(1), itertools.repeat(len(text) // max(len(items), 1)), items)
 
 
 def _array(values: list[Any]) -> pa.Array:
@@ -47,19 +53,16 @@ def _array(values: list[Any]) -> pa.Array:
 
 def read(path: Path, wanted: Wanted) -> Iterator[batch.Cells]:
     keys: Row = {}
-    rows: Iterable[tuple[int, Any]]
     with open_text(path) as stream:
         lines = ((number, line) for number, line in enumerate(stream, 1) if not line.isspace())
         number, line = next(lines, (1, "[]"))
         if line.strip() == "{":
             raise NoSequenceError(f"{path}, line {number}: {_EXPECTED}")
         if line.lstrip().startswith("["):
-            unit, rows = "item", enumerate(_parsed(path, line + stream.read(), number), 1)
+            unit, rows = "item", _items(path, line + stream.read(), number)
         else:
-            unit, rows = (
-                "line",
-                ((n, _parsed(path, t, n)) for n, t in itertools.chain([(number, line)], lines)),
-            )
+            every = itertools.chain([(number, line)], lines)
+            unit, rows = "line", ((number, len(line), _parsed(path, line, number)) for number, line in every)
         for places, run in batch.grouped(_objects(path, unit, rows)):
             for row in run:
                 keys.update(row)
