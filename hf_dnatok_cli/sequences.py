@@ -17,7 +17,7 @@ def _formats() -> str:
 
 Inputs = Annotated[
     list[Path],
-    typer.Argument(metavar="INPUT...", help=f"{_formats()} files, folders of them, or quoted patterns."),
+    typer.Argument(metavar="INPUT", help=f"{_formats()} files, folders of them, or quoted patterns."),
 ]
 Column = Annotated[
     str | None, typer.Option(metavar="NAME", help="A table's sequence column, by name or by number from 1.")

@@ -14,7 +14,7 @@ from hf_dnatok.files.source import FormatError, open_text, share_read
 
 _TOP_LINES, _TOP_BYTES = 100, 1 << 18
 # Words that are letters, but stand in a sequence column for a missing value or a row of totals.
-_NO_VALUES = frozenset([*MISSING, "Total", "total", "TOTAL", "Totals", "Sum", "Mean", "Average"])
+_NO_VALUES = frozenset([*MISSING, "None", "Total", "total", "TOTAL", "Totals", "Sum", "Mean", "Average"])
 _WRAPPED_WIDTHS = (50, 60, 70, 80)
 
 Row = tuple[int, int, tuple[str, ...]]  # Its line number, size and cells
@@ -98,7 +98,10 @@ def read(path: Path, wanted: Wanted) -> Iterator[batch.Cells]:
             chosen = placed.among(labels, path)
             sequence = labels.index(chosen[0])
             kept = [sequence, *(i for i, label in enumerate(labels) if label in chosen and i != sequence)]
-        body = _rows(path, itertools.chain(top[layout.skipped :], lines), layout, sequence, labels[kept[0]])
+        body = _rows(
+            path, itertools.chain(iter(top[layout.skipped :]), lines), layout, sequence, labels[kept[0]]
+        )
+        del top
         if layout.names == [""] and wanted.column is None:
             body = _unless_wrapped(path, body)
         for places, rows in batch.grouped(body):

@@ -10,9 +10,10 @@ from hf_dnatok.files import alphabet
 from hf_dnatok.files.header import Wanted
 from hf_dnatok.files.source import FormatError, format_suffix
 
-MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "None")
+MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL")
 
 _TAG = re.compile("|".join(alphabet.TAGS.values()))
+_LONG_RUN = re.compile(r"(?<![A-Za-z])([A-Za-z]{1000})[A-Za-z]+")
 _WORDS = re.compile(r"[A-Za-z.*? -]*")
 _BASES_OUT = str.maketrans("", "", "ACGTUNacgtun-.")
 _LONGEST_NAME = 30
@@ -123,6 +124,7 @@ def _by_content(path: Path, rows: Grid, separator: str, wanted: Wanted) -> Layou
 def find_layout(path: Path, lines: list[str], wanted: Wanted) -> Layout:
     """The layout of the table that starts with `lines`, which are not all blank."""
     separators = {".csv": ",\t;|", ".tsv": "\t,;|"}.get(format_suffix(path), "\t,;| ")
+    lines = [_LONG_RUN.sub(r"\1", line) for line in lines]  # A cell may be a chromosome.
     grids = {s: [[cell.strip() for cell in next(reader([line], s))] for line in lines] for s in separators}
     grids = {separator: rows for separator, rows in grids.items() if any(map(any, rows))}
     named = [found for separator, rows in grids.items() if (found := _by_name(rows, separator, wanted))]

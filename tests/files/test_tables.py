@@ -82,6 +82,13 @@ def test_no_row_is_lost_where_no_header_names_the_column(tmp_path, name, content
     assert read(tmp_path, name, content, column=column) == [("0", "GATTACA"), ("1", "acgtn")]
 
 
+def test_long_lines_with_no_header(tmp_path):
+    sequences = ["ACGT" * 100_000, "T" * 1001]
+    assert read(tmp_path, "a.csv", "".join(f"1,{text},x\n" for text in sequences)) == [
+        *zip("01", sequences, strict=True)
+    ]
+
+
 def test_protein_with_no_header(tmp_path):
     wanted = [("0", "MKVLH"), ("1", "SIINFEKL*")]
     assert read(tmp_path, "a.txt", "MKVLH\nSIINFEKL*\n") == wanted
