@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from hf_dnatok_cli.check import check
+from hf_dnatok_cli.compile import compile
 from hf_dnatok_cli.encode import encode
 from hf_dnatok_cli.setting import in_setting
 from hf_dnatok_cli.train import train
@@ -17,7 +18,7 @@ from hf_dnatok_cli.train import train
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for command in (check, encode, train):
+for command in (check, compile, encode, train):
     app.command(short_help=f"{(command.__doc__ or '').partition('.')[0]}.")(in_setting(command))
 
 

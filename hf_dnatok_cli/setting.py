@@ -12,7 +12,7 @@ from typing import Any
 import typer
 
 _LOAD_OPTION = re.compile(r"`?\b(\w+)=(?:True|\"(\w+)\")`?")
-_UPPERCASE = "load the tokenizer with uppercase=True"
+_UPPERCASE = re.compile(r"load the tokenizer with (raw_sequence=True or )?uppercase=True")
 
 
 def _import_transformers_alone() -> None:
@@ -36,7 +36,7 @@ def in_terms_of(options: Collection[str], message: str) -> str:
         return f"--{name.replace('_', '-')} {value}".strip() if name in options else match[0]
 
     if "keep_case" in options:
-        message = message.replace(_UPPERCASE, "leave out --keep-case")
+        message = _UPPERCASE.sub("leave out --keep-case", message)
     return " ".join(_LOAD_OPTION.sub(spelt, message).split())
 
 

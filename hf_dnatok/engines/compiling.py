@@ -20,7 +20,7 @@ from hf_dnatok.engines.jit import Compiled, Deferred
 from hf_dnatok.engines.processors import targets
 from hf_dnatok.engines.waiting import announce_wait, undisturbed
 
-_MOVED = (ImportError, AttributeError, TypeError)  # what Numba raises if its private names have changed
+_MOVED = (ImportError, AttributeError, TypeError, ValueError)  # if the private names of Numba have changed
 try:
     from hf_dnatok.engines import internals
 except _MOVED:

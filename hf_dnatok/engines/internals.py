@@ -4,6 +4,7 @@ import pickle
 import types
 from typing import Any
 
+from llvmlite.binding import parse_assembly
 from numba.core import codegen, compiler, serialize
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
@@ -36,10 +37,14 @@ def target(dispatcher: Any) -> tuple[str, str, str]:
 def machine_code(dispatcher: Any, signature: Any) -> bytes | None:
     """What was compiled for `signature`, unless it holds addresses in this process."""
     result = dispatcher.overloads[signature]
+    if result.library.has_dynamic_globals:
+        return None
+    # Left out, to load in half the time: the bitcode, of which only the entry's name is needed, and the
+    # environments of callees, which need them only to print.
     with global_compiler_lock:
-        # Callees need their environments only to print, and loading those would import Numba's array library.
-        *parts, _environments = _reduce(result)
-        return None if result.library.has_dynamic_globals else serialize.dumps((*parts, ()))
+        (name, kind, (code, _)), *parts, _ = _reduce(result)
+        entry = parse_assembly(f'define void @"{result.fndesc.llvm_cpython_wrapper_name}"() {{ ret void }}')
+        return serialize.dumps(((name, kind, (code, entry.as_bitcode())), *parts, ()))
 
 
 def install(dispatcher: Any, code: memoryview) -> None:

@@ -83,7 +83,7 @@ class Background:
         try:
             with cache.lock(LOCK).acquire(blocking=False):
                 pass
-            job = {"definitions": self._definitions, "niceness": NICENESS}
+            job = {"definitions": self._definitions, "everything": False, "niceness": NICENESS}
             self._process = Background._latest = Process(job)
         except filelock.Timeout:
             pass

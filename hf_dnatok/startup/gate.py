@@ -68,11 +68,13 @@ class Gate:
             # Only the tables tell which kernels are needed, and so whether those are cached.
             if self._tables is None and self._cost_of_tables() <= worth_waiting and marks.has(marks.ANY):
                 self._build_tables()
-        if self._cost_of_tables() + self._cost_of_kernels() <= worth_waiting:
-            self.open = True
-        elif ended:
+        kernels = self._cost_of_kernels()
+        self.open |= self._cost_of_tables() + kernels <= worth_waiting
+        if self.open and not kernels:
+            return
+        if ended:
             self._background.give_up("its results are not in the cache")
-        else:
+        else:  # even if this call waits, it compiles only what it needs itself
             self._background.start()
 
     def _cost_of_tables(self) -> float:

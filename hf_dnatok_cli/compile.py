@@ -1,0 +1,27 @@
+"""`hf-dnatok compile`."""
+
+from typing import Annotated
+
+import typer
+
+from hf_dnatok_cli.errors import reported
+
+
+def compile(
+    models: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[MODEL]...", help="Tokenizer folders or hub names, whose tables to build too."
+        ),
+    ] = None,
+    portable: Annotated[
+        bool, typer.Option(help="Also compile for other processors, as an image that runs elsewhere needs.")
+    ] = True,
+) -> None:
+    """Fill the cache with every kernel, so that no later call waits. Other users can use root's cache."""
+    with reported():
+        from hf_dnatok import cache
+        from hf_dnatok.warming.filling import fill_cache
+
+        fill_cache(models or [], portable=portable)
+    typer.echo(f"Compiled into {cache.folder()}", err=True)
