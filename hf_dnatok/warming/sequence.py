@@ -1,5 +1,55 @@
 """A call of each kind that the readers, the trainer and the other takers of sequence compile code for."""
 
+import struct
+import tempfile
+from pathlib import Path
+
+import hf_dnatok
+from hf_dnatok.corpus import Job, Options, encode_corpus
+from hf_dnatok.training import train_on_files
+
+_BASES = "GATTACAggcttNNACCGTATGCATGCCGATA" * 4
+_PACKED = struct.pack("<7I", len(_BASES), 1, 12, 2, 0, 0, 0)[:-4] + bytes(len(_BASES) // 4)
+_FILES = {
+    "genome.fa": f">chr1\n{_BASES}\n".encode(),
+    "large.fa": f">chr1\n{_BASES * 4096}\n".encode(),
+    "genome.2bit": struct.pack("<4IB4sI", 0x1A412743, 0, 1, 0, 4, b"chr1", 25) + _PACKED,
+    "reads.fq": b"@read\nACGT\n+\nIIII\n",
+    "table.csv": f"sequence\n{_BASES}\n".encode(),
+    "intervals.bed": b"chr1\t2\t40\tname\t0\t-\n",
+    "variants.vcf": b"##fileformat=VCFv4.2\n#CHROM\tPOS\tID\tREF\tALT\tQUAL\tFILTER\tINFO\n"
+    b"chr1\t33\t.\tG\tT\t.\t.\t.\nchr1\t65\t.\tGAT\tG\t.\t.\t.\n",
+}
+
+
+def _read(folder: Path) -> None:
+    for name in ("genome.fa", "genome.2bit", "reads.fq", "table.csv"):
+        list(hf_dnatok.read_sequences(folder / name))
+    for name in ("genome.fa", "genome.2bit"):
+        hf_dnatok.Genome(folder / name).fetch(["chr1"], [0], [8])
+    list(hf_dnatok.read_variants(folder / "variants.vcf"))
+
+
+def _train(folder: Path) -> str:
+    for size in (2**16, 16):  # cells of two widths
+        train_on_files([folder / "large.fa"], folder / "model", vocab_size=size, overwrite=True, show_progress=False)
+    return str(folder / "model")
+
+
+def _encode(folder: Path, model: str) -> None:
+    jobs = [
+        Job(model, [folder / "large.fa"], Options(window=64, both_strands=True, max_n=0.5)),
+        Job(model, [folder / "genome.fa"], Options(max_length=16), folder / "intervals.bed"),
+    ]
+    for job in jobs:
+        encode_corpus(job, folder / "shards", overwrite=True)
+
 
 def use_everything() -> None:
-    pass
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        for name, content in _FILES.items():
+            (folder / name).write_bytes(content)
+        _read(folder)
+        model = _train(folder)
+        _encode(folder, model)

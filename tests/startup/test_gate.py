@@ -1,0 +1,207 @@
+"""Rust answers until the kernels are ready, and one background process readies them."""
+
+import os
+import random
+import signal
+import sys
+import warnings
+
+import filelock
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hf_dnatok import cache
+from hf_dnatok.compiler.definition import Definition
+from hf_dnatok.core.probes import probes, random_bases
+from hf_dnatok.startup import LISTS, Gate, background, marks
+from hf_dnatok.startup.background import Background
+from tests.equivalence import outcome, rust_form
+from tests.startup.helpers import python
+
+ROWS = [random_bases(random.Random(seed), 1000) for seed in range(400)]  # enough to start the background
+GENOME = 3 * 10**9
+
+
+def tally(tok):
+    counts = tok._tracker.tally
+    return counts.early_rows, counts.kernel_rows
+
+
+def gate_of(tok):
+    return Gate(Definition(tok.backend_tokenizer.to_str()))
+
+
+def test_little_work_starts_nothing(empty_cache, load):
+    tok = load("bpe")
+    assert tok(ROWS[:20]) == rust_form(tok)(ROWS[:20])
+    assert tally(tok) == (20, 0)
+    assert not empty_cache.exists()
+
+
+def test_the_kernels_take_over_once_they_are_compiled(unmarked_cache, load, capfd):
+    tok, other = load("bpe"), load("bpe")
+    expected = rust_form(tok)(ROWS)
+    assert tok(ROWS) == expected
+    process = Background._latest
+    assert (process.popen.wait(), process.failure()) == (0, "")
+    for sharer in (tok, other):
+        assert sharer(ROWS) == expected
+    assert (tally(tok), tally(other)) == ((400, 400), (0, 400))
+    assert Background._latest is process
+    assert LISTS.ready(10**6)
+    explanation = tok.explain()
+    assert (explanation.early_rows, explanation.rust_rows, explanation.faults) == (400, 0, [])
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_definition_that_has_no_tables_settles_on_rust(unmarked_cache, load):
+    tok = load("bpe")
+    tok.backend_tokenizer.model.continuing_subword_prefix = ""
+    tok.backend_tokenizer.model.dropout = 1e-12
+    tok(ROWS)
+    assert Background._latest.popen.wait() == 0
+    tok(ROWS)
+    assert (tok.explain().rust_rows, tok.explain().faults) == (400, [])
+
+
+def test_one_process_works_on_a_cache(empty_cache, load):
+    with cache.lock(background.LOCK):
+        load("bpe")(ROWS)
+        assert Background._latest is None
+        late = background.Process({"definitions": [], "everything": False, "niceness": 0})
+        assert (late.popen.wait(), late.failure()) == (background.BUSY, "")
+
+
+def test_if_it_is_killed_calls_stay_right(empty_cache, load):
+    tok = load("bpe")
+    tok(ROWS)
+    process = Background._latest
+    process.popen.send_signal(signal.SIGKILL)
+    process.popen.wait()
+    assert tok(ROWS) == rust_form(tok)(ROWS)
+    assert (tally(tok), Background._latest) == ((800, 0), process)
+    assert "fault: the kernels could not be compiled in the background: it was ended by signal 9" in repr(
+        tok.explain()
+    )
+
+
+def test_its_error_is_reported(empty_cache, load, tmp_path, monkeypatch):
+    (tmp_path / "tokenizers.py").write_text("raise MemoryError('no room')")
+    tok = load("bpe")
+    monkeypatch.syspath_prepend(tmp_path)
+    tok(ROWS)
+    Background._latest.popen.wait()
+    assert tok._encoder().gate.failure.endswith("MemoryError: no room")
+
+
+@pytest.mark.parametrize("obstacle", ["folder", "frozen", "interpreter"])
+def test_without_it_the_wait_is_taken_in_the_end(empty_cache, load, monkeypatch, obstacle):
+    if obstacle == "folder":
+        empty_cache.write_text("a file is in the way")
+    else:
+        name, value = ("frozen", True) if obstacle == "frozen" else ("executable", "/no/such/python")
+        monkeypatch.setattr(sys, name, value, raising=False)
+    gate = gate_of(load("bpe"))
+    answers = [gate.ready(10**6, 1000) for _ in range(1000)]
+    assert 100 < answers.index(True) and all(answers[answers.index(True) :])
+    assert "could not be compiled in the background" in gate.failure
+    assert Background._latest is None
+
+
+def test_a_call_that_is_longer_than_the_wait_or_needs_the_kernels_waits(empty_cache, load):
+    assert gate_of(load("bpe")).ready(GENOME, 24)
+    tok = load("bpe")
+    tok("ACGT", return_soft_mask=True)
+    assert tally(tok) == (0, 1)
+
+
+def test_explain_waits_and_leaves_the_cache_warm(empty_cache, load):
+    load("bpe").explain()
+    tok = load("bpe")
+    tok(ROWS)
+    assert (tally(tok), Background._latest) == ((0, 400), None)
+
+
+def test_a_mark_holds_for_one_kind_of_tokenizer_and_processor(empty_cache, load, monkeypatch):
+    load("bpe").explain()
+    warm, cold = (marks.of(gate_of(load(name)).program()) for name in ("bpe-gaps", "byte-level"))
+    assert (marks.has(warm), marks.has(cold)) == (True, False)
+    monkeypatch.setattr(marks, "targets", lambda: [("", "another", "")])
+    assert not marks.has(warm)
+
+
+def test_without_numba_rust_goes_on(empty_cache, load, monkeypatch):
+    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
+    assert not gate_of(load("bpe")).ready(GENOME)
+
+
+def warned(call):
+    with warnings.catch_warnings(record=True) as seen:
+        warnings.simplefilter("always")
+        return outcome(call), [str(warning.message) for warning in seen]
+
+
+@given(
+    rows=st.lists(st.sampled_from(probes(["[MASK]"], 50)), min_size=1, max_size=4),
+    options=st.fixed_dictionaries(
+        {},
+        optional={
+            "padding": st.just(True),
+            "max_length": st.integers(3, 20),
+            "truncation": st.just(True),
+            "return_offsets_mapping": st.just(True),
+            "reverse_complement": st.just(True),
+        },
+    ),
+    flat=st.booleans(),
+)
+@pytest.mark.parametrize("name", ["bpe-gaps", "kmers", "spaced-kmers", "byte-level"])
+def test_rust_gives_the_results_and_warnings_of_the_kernels(load, name, rows, options, flat):
+    def call(tok):
+        return warned(lambda: tok.encode_flat(rows)._asdict() if flat else tok(rows, **options))
+
+    early, late = load(name), load(name)
+    expected = call(late)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("HF_DNATOK_WAIT")
+        assert call(early) == expected
+    assert (tally(early), tally(late)[0]) == ((len(rows), 0), 0)
+
+
+def test_a_short_script_loads_neither_numba_nor_pyarrow(folder_of, tmp_path):
+    script = """
+        import sys, hf_dnatok
+        tok = hf_dnatok.DNATokenizerFast.from_pretrained(sys.argv[1])
+        ids = tok(["ACGT" * 500, "GATTACA"])["input_ids"]
+        tok.pad({"input_ids": ids}, return_tensors="np"), tok.batch_decode(ids), tok.decode(ids[0])
+        tok.encode_flat("ACGT"), tok.get_special_tokens_mask(ids[0], already_has_special_tokens=True)
+        print([name for name in ("numba", "llvmlite", "pyarrow") if name in sys.modules])
+    """
+    assert python(script, folder_of("bpe"), HF_DNATOK_CACHE=str(tmp_path)).stdout == "[]\n"
+
+
+@pytest.mark.parametrize("ending", ["pass", "os.kill(os.getpid(), 9)"])
+def test_it_runs_nothing_of_its_parent_and_ends_with_it(empty_cache, folder_of, ending):
+    script = f"""
+        import os, sys, time, filelock, hf_dnatok
+        from hf_dnatok import cache
+        from hf_dnatok.startup import background
+        if os.fork():
+            os.wait()
+            sys.exit()
+        background.NICENESS = 1
+        hf_dnatok.DNATokenizerFast.from_pretrained(sys.argv[1])(["GATTACA" * 200] * 400)
+        pid = background.Background._latest.popen.pid
+        while cache.load(background.LOCK) is None:
+            time.sleep(0.01)
+        print(os.getpriority(os.PRIO_PROCESS, pid) - os.nice(0), flush=True)
+        {ending}
+    """
+    done = python(script, folder_of("bpe"))
+    assert (done.stdout, done.stderr) == (f"{int(os.nice(0) < 19)}\n", "")
+    try:
+        cache.lock(background.LOCK).acquire(timeout=20)
+    except filelock.Timeout:
+        pytest.fail("it is still running")
+    assert not marks.has(marks.ANY)
