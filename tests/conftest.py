@@ -53,7 +53,10 @@ def folder_of():
 
 @pytest.fixture(scope="session")
 def load(folder_of):
-    return lambda name, **options: DNATokenizerFast.from_pretrained(folder_of(name), **options)
+    def load(name, **options):  # with the default threshold, no test would reach a GPU
+        return DNATokenizerFast.from_pretrained(folder_of(name), **{"gpu_threshold": 0} | options)
+
+    return load
 
 
 @pytest.fixture(params=checkpoints.OWN + PUBLISHED)

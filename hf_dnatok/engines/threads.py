@@ -72,5 +72,8 @@ def _forget_workers() -> None:
 
 
 if hasattr(os, "register_at_fork"):
+    # These lock before a fork, and a holder of NO_FORK uses them. The last to register is the first to lock.
+    for _module in ("logging", "concurrent.futures.thread", "filelock"):
+        importlib.import_module(_module)
     os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
     os.register_at_fork(after_in_child=_forget_workers)

@@ -4,9 +4,14 @@ import struct
 import tempfile
 from pathlib import Path
 
+import numpy as np
+
 import hf_dnatok
+from hf_dnatok.collating.targets import Masking, Targets, mask
 from hf_dnatok.corpus import Job, Options, encode_corpus
+from hf_dnatok.engines.cpu import CPU
 from hf_dnatok.training import train_on_files
+from hf_dnatok.training.tally import empty_tally, pour
 
 _BASES = "GATTACAggcttNNACCGTATGCATGCCGATA" * 4
 _PACKED = struct.pack("<7I", len(_BASES), 1, 12, 2, 0, 0, 0)[:-4] + bytes(len(_BASES) // 4)
@@ -25,24 +30,34 @@ _FILES = {
 def _read(folder: Path) -> None:
     for name in ("genome.fa", "genome.2bit", "reads.fq", "table.csv"):
         list(hf_dnatok.read_sequences(folder / name))
-    for name in ("genome.fa", "genome.2bit"):
-        hf_dnatok.Genome(folder / name).fetch(["chr1"], [0], [8])
-    list(hf_dnatok.read_variants(folder / "variants.vcf"))
 
 
 def _train(folder: Path) -> str:
     for size in (2**16, 16):  # cells of two widths
         train_on_files([folder / "large.fa"], folder / "model", vocab_size=size, overwrite=True, show_progress=False)
+    pour(empty_tally(1), empty_tally(1))  # which training on one thread never calls
     return str(folder / "model")
 
 
 def _encode(folder: Path, model: str) -> None:
     jobs = [
         Job(model, [folder / "large.fa"], Options(window=64, both_strands=True, max_n=0.5)),
-        Job(model, [folder / "genome.fa"], Options(max_length=16), folder / "intervals.bed"),
+        Job(model, [folder / "large.fa"], Options(max_length=64, max_n=0.5, soft_mask=True)),
+        Job(model, [folder / "genome.fa"], Options(), folder / "intervals.bed"),
     ]
     for job in jobs:
         encode_corpus(job, folder / "shards", overwrite=True)
+
+
+def _make_batches(folder: Path, model: str) -> None:
+    tok = hf_dnatok.DNATokenizerFast.from_pretrained(model)
+    for name in ("genome.fa", "genome.2bit"):
+        hf_dnatok.Genome(folder / name).fetch(["chr1"], [0], [8])
+    variants = hf_dnatok.read_variants(folder / "variants.vcf")
+    hf_dnatok.tokenize_variants(tok, hf_dnatok.Genome(folder / "genome.fa"), variants, 16, return_tensors="np")
+    hf_dnatok.DNACollator(tok, return_tensors="np")([{"sequence": "ACGT", "labels": [0, 1, 0, 1]}])
+    # The collator itself would need torch for its seed.
+    mask(CPU, np.arange(9, dtype=np.int32), np.array([0, 9]), Targets.of(tok), Masking(0.15, 0.8, 0.1, 2, 4), 1)
 
 
 def use_everything() -> None:
@@ -53,3 +68,4 @@ def use_everything() -> None:
         _read(folder)
         model = _train(folder)
         _encode(folder, model)
+        _make_batches(folder, model)

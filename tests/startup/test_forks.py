@@ -32,7 +32,7 @@ def test_a_fork_at_any_moment_of_another_threads_first_calls(folder_of):
         while len(children) < 3 or (thread.is_alive() and len(children) < 10):
             time.sleep(0.01)
             if not (pid := os.fork()):
-                signal.alarm(600)
+                signal.alarm(200)
                 os.write(1, f"{hash(repr(calls(tok)))}\\n".encode())
                 os._exit(0)
             children.append(pid)
