@@ -12,7 +12,7 @@ from typing import Any
 import typer
 
 _LOAD_OPTION = re.compile(r"`?\b(\w+)=(?:True|\"(\w+)\")`?")
-_UPPERCASE = re.compile(r"load the tokenizer with (raw_sequence=True or )?uppercase=True")
+_UPPERCASE = re.compile(r"load the tokenizer with uppercase=True( or raw_sequence=True)?")
 
 
 def _import_transformers_alone() -> None:

@@ -9,7 +9,6 @@ from hf_dnatok_cli.check import check
 
 FOLDER = str(Path(__file__).parents[1] / "examples" / "tiny-bpe")
 
-print("The first run compiles the kernels, which takes about half a minute.\n", flush=True)
 tokenizer = AutoTokenizer.from_pretrained(FOLDER, tokenizer_type="dnatok")
 batch = tokenizer(["GATTACAGGCTTAACCGTATGCAT", "ACGTNACGT"], padding=True, return_tensors="np")
 for ids in batch["input_ids"]:

@@ -28,9 +28,8 @@ def main() -> None:
         threading.Thread(target=_end_with, args=[job["parent"]], daemon=True).start()
     gc.disable()  # a seventh of the time
     sys.path[:] = job["path"]
-    if not job["everything"]:
-        package = sys.modules["hf_dnatok"] = types.ModuleType("hf_dnatok")
-        package.__path__ = [str(Path(__file__).parents[1])]
+    package = sys.modules["hf_dnatok"] = types.ModuleType("hf_dnatok")
+    package.__path__ = [str(Path(__file__).parents[1])]
 
     from hf_dnatok.warming.jobs import run
 

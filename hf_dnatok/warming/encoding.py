@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 from tokenizers import Tokenizer, models, pre_tokenizers
 
+from hf_dnatok.compiler.program import ScanProgram
 from hf_dnatok.core.encoder import Encoder, Tally
 from hf_dnatok.core.integers import flatten
 from hf_dnatok.core.request import Request
@@ -16,7 +17,7 @@ from hf_dnatok.kernels.seams import FAN
 from hf_dnatok.passes.outputs import DERIVED, IDS, OFFSETS
 from hf_dnatok.passes.windows import LONGEST, Shape
 
-_MERGES = [("A", "C"), ("G", "T"), ("AC", "GT")]
+_MERGES = [("A", "A"), ("G", "T"), ("AA", "GT")]
 _WIDE_ID = 2**15
 
 
@@ -47,16 +48,14 @@ def encode_all_ways(definition: str, overlap: int) -> None:
         replace(plain, reverse=True),
         replace(plain, keys=(IDS, OFFSETS, *DERIVED)),
     ]
-    # Long repeats whose chunks do not settle at once go through the maps of their seams.
-    long = "CAT" + "ACAC" * (CPU.geometry.chunk * FAN // 4) + "N" + "ACGT" * 8
-    geometry, CPU.geometry = CPU.geometry, replace(CPU.geometry, patience=0)
-    try:
-        for texts in (("ACGT",), (long,)):
-            for request in requests:
-                with contextlib.suppress(Unsupported, ValueError):  # as some vocabularies refuse some
-                    encoder.encode(texts, request)
-    finally:
-        CPU.geometry = geometry
+    for texts in (("ACGTAC",), ("ACGTAN" * CPU.geometry.chunk,)):
+        for request in requests:
+            with contextlib.suppress(Unsupported, ValueError):  # some vocabularies refuse some of these
+                encoder.encode(texts, request)
+    if isinstance(program := encoder.gate.program(), ScanProgram):
+        # Few vocabularies map the seams of any given text. This one does, with the same kernels.
+        sample = _definition(_MERGES, _WIDE_ID * (program.token_dtype is not np.int16))
+        Encoder(sample, 0, Tally()).encode(("C" + "A" * CPU.geometry.chunk * (FAN + 1),), plain)
 
 
 def pad_and_decode() -> None:

@@ -31,7 +31,9 @@ def fill_cache(models: Iterable[str], *, portable: bool) -> None:
     job = {"definitions": definitions, "everything": True, "niceness": 0}
     processes = [Process(job)]
     if portable:
-        processes.append(Process(job | {"definitions": []}, NUMBA_CPU_NAME=portable_name(), NUMBA_CPU_FEATURES=""))
+        processes.append(
+            Process(job | {"definitions": []}, NUMBA_CPU_NAME=portable_name(), NUMBA_CPU_FEATURES="")
+        )
     for process in processes:
         process.popen.wait()
         if reason := process.failure():

@@ -6,12 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
-import hf_dnatok
+from hf_dnatok.collating import DNACollator
 from hf_dnatok.collating.targets import Masking, Targets, mask
 from hf_dnatok.corpus import Job, Options, encode_corpus
 from hf_dnatok.engines.cpu import CPU
+from hf_dnatok.files import read_sequences
+from hf_dnatok.genome import Genome
+from hf_dnatok.hf.tokenizer import DNATokenizerFast
 from hf_dnatok.training import train_on_files
 from hf_dnatok.training.tally import empty_tally, pour
+from hf_dnatok.variants import read_variants, tokenize_variants
 
 _BASES = "GATTACAggcttNNACCGTATGCATGCCGATA" * 4
 _PACKED = struct.pack("<7I", len(_BASES), 1, 12, 2, 0, 0, 0)[:-4] + bytes(len(_BASES) // 4)
@@ -29,12 +33,14 @@ _FILES = {
 
 def _read(folder: Path) -> None:
     for name in ("genome.fa", "genome.2bit", "reads.fq", "table.csv"):
-        list(hf_dnatok.read_sequences(folder / name))
+        list(read_sequences(folder / name))
 
 
 def _train(folder: Path) -> str:
     for size in (2**16, 16):  # cells of two widths
-        train_on_files([folder / "large.fa"], folder / "model", vocab_size=size, overwrite=True, show_progress=False)
+        train_on_files(
+            [folder / "large.fa"], folder / "model", vocab_size=size, overwrite=True, show_progress=False
+        )
     pour(empty_tally(1), empty_tally(1))  # which training on one thread never calls
     return str(folder / "model")
 
@@ -50,14 +56,16 @@ def _encode(folder: Path, model: str) -> None:
 
 
 def _make_batches(folder: Path, model: str) -> None:
-    tok = hf_dnatok.DNATokenizerFast.from_pretrained(model)
+    tok = DNATokenizerFast.from_pretrained(model)
     for name in ("genome.fa", "genome.2bit"):
-        hf_dnatok.Genome(folder / name).fetch(["chr1"], [0], [8])
-    variants = hf_dnatok.read_variants(folder / "variants.vcf")
-    hf_dnatok.tokenize_variants(tok, hf_dnatok.Genome(folder / "genome.fa"), variants, 16, return_tensors="np")
-    hf_dnatok.DNACollator(tok, return_tensors="np")([{"sequence": "ACGT", "labels": [0, 1, 0, 1]}])
+        Genome(folder / name).fetch(["chr1"], [0], [8])
+    variants = read_variants(folder / "variants.vcf")
+    tokenize_variants(tok, Genome(folder / "genome.fa"), variants, 16, return_tensors="np")
+    DNACollator(tok, return_tensors="np")([{"sequence": "ACGT", "labels": [0, 1, 0, 1]}])
     # The collator itself would need torch for its seed.
-    mask(CPU, np.arange(9, dtype=np.int32), np.array([0, 9]), Targets.of(tok), Masking(0.15, 0.8, 0.1, 2, 4), 1)
+    mask(
+        CPU, np.arange(9, dtype=np.int32), np.array([0, 9]), Targets.of(tok), Masking(0.15, 0.8, 0.1, 2, 4), 1
+    )
 
 
 def use_everything() -> None:

@@ -28,7 +28,9 @@ def entry_points():
     for value in _all_globals():
         if isinstance(value, Compiled) or _is_kernel(value):
             function = getattr(value, "function", value)
-            found[f"{function.__module__}.{function.__name__}"] = cpu._driver(value) if function is value else value
+            found[f"{function.__module__}.{function.__name__}"] = (
+                cpu._driver(value) if function is value else value
+            )
     return found
 
 

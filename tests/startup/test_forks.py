@@ -17,8 +17,10 @@ CALLS = """
     def calls(tok):
         batch = tok(rows, padding=True, truncation=True, max_length=99, return_tensors="np")
         ids = tok(rows[:1] * 2, reverse_complement=[True, False], return_soft_mask=True)["input_ids"]
-        tok.encode_flat([b"ACGT"]), tok.encode_windows(rows[0], 16), tok.pad({"input_ids": ids}, return_tensors="np")
-        return batch.word_ids(0), tok("ACGT").tokens(), tok.batch_decode(ids), tok.decode_sequence(ids), tok.explain().kernel
+        tok.encode_flat(b"ACGT"), tok.encode_windows(rows[0], 16)
+        tok.pad({"input_ids": ids}, return_tensors="np")
+        texts = tok("ACGT").tokens(), tok.batch_decode(ids), tok.decode_sequence(ids)
+        return batch.word_ids(0), texts, tok.explain().kernel
 """
 
 
@@ -32,7 +34,7 @@ def test_a_fork_at_any_moment_of_another_threads_first_calls(folder_of):
         while len(children) < 3 or (thread.is_alive() and len(children) < 10):
             time.sleep(0.01)
             if not (pid := os.fork()):
-                signal.alarm(200)
+                signal.alarm(120)
                 os.write(1, f"{hash(repr(calls(tok)))}\\n".encode())
                 os._exit(0)
             children.append(pid)

@@ -104,7 +104,7 @@ def test_without_it_the_wait_is_taken_in_the_end(empty_cache, load, monkeypatch,
         monkeypatch.setattr(sys, name, value, raising=False)
     gate = gate_of(load("bpe"))
     answers = [gate.ready(10**6, 1000) for _ in range(1000)]
-    assert 100 < answers.index(True) and all(answers[answers.index(True) :])
+    assert answers.index(True) > 100 and all(answers[answers.index(True) :])
     assert "could not be compiled in the background" in gate.failure
     assert Background._latest is None
 
@@ -148,10 +148,8 @@ def warned(call):
         {},
         optional={
             "padding": st.just(True),
-            "max_length": st.integers(3, 20),
-            "truncation": st.just(True),
+            "add_special_tokens": st.just(False),
             "return_offsets_mapping": st.just(True),
-            "reverse_complement": st.just(True),
         },
     ),
     flat=st.booleans(),
