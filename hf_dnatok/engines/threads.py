@@ -25,12 +25,20 @@ def imported(name: str) -> Any:
         return importlib.import_module(name)
 
 
+def loader_workers() -> int:
+    """In a worker of torch's DataLoader, how many workers that has. Elsewhere 0."""
+    loader = sys.modules.get("torch.utils.data._utils.worker")
+    info = getattr(loader, "get_worker_info", lambda: None)()  # another thread may still be importing it
+    return info.num_workers if info else 0
+
+
 def thread_count() -> int:
-    """How many threads may work at once: the process's CPU affinity, or 1 if parallelism is off."""
+    """How many threads may work at once: this process's share of its CPUs, or 1 if parallelism is off."""
     # The spellings of "no" that the tokenizers library accepts.
     if os.environ.get("TOKENIZERS_PARALLELISM", "true").lower() in ("", "off", "false", "f", "no", "n", "0"):
         return 1
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, cpus // (loader_workers() or 1))
 
 
 def _serve() -> None:
