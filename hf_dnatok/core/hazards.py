@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from hf_dnatok.core.reference import Reference
 from hf_dnatok.core.request import Request, Texts
@@ -74,9 +75,10 @@ class Hazards:
                 break
             text = texts[row] if isinstance(texts, tuple) else texts.string(row)
             self._budget -= len(text) + _BYTES_PER_ROW
+            reverse = request.reverse if isinstance(request.reverse, bool) else bool(request.reverse[row])
+            (text,) = reference.strands.apply((text,), replace(request, reverse=reverse))
             stretches = reference.strands.pieces(text)[::2]
             for message in [message for message, test in left.items() if any(map(test, stretches))]:
                 del left[message]
-                if not (request.trim and "trim_to_kmers" in message):
-                    self._warned.add(message)
-                    warnings.warn(message, UnknownBasesWarning, stacklevel=2)
+                self._warned.add(message)
+                warnings.warn(message, UnknownBasesWarning, stacklevel=2)

@@ -8,7 +8,6 @@ import numpy as np
 
 from hf_dnatok.core.request import Request, Texts, read_strands
 from hf_dnatok.engines.devices import device_of, engine_on
-from hf_dnatok.engines.threads import imported
 from hf_dnatok.errors import Unsupported
 from hf_dnatok.hf.encoding import EncodingMethods
 from hf_dnatok.passes.outputs import BOUNDS, IDS, RANGES, SAMPLES
@@ -97,8 +96,10 @@ def read_texts(sequences: Any, offsets: Any = None) -> Texts:
     if not rows or isinstance(rows[0], str):
         return rows
     if isinstance(rows[0], bytes):
-        pa = imported("pyarrow")
-        return from_arrow(pa.array(rows, pa.large_binary()))
+        for number, row in enumerate(rows):
+            if not isinstance(row, bytes):
+                raise TypeError(f"row {number} must be bytes like the first, not {type(row).__name__}")
+        return from_bytes(np.frombuffer(b"".join(rows), np.uint8), np.cumsum([0, *map(len, rows)]))
     return tuple(row if (text := as_text(row)) is None else text for row in rows)
 
 

@@ -136,10 +136,6 @@ def times(ratio: float) -> str:
     return f"{ratio:,.0f}x" if ratio >= 20 else f"{ratio:.1f}x"
 
 
-def against(ratio: float, target: float) -> str:
-    return f"{times(ratio)} ({target:g}x{'' if ratio >= target else ', missed'})"
-
-
 def table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     print(f"\n### {title}\n\n| {' | '.join(header)} |\n| --- |{' ---: |' * (len(header) - 1)}")
     for row in rows:

@@ -81,7 +81,7 @@ def test_matrices_and_nothing(load):
     ("rows", "kwargs", "error", "message"),
     [
         (["A", None], {}, TypeError, "row 1 must be a str, not NoneType"),
-        ([b"A", None], {}, ValueError, "row 1 is null"),
+        ([b"A", None], {}, TypeError, "row 1 must be bytes"),
         (pa.chunked_array([["A"], ["C", None]]), {}, ValueError, "row 2 is null"),
         (pa.DictionaryArray.from_arrays([0, 1], ["A", None]), {}, ValueError, "row 1 is null"),
         (b"GATTACAACGT", {"offsets": [0, 2**62 + 5, -(2**62) - 5, 11]}, ValueError, "offsets"),

@@ -273,6 +273,8 @@ def test_each_way_to_lose_bases_warns_once(name, harmless, hazards, driver, load
         monkeypatch.setattr(Gate, "ready", lambda self, *args, needed=False: needed)
     with warnings.catch_warnings(action="error"):
         tok([harmless] * rows)
+        if name in ("kmers", "blocks"):  # the text that is encoded has no U and no remainder
+            tok(["RYKM", "GATTACAUGG"] * rows, reverse_complement=True, trim_to_kmers="left")
         if name != "codons":
             tok._for_sequence()(list(hazards))
     for text, cure in hazards.items():
