@@ -64,7 +64,7 @@ class Encoder:
             tally.early_rows += len(texts)
 
         if result.suspect and not request.quiet:
-            tally.hazards.warn(reference, texts, request)
+            tally.hazards.warn(reference, texts, request, result)
         if request.validate:
             samples = len(texts) // (1 + request.pair)
             chosen, tally.unchecked = checks.sample(samples, request.validate, tally.unchecked)

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from hf_dnatok.core.reference import Reference
 from hf_dnatok.core.request import Request, Texts
+from hf_dnatok.core.results import Result
 from hf_dnatok.errors import UnknownBasesWarning
 from hf_dnatok.passes.windows import Shape
 
@@ -62,7 +63,7 @@ class Hazards:
         self._warned: set[str] = set()
         self._known: tuple[Reference | None, list[Hazard]] = (None, [])
 
-    def warn(self, reference: Reference, texts: Texts, request: Request) -> None:
+    def warn(self, reference: Reference, texts: Texts, request: Request, result: Result) -> None:
         self._budget += _BYTES_PER_CALL // 100
         if self._budget <= 0:
             return
@@ -70,6 +71,8 @@ class Hazards:
             self._known = (reference, list(_hazards(reference)))
         left = {message: test for message, test in self._known[1] if message not in self._warned}
         self._budget -= _BYTES_PER_CALL
+        if not left or (request.shape.strategy and not result.holds(reference.unknown_id)):
+            return
         for row in range(len(texts)):
             if not left or (self._budget <= 0 and self._warned):
                 break

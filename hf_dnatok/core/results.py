@@ -13,7 +13,7 @@ from hf_dnatok.engines.devices import engine_on
 from hf_dnatok.engines.tensors import to_tensors
 from hf_dnatok.kernels.formats import ROW as SOURCE_ROW
 from hf_dnatok.kernels.formats import Array
-from hf_dnatok.passes.outputs import ATTENTION, BASE, BOUNDS, LENGTH, OUTPUTS, ROW, SAMPLES, TOKEN
+from hf_dnatok.passes.outputs import ATTENTION, BASE, BOUNDS, IDS, LENGTH, OUTPUTS, ROW, SAMPLES, TOKEN
 from hf_dnatok.passes.windows import NO_PADDING, Plan
 
 _PAIR = np.dtype("i8,i8")  # whose `tolist` gives tuples
@@ -27,6 +27,11 @@ _FROM_PLAN = {
 }
 
 
+def _is_ragged(value: Any) -> bool:
+    """Whether it holds an object for each row."""
+    return isinstance(value, list) or str(value.dtype) == "object"
+
+
 @dataclass(slots=True)
 class Result:
     """Where tensors were asked for, a key holds lists if its rows are ragged or empty."""
@@ -37,11 +42,16 @@ class Result:
     spliced: int = 0  # rows whose tokens came from Rust
     encodings: list[Encoding] | None = None
 
+    def holds(self, id: int | None) -> bool:
+        ids = self.data[IDS]
+        return id is not None and (
+            any(id in row for row in ids) if _is_ragged(ids) else bool((ids == id).any())
+        )
+
     def row(self, key: str, number: int) -> list[Any]:
         """The values for each token of one output row, whatever the form."""
         value, bounds = self.data[key], self.plan.bounds
-        dimensions = 0 if isinstance(value, list) or str(value.dtype) == "object" else value.ndim
-        flat = dimensions == 1 + (OUTPUTS[key].columns > 1)
+        flat = not _is_ragged(value) and value.ndim == 1 + (OUTPUTS[key].columns > 1)
         found = value[int(bounds[number]) : int(bounds[number + 1])] if flat else value[number]
         found = found if isinstance(found, list) else found.tolist()
         return list(map(tuple, found)) if OUTPUTS[key].columns > 1 else found
