@@ -106,7 +106,8 @@ def _has_base_labels(table: pa.Table, name: str, column: str, said: bool | None,
 
 def _unnested(column: pa.ChunkedArray, name: str) -> tuple[Array, Array]:
     """The values of lists, end to end, and where each list starts. Lists within them are a dimension."""
-    values, shape = pc.list_flatten(column), []
+    values = pc.list_flatten(column)
+    shape: list[int] = []
     while pa.types.is_nested(values.type) and not values.null_count:
         widths = pc.list_value_length(values).unique().to_pylist()
         if len(widths) > 1:
@@ -132,8 +133,8 @@ class _Tokenizing:
 
     def __call__(self, table: pa.Table, indices: Sequence[int]) -> pa.Table:
         self.check(table, indices)
-        options = self.options | ({"return_offsets_mapping": True} if self.labelled else {})
-        if np.ndim(options.get(REVERSE)):
+        options: dict[str, Any] = self.options | ({"return_offsets_mapping": True} if self.labelled else {})
+        if np.ndim(options.get(REVERSE, False)):
             options[REVERSE] = options[REVERSE][indices]
         texts = [table[name] for name in self.columns]
         if len(table) and self.rows:
@@ -166,7 +167,7 @@ class _Tokenizing:
         self, table: pa.Table, indices: Sequence[int], encoded: dict[str, Any], strands: Any
     ) -> dict[str, pa.ChunkedArray]:
         offsets, bounds = _unnested(encoded[OFFSETS], OFFSETS)
-        samples = np.asarray(encoded[SAMPLES]) if SAMPLES in encoded else slice(None)
+        samples = np.asarray(encoded[SAMPLES]) if SAMPLES in encoded else None
         reverse = strands is not None and read_strands(strands, len(table), False)
         columns = {}
         for name in self.labelled:
@@ -212,7 +213,7 @@ def _in_memory(dataset: Any, job: _Tokenizing, map_options: dict[str, Any]) -> A
         total=len(dataset), unit=" examples", desc=map_options.get("desc") or "Map"
     ) as bar:
         for table in dataset.with_format("arrow").iter(size if size and size > 0 else len(dataset)):
-            tables.append(job(table, np.arange(done, done := done + len(table))))
+            tables.append(job(table, range(done, done := done + len(table))))
             bar.update(len(table))
     info = dataset.info.copy()
     info.features = _features(dataset, job, tables[0].schema)
@@ -245,7 +246,7 @@ def tokenize_dataset(
     map_options = {name: kwargs.pop(name) for name in _MAP_OPTIONS if name in kwargs}
     removed = map_options["remove_columns"] = np.atleast_1d(map_options.get("remove_columns") or []).tolist()
     kwargs.pop("return_tensors", None)  # a dataset's format decides that
-    if np.ndim(strands := kwargs.get(REVERSE)):
+    if np.ndim(strands := kwargs.get(REVERSE, False)):
         kwargs[REVERSE] = np.asarray(strands)
         if not streamed and len(strands) != len(dataset):
             raise ValueError(f"{REVERSE} has {len(strands)} entries, but there are {len(dataset)} rows")

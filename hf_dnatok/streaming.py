@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from transformers import BatchEncoding
 
-from hf_dnatok.collating.items import Items, joined
+from hf_dnatok.collating.items import Items, is_labelled, joined
 from hf_dnatok.collating.labels import LABELS, lengths_of, one_for_each, sizes_of, stacked, token_labels
 from hf_dnatok.core.request import read_strands, strings_of
 from hf_dnatok.engines.tensors import SideStream, to_tensors
@@ -33,8 +33,10 @@ def stream(
 ) -> Iterator[BatchEncoding]:
     """Yield `tokenizer(batch, **call_kwargs)` for each `batch_size` items, in order, up to `prefetch` ahead.
 
-    Strings and pairs of them are text, as in a plain call. Records, windows and dicts hold sequence, which is
-    prepared as `DNACollator` does; their labels become `labels`, and their names the attribute `names`.
+    Strings and pairs of them are text, as in a plain call. Records, windows, dicts and `(sequence, label)`
+    hold sequence, which is prepared as `DNACollator` does; their labels become `labels`, and their names the
+    attribute `names`.
+
     `reverse_complement` may have a bool for each item. Unless `call_kwargs` says otherwise, batches are torch
     tensors on the tokenizer's device, padded if it has a pad token. Items are read on another thread, and an
     error is raised in place of the batch that caused it.
@@ -44,8 +46,7 @@ def stream(
     if batch_size < 1 or prefetch < 1:
         raise ValueError(f"batch_size and prefetch must be at least 1, not {batch_size} and {prefetch}")
     options = {"return_tensors": "pt", "padding": tokenizer.pad_token is not None} | call_kwargs
-    strands = options.get(REVERSE)
-    strands = strands.tolist() if hasattr(strands, "tolist") else strands
+    strands = _listed(options.get(REVERSE))
     if isinstance(strands, Sized) and isinstance(sequences, Sized) and len(strands) != len(sequences):
         raise ValueError(f"{REVERSE} has {len(strands)} entries, but there are {len(sequences)} items")
     calls = _calls(iter(sequences), batch_size, options, strands)
@@ -76,7 +77,7 @@ class _Tokenizing:
     base_labels: bool | None
 
     def __call__(self, rows: list[Any], options: dict[str, Any]) -> BatchEncoding:
-        if isinstance(rows[0], str) or (not isinstance(rows[0], Mapping) and as_text(rows[0]) is None):
+        if not _holds_sequence(rows[0]):
             return self.tokenizer(rows, **options)
         tokenizer, items = self.tokenizer._for_sequence(self.kmers), Items(rows, self.column)
         texts, labels = strings_of(items.texts()), items.labels()
@@ -91,7 +92,7 @@ class _Tokenizing:
             batch[LABELS] = self._deliver(_per_token(labels, offsets, reverse, samples), options)
         elif labels is not None:
             batch[LABELS] = self._deliver(stacked(labels)[samples], options)
-        names = [row.get("name") if items.keys else getattr(row, "name", None) for row in rows]
+        names = [row.get("name") if isinstance(row, Mapping) else getattr(row, "name", None) for row in rows]
         batch.names = [names[sample] for sample in samples.tolist()]  # not a key, which a model would refuse
         return batch
 
@@ -102,6 +103,13 @@ class _Tokenizing:
         if options["return_tensors"] == "pt":
             return to_tensors([labels], self.tokenizer.device)[0]
         return labels
+
+
+def _holds_sequence(item: Any) -> bool:
+    """As opposed to being text, or a pair of texts."""
+    if isinstance(item, Mapping) or (not isinstance(item, str) and as_text(item) is not None):
+        return True
+    return is_labelled(item) and not isinstance(item[1], str | None)
 
 
 def _listed(values: Any) -> Any:

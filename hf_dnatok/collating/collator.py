@@ -26,7 +26,7 @@ from hf_dnatok.passes.outputs import ATTENTION, IDS, OFFSETS, SOFT_MASK, TYPES
 _CHOICES = {
     "task": ("mlm", "causal", None),
     "padding": (True, "longest", "max_length", False, "do_not_pad"),
-    "truncation": (None, True, False),
+    "truncation": (None, True, "longest_first", "only_first", False, "do_not_truncate"),
     "padding_side": (None, "left", "right"),
     "return_tensors": ("pt", "np"),
     "kmers": (None, "adjacent", "overlapping"),
@@ -51,7 +51,7 @@ class DNACollator:
     task: str | None = None
     _: KW_ONLY
     max_length: int | None = None
-    truncation: bool | None = None
+    truncation: bool | str | None = None
     padding: bool | str = True
     pad_to_multiple_of: int | None = None
     padding_side: str | None = None
@@ -129,7 +129,7 @@ class DNACollator:
             batch = {
                 key: convert(value) if type(value) is np.ndarray else value for key, value in batch.items()
             }
-        return batch_encoding(batch, None, None, False)
+        return batch_encoding(batch, None, 1, False)
 
     def _tokenize(self, items: Items, key: int) -> Planes:
         tokenizer, texts = self.tokenizer._for_sequence(self.kmers), items.texts()
@@ -205,10 +205,13 @@ class DNACollator:
         length = self.max_length or self.tokenizer.model_max_length
         if length > _MOST:
             raise ValueError(f"{option} needs max_length, since this tokenizer has no model_max_length")
+        if length % (self.pad_to_multiple_of or 1):
+            raise ValueError(f"max_length ({length}) must be a multiple of pad_to_multiple_of")
         return int(length)
 
     def _truncated_to(self) -> int | None:
-        if not (self.max_length and not self.pack if self.truncation is None else self.truncation):
+        by_default = self.max_length and not self.pack
+        if self.truncation in (False, "do_not_truncate") or not (self.truncation or by_default):
             return None
         length = self._length("truncation=True")
         added = self.tokenizer._encoder().reference.template(False, bool(self.add_special_tokens)).added
@@ -255,6 +258,8 @@ class DNACollator:
             raise ValueError(
                 f"the rows have from {lengths.min()} to {width} tokens, so they need padding=True"
             )
+        if longest > tokenizer.model_max_length:
+            tokenizer._eventual_warn_about_too_long_sequence(range(longest), self.max_length, True)
         fills, left = {}, False
         if lengths.min() < width:
             fills = {IDS: self._pad_id(), TYPES: tokenizer.pad_token_type_id}
@@ -263,6 +268,7 @@ class DNACollator:
         return padded(planes, width, left, fills, self._wants(ATTENTION))
 
     def _pack(self, planes: Planes) -> dict[str, Any]:
-        width = rounded_up(self.max_length or max(1, int(planes.bounds[-1])), self.pad_to_multiple_of)
+        whole = rounded_up(max(1, int(planes.bounds[-1])), self.pad_to_multiple_of)
+        width = self._length("pack=True") if self.max_length else whole
         # With a cache, or an attention mask, transformers' models do not look for the boundaries.
         return packed(planes, width, self._pad_id(), self.position_ids_start) | {"use_cache": False}

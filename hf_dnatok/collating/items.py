@@ -27,22 +27,19 @@ class Items:
     """Sequences, records, dicts, `(sequence, label)` tuples or rows of ids; or a dict of columns."""
 
     def __init__(self, items: Any, column: str | None = None) -> None:
-        self._items, self._column = items, column
-        self._columns: Mapping[str, Any] = {}
-        self.keys: list[str] = []  # of the columns that dicts have
-        if isinstance(items, Mapping):
-            self._columns, self.keys = items, list(items)
-        elif isinstance(items, str | bytes):
+        if isinstance(items, str | bytes):
             raise TypeError("a batch must be a list of sequences, not one string")
-        elif not len(items):
+        if not len(items):
             raise ValueError("the batch is empty")
+        self._items, self._column = items, column
+        self._columns: Mapping[str, Any] = {}  # unless they are read from the dicts when asked for
+        if isinstance(items, Mapping):
+            self._columns = items
         elif hasattr(items, "bases") or hasattr(items, "null_count"):  # of `GenomeWindows`, or of Arrow
-            self._columns = {_SEQUENCE: items}
-        elif isinstance(items[0], Mapping):
-            self.keys = list(items[0])
-        else:
-            self._columns = _columns_of(items)
-        self._named = bool(self.keys) or not self._columns
+            self._columns, self._column = {_SEQUENCE: items}, None
+        elif not isinstance(items[0], Mapping):
+            self._columns, self._column = _columns_of(items), None
+        self.keys = list(self._columns or items[0])
 
     def get(self, key: str) -> Any:
         """A column, or None."""
@@ -59,10 +56,10 @@ class Items:
     @property
     def tokenized(self) -> bool:
         """Ids are preferred to a sequence column that was not asked for, of which they may be one window."""
-        return IDS in self.keys and self._column is None if self._named else IDS in self._columns
+        return IDS in self.keys and self._column is None
 
     def texts(self) -> Texts:
-        name = Wanted(self._column).named(list(map(str, self.keys))) if self._named else _SEQUENCE
+        name = Wanted(self._column).named(list(map(str, self.keys)))
         if name is None:
             raise ValueError(
                 f"the items have no column {self._column or _SEQUENCE!r}, only {self.keys}. {KEEP_COLUMNS}. "
@@ -79,7 +76,8 @@ class Items:
         return None if rows is None or all(row is None for row in rows) else rows
 
 
-def _is_labelled(item: Any) -> bool:
+def is_labelled(item: Any) -> bool:
+    """Whether it is a sequence and its label. A pair of strings looks the same."""
     return isinstance(item, list | tuple) and len(item) == 2 and as_text(item[0]) is not None
 
 
@@ -90,8 +88,8 @@ def _columns_of(items: Any) -> dict[str, Any]:
             key: [getattr(item, key, None) for item in items] for key in LABEL_COLUMNS if hasattr(first, key)
         }
         return {_SEQUENCE: items, **labels}
-    if _is_labelled(first):
-        if (row := next((n for n, item in enumerate(items) if not _is_labelled(item)), None)) is not None:
+    if is_labelled(first):
+        if (row := next((n for n, item in enumerate(items) if not is_labelled(item)), None)) is not None:
             raise TypeError(f"row {row} must be a sequence and its label, as row 0 is")
         return dict(zip((_SEQUENCE, LABEL_COLUMNS[0]), zip(*items, strict=True), strict=True))
     return {IDS: items}

@@ -56,18 +56,20 @@ def stacked(rows: Any) -> Array:
 
 
 @jit
-def _pick(values: Array, origins: Array, steps: Array, offsets: Array, bounds: Array, labels: Array) -> None:
-    for row in range(len(origins)):
-        origin, step = origins[row], steps[row]
+def _pick(
+    values: Array, edges: Array, flipped: Array, samples: Array, offsets: Array, bounds: Array, labels: Array
+) -> None:
+    for row, sample in enumerate(samples):
+        size = edges[sample + 1] - edges[sample]
+        origin, step = (edges[sample + 1] - 1, -1) if flipped[sample] else (edges[sample], 1)
         for cell in range(bounds[row], bounds[row + 1]):
             start, end = offsets[ix(cell), 0], offsets[ix(cell), 1]
-            labels[ix(cell)] = (
-                values[ix(origin + step * ((start + end - 1) >> 1))] if end > start else IGNORED
-            )
+            middle = origin + step * ((start + end - 1) >> 1)
+            labels[ix(cell)] = values[ix(middle)] if start < end <= size else IGNORED
 
 
 def token_labels(
-    values: Array, edges: Array, offsets: Array, bounds: Array, reverse: Array, samples: Array = slice(None)
+    values: Array, edges: Array, offsets: Array, bounds: Array, reverse: Array, samples: Array = None
 ) -> Array:
     """For each token, the label of its middle base, or the first of two; and -100 if it has no base.
 
@@ -79,8 +81,8 @@ def token_labels(
         labels = values.take(picked, axis=0, mode="clip")
         labels[picked < 0] = IGNORED
         return labels
-    flipped = np.broadcast_to(reverse, len(edges) - 1)
-    origins, steps = np.where(flipped, edges[1:] - 1, edges[:-1]), np.where(flipped, -1, 1)
-    labels = np.empty(len(offsets), values.dtype)
-    _pick(np.require(values, requirements="CW"), origins[samples], steps[samples], offsets, bounds, labels)
+    sequences, labels = len(edges) - 1, np.empty(len(offsets), values.dtype)
+    samples = np.arange(sequences) if samples is None else samples
+    arrays = (values, edges, np.broadcast_to(reverse, sequences), samples, offsets, bounds)
+    _pick(*(np.require(array, None, ["C", "W"]) for array in arrays), labels)  # one kind, so one compilation
     return labels

@@ -58,7 +58,7 @@ def padded(
     lengths = np.diff(planes.bounds).astype(np.int32)
     shape, cells = (len(lengths), width), None
     if planes.bounds[-1] < len(lengths) * width:
-        columns = np.arange(width - 1, -1, -1, np.int32) if left else np.arange(width, dtype=np.int32)
+        columns = np.arange(width - 1, -1, -1, dtype=np.int32) if left else np.arange(width, dtype=np.int32)
         cells = columns < lengths[:, None]
     batch = _as_matrices(planes.per_token, shape, cells, fills)
     if with_mask and ATTENTION not in batch:

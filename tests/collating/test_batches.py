@@ -42,6 +42,11 @@ def pair(request, load):
     return tok, rules.prepared(tok)
 
 
+@pytest.fixture(scope="module")
+def hyena(load):
+    return load("hyena", raw_sequence=True)
+
+
 def test_every_kind_of_item(load, tmp_path):
     tok, path = load("bpe"), tmp_path / "a.fa"
     path.write_text("".join(f">r{number}\n{row}\n" for number, row in enumerate(ROWS)))
@@ -260,8 +265,8 @@ def test_one_packed_row_is_that_of_transformers(load):
 
 
 @given(rows=st.lists(st.text("ACGTacgt", max_size=25), min_size=1, max_size=6), width=st.integers(1, 30))
-def test_packing_fills_rows_and_drops_nothing(load, rows, width):
-    tok = load("hyena", raw_sequence=True)
+def test_packing_fills_rows_and_drops_nothing(hyena, rows, width):
+    tok = hyena
     batch = DNACollator(tok, "causal", pack=True, max_length=width, repeat_weight=0)(rows)
     ids, labels, positions, starts = [], [], [], []
     encoded = tok(rows)["input_ids"]
@@ -308,6 +313,17 @@ def test_kmers_that_the_vocabulary_leaves_open(load):
     assert batch["labels"].tolist() == [[-100, 2, 5, -100]]
 
 
+@pytest.mark.parametrize("task", ["mlm", "causal", None])
+def test_the_same_batches_before_the_kernels_are_ready(task, load, monkeypatch):
+    items = [(row, np.arange(len(row))) for row in ROWS]
+    options = {"task": task, "reverse_complement": 0.5, "max_length": 12}
+    expected, tok = DNACollator(load("bpe-gaps", validate=True), **options)(items), load("bpe-gaps")
+    monkeypatch.setattr(tok._for_sequence()._encoder().gate, "ready", lambda *_, **__: False)
+    torch.manual_seed(0)
+    same(DNACollator(tok, **options)(items), expected)
+    assert tok.explain().early_rows == len(ROWS)
+
+
 def test_copies_make_the_same_batches(load):
     collator = DNACollator(load("spaced-kmers"), "mlm", reverse_complement=0.5, repeat_weight=0.1)
     fresh, expected = pickle.dumps(collator), collator(ROWS)
@@ -340,6 +356,7 @@ def test_tensors_are_on_the_host_whatever_the_device(threshold, load):
         ({"pack": True}, ROWS, 'for task="causal"'),
         ({"max_length": 2}, ROWS, "must exceed the 2 special tokens"),
         ({"truncation": True}, ROWS, "needs max_length"),
+        ({"max_length": 12, "pad_to_multiple_of": 8}, ROWS, "must be a multiple"),
         ({"padding": False}, ROWS, "need padding=True"),
         ({"padding": "max_length", "max_length": 8, "truncation": False}, ROWS, "row 4 has"),
         ({}, [], "empty"),

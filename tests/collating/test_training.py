@@ -11,9 +11,17 @@ from pathlib import Path
 import pytest
 import torch
 from torch.utils.data import DataLoader
-from transformers import BertConfig, BertForMaskedLM, Trainer, TrainingArguments
+from transformers import (
+    BertConfig,
+    BertForMaskedLM,
+    LlamaConfig,
+    LlamaForCausalLM,
+    Trainer,
+    TrainingArguments,
+)
 
 from hf_dnatok import DNACollator, GenomeWindows
+from hf_dnatok.engines.threads import thread_count
 from tests.checkpoints import dna
 from tests.collating import rules
 
@@ -104,6 +112,25 @@ def test_trainer_with_windows_and_with_a_removed_column(load, genome, tmp_path):
     with pytest.raises(ValueError, match="set remove_unused_columns=False"):
         train(rows)
     assert train(rows, remove_unused_columns=False) > 0
+
+
+def test_trainer_with_packed_rows(load, genome, tmp_path):
+    tok = load("bpe")
+    model = LlamaForCausalLM(LlamaConfig(**SMALL, vocab_size=len(tok)))
+    arguments = TrainingArguments(
+        tmp_path, max_steps=30, learning_rate=0.02, logging_steps=5, report_to="none"
+    )
+    collator = DNACollator(tok, "causal", pack=True, max_length=64)
+    trainer = Trainer(model, arguments, collator, GenomeWindows(genome, 100, samples=240))
+    trainer.train()
+    assert trainer.state.log_history[-2]["loss"] < 0.6 * trainer.state.log_history[0]["loss"]
+
+
+def test_a_loaders_workers_share_the_cpus(monkeypatch):
+    monkeypatch.setenv("TOKENIZERS_PARALLELISM", "true")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(7), raising=False)
+    options = {"collate_fn": lambda _: thread_count(), "multiprocessing_context": "fork"}
+    assert (thread_count(), *DataLoader(range(2), num_workers=2, **options)) == (7, 3, 3)
 
 
 def test_pretraining_lowers_the_loss_and_resumes(folder_of, genome, tmp_path, monkeypatch):

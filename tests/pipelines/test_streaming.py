@@ -8,7 +8,7 @@ import torch
 from hf_dnatok import GenomeWindows, read_sequences, stream
 from tests.checkpoints import dna
 from tests.collating.rules import token_labels
-from tests.equivalence import on_kernels, outcome
+from tests.equivalence import comparable, on_kernels, outcome
 
 ROWS = [dna(50 + seed, seed) for seed in range(23)]
 
@@ -82,6 +82,10 @@ def test_records_are_sequence_and_strings_are_text(load, tmp_path):
         [batch] = stream(tok, items)
         assert (outcome(dict, batch), batch.names) == (expected, ["r0", "r1", "r2"])
     assert next(stream(tok, rows))["input_ids"].tolist() == [[1, 0, 2]] * 3
+    assert outcome(dict, next(stream(tok, zip(rows, range(3), strict=True)))) == [
+        *expected,
+        ("labels", comparable(torch.arange(3))),
+    ]
     pairs = [("ACG CGT", "TTT")]
     assert next(stream(tok, pairs))["input_ids"].tolist() == tok(pairs)["input_ids"]
 
