@@ -143,7 +143,9 @@ class _Tokenizing:
         kept = {name: table[name] for name in table.column_names if name not in self.removed}
         labels = self._token_labels(table, indices, encoded, options.get(REVERSE)) if self.labelled else {}
         if SAMPLES in encoded:
-            kept = {name: name in labels or column.take(encoded[SAMPLES]) for name, column in kept.items()}
+            kept = {
+                name: labels[name] if name in labels else kept[name].take(encoded[SAMPLES]) for name in kept
+            }
         if not self.options.get("return_offsets_mapping"):
             encoded.pop(OFFSETS, None)
         return pa.table(kept | labels | encoded)
@@ -185,6 +187,8 @@ def _labelled(dataset: Any, job: _Tokenizing, base_labels: Any) -> list[str]:
         raise ValueError("base_labels is for one sequence in each row, so it does not go with pair_column")
     if base_labels not in (None, True):
         return np.atleast_1d(base_labels or []).tolist()
+    if base_labels is None and set(dataset.column_names or LABEL_COLUMNS).isdisjoint(LABEL_COLUMNS):
+        return []
     for table in dataset.with_format("arrow").iter(_FIRST_ROWS):
         job.check(table, range(len(table)))
         names = [name for name in LABEL_COLUMNS if name in table.column_names and name not in job.removed]
@@ -269,7 +273,10 @@ def tokenize_dataset(
 def _streamed(dataset: Any, job: _Tokenizing, map_options: dict[str, Any]) -> Any:
     tables = dataset.with_format("arrow")
     if dataset.features is not None:  # which `map` would forget
-        blank = pa.Table.from_pylist([dict.fromkeys(job.columns, "")], dataset.features.arrow_schema)
+        nulls = {column.name: pa.nulls(1, column.type) for column in dataset.features.arrow_schema}
+        blank = pa.table(
+            nulls | {name: pa.array([""]).cast(nulls[name].type) for name in job.columns if name in nulls}
+        )
         row = next(tables.iter(1), None) if job.labelled else blank  # labels must fit their sequence
         map_options["features"] = row and _features(dataset, job, job(row, [0]).schema)
     result = tables.map(job, batched=True, with_indices=True, **map_options)

@@ -197,3 +197,19 @@ def test_the_gate_hears_of_the_whole_dataset(dataset, load, monkeypatch):
     monkeypatch.setattr(tok._encoder().gate, "ready", lambda size, rows, **_: heard.append(rows))
     tokenize_dataset(dataset, tok, batch_size=5)
     assert heard[:2] == [len(ROWS), 5]
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+def test_other_columns_keep_their_features(streaming, load):
+    columns = {
+        "sequence": (datasets.Value("large_string"), "GATTACA" * 9),
+        "grid": (datasets.Array2D((1, 2), "int8"), [[1, 2]]),
+        "source": ({"kind": datasets.ClassLabel(names=["a", "b"])}, {"kind": 1}),
+        "pair": (datasets.List(datasets.Value("int32"), length=2), [3, 4]),
+    }
+    features = datasets.Features({name: feature for name, (feature, _) in columns.items()})
+    row = {name: value for name, (_, value) in columns.items()}
+    rows = datasets.Dataset.from_list([row], features)
+    found = tokenize_dataset(rows.to_iterable_dataset() if streaming else rows, load("bpe"), **WINDOWS)
+    assert {name: found.features[name] for name in columns} == features
+    assert [{name: window[name] for name in columns} for window in found][:2] == [row] * 2
