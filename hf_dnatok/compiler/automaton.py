@@ -38,6 +38,7 @@ class Automaton:
     outputs: Array
     longest: int  # step
     lookahead: int | None
+    overhang: int  # the most bytes of a token, one that is left to Rust included
     growth: int  # the most tokens that one byte can give
     gap_id: int
     k: int = 0  # if not 0, clean text is tokens of k bytes, `hop` apart, found through `codes` and `kmers`
@@ -93,9 +94,17 @@ def build_automaton(context: Context, machine: Machine) -> Automaton:
     columns[FRESH_COLUMN] = column_of[PIECE_START]
     table = (moves << LENGTH_BITS | lengths[moves]).astype(np.int32).ravel()
     lookahead = machine.lookahead and machine.lookahead + context.lookahead
+    longest = int(lengths.max())
     growth = 2 if lengths.min() == 0 else 1
     return Automaton(
-        table, columns, outputs.astype(np.int32), int(lengths.max()), lookahead, growth, context.gap_id
+        table,
+        columns,
+        outputs.astype(np.int32),
+        longest,
+        lookahead,
+        max(longest, context.lookahead),
+        growth,
+        context.gap_id,
     )
 
 

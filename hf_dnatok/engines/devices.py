@@ -10,7 +10,7 @@ from typing import Any
 
 from hf_dnatok.engines.base import DeviceError, Engine
 from hf_dnatok.engines.cpu import CPU
-from hf_dnatok.engines.threads import imported
+from hf_dnatok.engines.threads import imported, loader_workers
 
 _INSTALL = "install CuPy with the extra for your CUDA version, hf-dnatok[cuda12] or hf-dnatok[cuda13]"
 _SURVEY = """
@@ -34,8 +34,7 @@ if hasattr(os, "register_at_fork"):
 
 def _is_worker() -> bool:
     """A fork cannot rely on CUDA, and a DataLoader worker would pay for a context of its own."""
-    loader = sys.modules.get("torch.utils.data._utils.worker")
-    return _forked or (loader is not None and loader.get_worker_info() is not None)
+    return _forked or loader_workers() > 0
 
 
 def _will_be_pinned() -> bool:

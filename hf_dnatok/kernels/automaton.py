@@ -140,11 +140,15 @@ def _walk(
     return slot, place, flags
 
 
-def _take(outputs: Array, steps: Array, base: int, p: int, ids: Array, slot: int) -> tuple[int, int]:
+def _take(
+    outputs: Array, steps: Array, base: int, p: int, ids: Array, spans: Array, slot: int
+) -> tuple[int, int]:
     """Emit the token at `p` as if it were not rare. Returns whether it is, and the next position."""
     step = int64(steps[_at(base, p)])
     output = int64(outputs[ix(step >> LENGTH_BITS)])
     ids[ix(slot)] = output & ID_MASK
+    if len(spans) > 0:
+        spans[ix(2 * slot)] = p  # which `_walk_spans` makes a span of
     return output & RARE, p + (step & LENGTH_MASK)
 
 
@@ -158,7 +162,7 @@ def _keep(chunks: Array, c: int, p: int, slot: int) -> None:
 
 
 def _walk_together(
-    outputs: Array, steps: Array, base: int, chunks: Array, begin: int, end: int, ids: Array
+    outputs: Array, steps: Array, base: int, chunks: Array, begin: int, end: int, ids: Array, spans: Array
 ) -> None:
     """Walk four chunks in step, since each token waits on a load. `_walk` finishes what this leaves.
 
@@ -173,10 +177,10 @@ def _walk_together(
         pd, goal_d, slot_d = _progress(chunks, d)
         n = rare_a = rare_b = rare_c = 0
         while pa < goal_a and pb < goal_b and pc < goal_c and pd < goal_d:
-            rare_a, after_a = _take(outputs, steps, base, pa, ids, slot_a + n)
-            rare_b, after_b = _take(outputs, steps, base, pb, ids, slot_b + n)
-            rare_c, after_c = _take(outputs, steps, base, pc, ids, slot_c + n)
-            rare_d, after_d = _take(outputs, steps, base, pd, ids, slot_d + n)
+            rare_a, after_a = _take(outputs, steps, base, pa, ids, spans, slot_a + n)
+            rare_b, after_b = _take(outputs, steps, base, pb, ids, spans, slot_b + n)
+            rare_c, after_c = _take(outputs, steps, base, pc, ids, spans, slot_c + n)
+            rare_d, after_d = _take(outputs, steps, base, pd, ids, spans, slot_d + n)
             if rare_a | rare_b | rare_c | rare_d:
                 break
             pa, pb, pc, pd, n = after_a, after_b, after_c, after_d, n + 1
@@ -208,11 +212,20 @@ def _walk_spans(
     k: int,
     spans: Array,
 ) -> None:
-    """Write where each token of chunk `c` starts and ends in its row."""
+    """Write where each token of chunk `c` starts and ends in its row. Its first COUNT end at `place`."""
     origin = chunks[c, ORIGIN]
     shift = chunks[c, STOP] - origin - stop  # from a staged position to one in the row
     slot = chunks[c, SLOT]
     start = 0 if chunks[c, START] == origin else GUESS
+    if chunks[c, COUNT] > 0:
+        if chunks[c, ENTRY] & 1:
+            start = spans[ix(2 * slot)] + shift
+        for left in range(chunks[c, COUNT] - 1, -1, -1):
+            end = (int64(spans[ix(2 * slot + 2)]) if left else place >> 1) + shift
+            spans[ix(2 * slot)] = start
+            spans[ix(2 * slot + 1)] = end
+            start = end
+            slot += 1
     while place < 2 * stop:
         here = (place >> 1) + shift
         if place & 1:
@@ -350,7 +363,7 @@ def encode_chunks(
             chunks[c, COUNT] = 0
         if LANES > 1:
             if end - begin > 1 and len(maps) == 0:
-                _walk_together(outputs, steps, base, chunks, begin, end, ids)
+                _walk_together(outputs, steps, base, chunks, begin, end, ids, spans)
 
         for c in range(begin, end if len(maps) == 0 else begin):
             if not (chunks[c, PENDING] and chunks[c, DIRTY]):
@@ -360,11 +373,9 @@ def encode_chunks(
             if c > first and chunks[c, START] > chunks[c, ORIGIN] and chunks[c, ENTRY] != chunks[c - 1, EXIT]:
                 chunks[c, ENTRY] = chunks[c - 1, EXIT]
                 chunks[c, COUNT] = 0
-            place = 2 * start + chunks[c, ENTRY]
+            place = 2 * chunks[c, WALKED] if chunks[c, COUNT] > 0 else 2 * start + chunks[c, ENTRY]
             if len(spans) > 0:
                 _walk_spans(table, columns, outputs, steps, base, place, stop, text, chunks, c, k, spans)
-            if chunks[c, COUNT] > 0:
-                place = 2 * chunks[c, WALKED]
             slot, place, flags = _walk(
                 table, columns, outputs, steps, base, place, stop, ids, chunks[c, SLOT] + chunks[c, COUNT]
             )

@@ -17,6 +17,7 @@ SEGMENT_FIELDS = 6
 
 LOWER_A = 97
 LETTERS = 26
+RUN = 12  # bases written at once for a token: 8 are a tenth slower for GENA-LM, and 16 for 6-mers
 ONES = 0x0101010101010101
 
 
@@ -43,14 +44,26 @@ def map_bases(
         shift = segments[s, PLACE] - start
         target = segments[s, TARGET]
         step = segments[s, STEP]
-        for cell in range(max(start, first * block) + thread % WIDTH, min(stop, last * block), WIDTH):
+        low = max(start, first * block)
+        high = min(stop, last * block)
+        # Up to here, each base is written in order by this thread alone.
+        own = int64(offsets[ix(2 * high - 2)]) if WIDTH == 1 and low < high else int64(0)
+        for cell in range(low + thread % WIDTH, high, WIDTH):
             i = int64(offsets[ix(2 * cell)])
             end = int64(offsets[ix(2 * cell + 1)])
-            if cell + 1 < stop:
-                end = min(end, int64(offsets[ix(2 * cell + 2)]))
-            while i < end:
+            following = int64(offsets[ix(2 * cell + 2)]) if cell + 1 < stop else end
+            if following == i + 1 and following <= end:
                 plane[ix(target + i * step)] = cell + shift
-                i += 1
+            elif (
+                following <= min(end, i + RUN) and i + RUN <= own
+            ):  # too many, but with no loop to mispredict
+                lowest = target + i if step > 0 else target - i - RUN + 1
+                for j in range(RUN):
+                    plane[ix(lowest + j)] = cell + shift
+            else:
+                while i < following:
+                    plane[ix(target + i * step)] = cell + shift if i < end else -1
+                    i += 1
 
 
 def _count_lower(word: int) -> int:

@@ -23,15 +23,25 @@ Launch = Callable[[], None]
 
 class _Scan:
     def __init__(
-        self, engine: Engine, automaton: Automaton, rows: Rows, cuts: Array, dtype: type, spans: bool
+        self,
+        engine: Engine,
+        automaton: Automaton,
+        rows: Rows,
+        cuts: Array,
+        dtype: type,
+        spans: bool,
+        head: int = 0,
     ) -> None:
+        """With `head`, each row is one chunk of that size, for the automaton."""
         self.engine, self.automaton = engine, automaton
         hop, lookahead = automaton.hop, automaton.lookahead or 0
         together = TOGETHER if engine.lanes > 1 and not automaton.k else 1
-        size = -(-engine.geometry.chunk // (hop * together)) * hop
+        size = head or -(-engine.geometry.chunk // (hop * together)) * hop
         # Lookups leave no step to check a guess against, so with them the warm-up must be the look-ahead.
         self.warm = warm = -(-max(engine.geometry.warm, lookahead if automaton.k else 0) // hop) * hop
-        self.chunks = chunks = Chunks(engine, rows, cuts, size, warm, automaton.growth, not automaton.k)
+        self.chunks = chunks = Chunks(
+            engine, rows, cuts, size, warm, automaton.growth, bool(head) or not automaton.k
+        )
         self.text, self.records, self.count, self.work = (
             chunks.text,
             chunks.records,
@@ -48,11 +58,11 @@ class _Scan:
         self.spans = engine.empty(2 * self.work * spans, span_dtype, sparse=sparse)
         self.signal = engine.signal()
         self.tables = tuple(map(engine.resident, (automaton.table, automaton.columns, automaton.outputs)))
-        self._look_up = self._lookup() if automaton.k else None
+        self._look_up = self._lookup_launch() if automaton.k else None
         self._encode_dirty: Launch | None = None
         self._scratch: tuple[Array, ...] = ()
 
-    def _lookup(self) -> Launch:
+    def _lookup_launch(self) -> Launch:
         engine, automaton = self.engine, self.automaton
         return engine.bind(
             look_up_chunks,
@@ -70,7 +80,7 @@ class _Scan:
             self.signal,
         )
 
-    def _automaton(self, maps: Array) -> Launch:
+    def automaton_launch(self, maps: Array) -> Launch:
         engine = self.engine
         team = engine.team(self.count, self.work + 32 * self.count)
         size = team * (self.tile + 2 * engine.lanes + 1)
@@ -92,7 +102,7 @@ class _Scan:
             team=team,
         )
 
-    def _check(self, entries: Array) -> Launch:
+    def _check_launch(self, entries: Array) -> Launch:
         arguments = (self.records, entries, int(not self.automaton.k), self.signal)
         return self.engine.bind(seams.check_seams, self.count, 16 * self.count, *arguments)
 
@@ -102,7 +112,7 @@ class _Scan:
             self._look_up()
             if not self.engine.may_be_set(self.signal):
                 return False
-        self._encode_dirty = self._encode_dirty or self._automaton(self.engine.matrix(0, 0, np.int16))
+        self._encode_dirty = self._encode_dirty or self.automaton_launch(self.engine.matrix(0, 0, np.int16))
         self._encode_dirty()
         return True
 
@@ -127,14 +137,14 @@ class _Scan:
         arguments = (self.text, self.records, automaton.hop, extent, maps)
         engine.run(seams.start_maps, self.count, maps.size, *arguments)
         if extent != NO_CHUNKS:
-            self._automaton(maps)()
-        self._check(self._compose(maps, self.most_chunks))()
+            self.automaton_launch(maps)()
+        self._check_launch(self._compose(maps, self.most_chunks))()
         if engine.may_be_set(self.signal):
             self.encode()
 
     def correct_by_neighbours(self) -> None:
         """A few rounds in which a chunk that guessed wrong is encoded again. They end with a check."""
-        check = self._check(self.engine.empty(0, np.int16))
+        check = self._check_launch(self.engine.empty(0, np.int16))
         for rounds_left in range(self.engine.geometry.patience, -1, -1):
             check()
             if not self.engine.may_be_set(self.signal) or not rounds_left:
@@ -157,6 +167,16 @@ class _Scan:
             if not wrong & WRONG_STEP:  # maps are only as right as the steps
                 self.correct_by_maps(extent)
                 extent = ALL_CHUNKS
+
+
+def forgets_entry(engine: Engine, automaton: Automaton, rows: Rows, head: int, dtype: type) -> Array:
+    """Whether each row's tokens after its first `head` bytes are the same, whatever text came before it."""
+    cuts = rows.starts + head
+    heads = Rows(rows.text, rows.starts, np.minimum(cuts + automaton.lookahead, rows.stops))
+    maps = engine.matrix(len(rows), 2 * automaton.overhang + 2, np.int16)
+    _Scan(engine, automaton, heads, cuts, dtype, False, head).automaton_launch(maps)()
+    maps = engine.download(maps)
+    return (maps == maps[:, :1]).all(axis=1)
 
 
 def scan(engine: Engine, automaton: Automaton, rows: Rows, cuts: Array, dtype: type, spans: bool) -> Tokens:

@@ -7,10 +7,11 @@ from hf_dnatok.engines.base import Engine
 from hf_dnatok.kernels.formats import Array
 from hf_dnatok.passes.merge import merge
 from hf_dnatok.passes.rows import Rows
-from hf_dnatok.passes.scan import scan
+from hf_dnatok.passes.scan import forgets_entry, scan
 from hf_dnatok.passes.tokens import Tokens
 
 _SPACE = 32
+_MEETING = 64  # bytes within which walks from different starts meet, unless they are in a repeat
 
 
 def first_reach(program: ScanProgram, enough: int) -> int:
@@ -23,24 +24,59 @@ def cut_too_soon(count: Array, enough: int, next_byte: Array) -> Array:
     return (count <= enough) | (next_byte <= _SPACE)
 
 
-def tokenize(engine: Engine, program: Program, rows: Rows, *, spans: bool = False, enough: int = 0) -> Tokens:
-    """All tokens of each row or, if `enough` is not 0, more than that many of its first."""
+def _first_tokens(
+    engine: Engine, program: ScanProgram, rows: Rows, spans: bool, enough: int
+) -> Tokens | None:
+    """From the starts of long rows. None if all must be read whole."""
+    automaton, sizes = program.automaton, rows.stops - rows.starts
+    lookahead = automaton.lookahead or 0
+    reach: int | np.ndarray = first_reach(program, enough)
+    while len(clipped := np.flatnonzero(sizes > reach + lookahead)):
+        stops = rows.stops.copy()
+        stops[clipped] = (rows.starts + reach)[clipped] + lookahead
+        visible, cuts = Rows(rows.text, rows.starts, stops), stops.copy()
+        cuts[clipped] -= lookahead
+        tokens = scan(engine, automaton, visible, cuts, program.token_dtype, spans)
+        unsure = cut_too_soon(tokens.counts[clipped], enough, rows.text[cuts[clipped]])
+        if not unsure.any():
+            return tokens
+        reach = np.broadcast_to(reach, len(rows)).copy()
+        reach[clipped[unsure]] *= 8
+    return None
+
+
+def _last_tokens(engine: Engine, program: ScanProgram, rows: Rows, enough: int) -> Tokens | None:
+    """From the ends of long rows. Each end starts with a head, whose tokens may be wrong but are not kept."""
+    automaton, sizes, dtype = program.automaton, rows.stops - rows.starts, program.token_dtype
+    head = automaton.overhang + _MEETING
+    enough += head * automaton.growth
+    reach = np.full(len(rows), first_reach(program, enough))
+    while len(clipped := np.flatnonzero(sizes > 2 * reach)):
+        starts = rows.starts.copy()
+        starts[clipped] = (rows.stops - reach)[clipped]
+        ends = Rows(rows.text, starts[clipped], rows.stops[clipped])
+        sure = forgets_entry(engine, automaton, ends, head, dtype)
+        # An added token further left could strip any amount of white space.
+        sure &= rows.text[ends.starts[:, None] + np.arange(head)].min(axis=1) > _SPACE
+        if sure.all():
+            tokens = scan(engine, automaton, Rows(rows.text, starts, rows.stops), rows.stops, dtype, False)
+            sure = tokens.counts[clipped] > enough
+            if sure.all():
+                return tokens
+        reach[clipped[~sure]] *= 8
+    return None
+
+
+def tokenize(
+    engine: Engine, program: Program, rows: Rows, *, spans: bool = False, enough: int = 0, from_end: int = 0
+) -> Tokens:
+    """All tokens of each row; or more than `enough` of its first, or more than `from_end` of its last."""
     if isinstance(program, MergeProgram):
         return merge(engine, program, rows)
-    automaton = program.automaton
-    if enough and automaton.lookahead and rows.on_host:
-        sizes = rows.stops - rows.starts
-        reach: int | np.ndarray = first_reach(program, enough)
-        while len(clipped := np.flatnonzero(sizes > reach + automaton.lookahead)):
-            stops = rows.stops.copy()
-            stops[clipped] = (rows.starts + reach)[clipped] + automaton.lookahead
-            visible, cuts = Rows(rows.text, rows.starts, stops), stops.copy()
-            cuts[clipped] -= automaton.lookahead
-            tokens = scan(engine, automaton, visible, cuts, program.token_dtype, spans)
-            next_bytes = rows.text[stops[clipped] - automaton.lookahead]
-            unsure = cut_too_soon(tokens.counts[clipped], enough, next_bytes)
-            if not unsure.any():
-                return tokens
-            reach = np.broadcast_to(reach, len(rows)).copy()
-            reach[clipped[unsure]] *= 8
-    return scan(engine, automaton, rows, rows.stops, program.token_dtype, spans)
+    automaton, tokens = program.automaton, None
+    if automaton.lookahead and rows.on_host:
+        if enough:
+            tokens = _first_tokens(engine, program, rows, spans, enough)
+        elif from_end and not spans and automaton.hop == 1:  # offsets and frames count from the row's start
+            tokens = _last_tokens(engine, program, rows, from_end)
+    return tokens or scan(engine, automaton, rows, rows.stops, program.token_dtype, spans)
