@@ -65,7 +65,7 @@ def _calls(
 def compare(tokenizer: DNATokenizerFast, batches: Iterable[Named]) -> int:
     """Raise `MismatchError` at the first difference. Returns how many characters were compared."""
     checked, total = copy.copy(tokenizer), 0
-    vars(checked).update(_tracker=tokenizer._tracker, _validate=1.0, _gpu_threshold=0, _quiet=True)
+    checked.__dict__.update(_tracker=tokenizer._tracker, _validate=1.0, _gpu_threshold=0, _quiet=True)
     for names, texts in batches:
         texts = list(map(checked._encoder().reference.cutter.acceptable, texts))
         for rows, call in _calls(checked, texts):
@@ -102,7 +102,7 @@ def rates(tokenizer: DNATokenizerFast, rows: int, length: int) -> dict[str, floa
     found = {}
     for name, threshold in {device: 0, "cpu": math.inf}.items():
         twin = copy.copy(tokenizer)
-        vars(twin).update(_tracker=tokenizer._tracker, _gpu_threshold=threshold, _quiet=True)
+        twin.__dict__.update(_tracker=tokenizer._tracker, _gpu_threshold=threshold, _quiet=True)
         found[name] = rate(twin, texts, 10)
     with reference.borrow() as backend:
         stock = tokenizer._stock_twin(backend)

@@ -53,7 +53,7 @@ def _letters(stage: Json | None) -> Array:
     """The map of a normalizer that only replaces letters by letters, which keeps the words as they are."""
     letters = np.arange(256, dtype=np.uint8)
     for step in steps_of(stage, "normalizers"):
-        pair = (step.get("pattern", {}).get("String"), step.get("content"))
+        pair = (step.get("pattern", {}).get("String", ""), step.get("content", ""))
         if step["type"] != "Replace" or not set(pair) <= set(string.ascii_letters):
             raise Unsupported(f"normalizer: {step['type']}, with a byte-level pre-tokenizer")
         letters[letters == ord(pair[0])] = ord(pair[1])

@@ -43,7 +43,7 @@ def in_rust(reference: Reference, texts: Texts, request: Request, device: str) -
         sum(lengths) == widest * len(samples),
         widest,
     )
-    planes = {
+    planes: dict[str, Array] = {
         key: [getattr(e, name) for e in encodings] for key in request.keys if (name := OUTPUTS[key].attribute)
     }
     unknown = reference.unknown_id

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,52 +15,12 @@ from hf_dnatok.engines.devices import check_device, resolve_device
 from hf_dnatok.errors import NotText, Unsupported
 from hf_dnatok.hf import versions
 from hf_dnatok.hf.batches import LazyEncodings, batch_encoding
+from hf_dnatok.hf.explanation import Explanation, explain
 from hf_dnatok.hf.following import FAMILY_KEY, family_of
-from hf_dnatok.hf.original import own_class_twin
+from hf_dnatok.hf.original import ids_of, own_class_twin
 from hf_dnatok.hf.requests import CALL_OPTIONS, OWN_OPTIONS, read_request, read_texts
 from hf_dnatok.hf.tracking import Tracker
-from hf_dnatok.passes.outputs import IDS, LENGTH
-from hf_dnatok.passes.windows import LONGEST, NO_PADDING, STRATEGIES
-
-_UNCUT = "split_special_tokens, with which the model's own class cuts no k-mers"
-
-
-@dataclass(frozen=True, repr=False)
-class Explanation:
-    engine: str
-    kernel: str
-    kernel_rows: int
-    rust_rows: int
-    reasons: dict[str, int]  # why rows went to Rust, and how many
-    early_rows: int  # which Rust answered while the kernels were not ready
-    faults: list[str]  # of an engine that is no longer used, or of compiling in the background
-
-    def __repr__(self) -> str:
-        lines = [
-            f"engine: {self.engine}",
-            f"kernel: {self.kernel}",
-            f"rows on the kernels: {self.kernel_rows:,}",
-        ]
-        lines += [
-            f"rows in Rust: {self.rust_rows:,}",
-            *(f"  {n:,}: {reason}" for reason, n in self.reasons.items()),
-        ]
-        lines += [f"rows in Rust before the kernels were ready: {self.early_rows:,}"] * bool(self.early_rows)
-        return "\n".join([*lines, *(f"fault: {fault}" for fault in self.faults)])
-
-
-def _ids_of(own: Any, texts: tuple[str, ...], request: Request) -> list[list[int]]:
-    """What a Python class gives for a request, which is one window for each sample."""
-    shape, samples = request.shape, len(texts) // (1 + request.pair)
-    options = {"add_special_tokens": request.add_special_tokens, "verbose": False}
-    if shape.strategy:
-        options |= {"truncation": STRATEGIES[shape.strategy], "max_length": shape.max_length}
-    rows = [own(*texts[sample::samples], **options)[IDS] for sample in range(samples)]
-    if shape.pad_to == NO_PADDING:
-        return rows
-    width = max(map(len, rows)) if shape.pad_to == LONGEST else shape.pad_to
-    side = "left" if shape.pad_left else "right"
-    return own.pad({IDS: rows}, "max_length", width, shape.pad_multiple, side, verbose=False)[IDS]
+from hf_dnatok.passes.outputs import DERIVED, IDS, LENGTH
 
 
 class EncodingMethods(PreTrainedTokenizerFast):
@@ -98,7 +57,7 @@ class EncodingMethods(PreTrainedTokenizerFast):
             request.device, request.gpu_threshold = self._device, self._gpu_threshold
         if self._validate:
             request.validate, own = self._validate, self._own_class()
-            request.own_class = None if own is None else functools.partial(_ids_of, own)
+            request.own_class = None if own is None else functools.partial(ids_of, own)
         request.quiet = self._quiet
         family = request.pair and request.add_special_tokens and family_of(self)
         if family and family.roles.pairs_need_eos and self.eos_token is None:
@@ -124,22 +83,7 @@ class EncodingMethods(PreTrainedTokenizerFast):
 
     def explain(self) -> Explanation:
         """Which engine and kernel are in use, how many rows have gone to Rust, and why."""
-        engine, tally, faults = self.device, self._tracker.tally, []
-        try:
-            encoder = self._encoder()
-            kernel = encoder.program.kernel
-            route = encoder.routes.working(engine)
-            engine, kernel = (
-                route or "cpu",
-                kernel if route else f"none, so Rust ({encoder.routes.faults['cpu']})",
-            )
-            faults = [fault for fault in (*encoder.routes.faults.values(), encoder.gate.failure) if fault]
-        except Unsupported as error:
-            kernel = f"none, so Rust ({error})"
-        reasons = tally.rust_rows
-        return Explanation(
-            engine, kernel, tally.kernel_rows, reasons.total(), dict(reasons), tally.early_rows, faults
-        )
+        return explain(self._encoder, self.device, self._tracker.tally)
 
     @functools.wraps(PreTrainedTokenizerFast.__call__)
     def __call__(self, text: Any = None, *args: Any, **kwargs: Any) -> BatchEncoding:
@@ -182,8 +126,8 @@ class EncodingMethods(PreTrainedTokenizerFast):
                 else read_texts(text, text_pair, batched, FAMILY_KEY in self.init_kwargs)
             )
             request = read_request(self, len(texts), pair, **options)
-            if request.split_special_tokens and self._own_class() is not None:
-                raise Unsupported(_UNCUT)
+            if request.split_special_tokens and self._own_class() is not None:  # which then cuts no k-mers
+                return self._in_own_class(texts, request, batched, options)
             encoder, result = self._submit(texts, request)
         except (Unsupported, NotText) as error:
             reason = str(error)
@@ -202,18 +146,21 @@ class EncodingMethods(PreTrainedTokenizerFast):
                 encoder.reference, texts, request, count, count * plan.widest
             )
             batch = batch_encoding(data, encodings, 1 + pair, False)
-            return batch if tensors is None else self._with_tensors(batch, tensors)
+            if tensors is None:
+                return batch
+            unfinished = list in map(type, data.values())  # ragged, empty or of another library
+            return self._on_device(
+                batch.convert_to_tensors(tensors) if unfinished else batch, tensors, move=unfinished
+            )
         return self._in_stock(text, text_pair, batch_hook, options, reason)
 
-    def _with_tensors(self, batch: BatchEncoding, tensors: Any) -> BatchEncoding:
-        """Leave what is still lists to transformers, and put torch's tensors on the device."""
-        unfinished = list in map(type, batch.data.values())
-        if unfinished:
-            batch.convert_to_tensors(tensors)
+    def _on_device(self, batch: BatchEncoding, tensors: Any, *, move: bool) -> BatchEncoding:
+        """The batch for a GPU, if its tensors belong there. With `move`, some are still on the host."""
         if self._device == "cpu" or tensors != "pt" or (device := self.device) == "cpu":
             return batch
-        data = batch.to(device).data if unfinished else batch.data
-        return batch_encoding(data, batch.encodings, batch.n_sequences, True)
+        return batch_encoding(
+            (batch.to(device) if move else batch).data, batch.encodings, batch.n_sequences, True
+        )
 
     def _stock_twin(self, backend: Any = None) -> Any:
         """A stock tokenizer that shares this one's state, but for the backend if one is given."""
@@ -239,18 +186,33 @@ class EncodingMethods(PreTrainedTokenizerFast):
                 text, text_pair = map_strings(reference.prepare, (text, text_pair))
             except Unsupported:
                 stock, own = self._stock_twin(), own + ["overlapping_kmers"] * bool(self._overlap)
-            if reason == _UNCUT:
-                hook = self._own_class()._batch_encode_plus if batch_hook else self._own_class()._encode_plus
-                options["padding_side"] = options.get("padding_side") or self.padding_side
-                batch = hook(*(text,) if batch_hook else (text, text_pair), **options)
-            else:
-                batch = versions.stock_encode(stock, text, text_pair, batch_hook, options)
+            batch = versions.stock_encode(stock, text, text_pair, batch_hook, options)
         if own:
             raise ValueError(f"{own[0]} is not available for this call: {reason}")
         self._tracker.tally.rust_rows[reason] += rows
-        if options.get("return_tensors") == "pt" and (device := self.device) != "cpu":
-            return batch_encoding(batch.to(device).data, batch.encodings, batch.n_sequences, True)
-        return batch
+        return self._on_device(batch, options.get("return_tensors"), move=True)
+
+    def _in_own_class(
+        self, texts: tuple[str, ...], request: Request, batched: bool, options: dict[str, Any]
+    ) -> BatchEncoding:
+        if derived := [key for key in request.keys if key in DERIVED]:
+            raise ValueError(f"{derived[0]} is not available with split_special_tokens for this family")
+        texts, half = (
+            self._encoder().reference.strands.apply(texts, request),
+            len(texts) // (1 + request.pair),
+        )
+        sides = [list(side) if batched else side[0] for side in (texts[:half], texts[half:]) if side]
+        options = {
+            name.removesuffix("_strategy"): value
+            for name, value in options.items()
+            if name not in OWN_OPTIONS
+        }
+        options |= {
+            "split_special_tokens": True,
+            "padding_side": options.get("padding_side") or self.padding_side,
+        }
+        self._tracker.tally.rust_rows["split_special_tokens, in the model's own class"] += len(texts)
+        return self._on_device(self._own_class()(*sides, **options), request.tensors, move=True)
 
     def tokenize(
         self, text: str, pair: str | None = None, add_special_tokens: bool = False, **kwargs: Any

@@ -8,9 +8,12 @@ import transformers
 from tokenizers import AddedToken
 
 from hf_dnatok.core.probes import require_same
+from hf_dnatok.core.request import Request
 from hf_dnatok.families.longest_match import is_longest_match
 from hf_dnatok.families.published import ESM, FAMILIES
 from hf_dnatok.hf.following import base_vocab, family_of, template
+from hf_dnatok.passes.outputs import IDS
+from hf_dnatok.passes.windows import LONGEST, NO_PADDING, STRATEGIES
 
 
 def compare(ours: Any, original: Any) -> None:
@@ -66,3 +69,17 @@ def own_class_twin(tokenizer: Any) -> Any:
     ) in tokenizer.special_tokens_map.items():  # the constructor would add those that are missing
         setattr(twin, role, token)
     return twin
+
+
+def ids_of(own: Any, texts: tuple[str, ...], request: Request) -> list[list[int]]:
+    """What a Python class gives for a request, which is one window for each sample."""
+    shape, samples = request.shape, len(texts) // (1 + request.pair)
+    options: dict[str, Any] = {"add_special_tokens": request.add_special_tokens, "verbose": False}
+    if shape.strategy:
+        options |= {"truncation": STRATEGIES[shape.strategy], "max_length": shape.max_length}
+    rows = [own(*texts[sample::samples], **options)[IDS] for sample in range(samples)]
+    if shape.pad_to == NO_PADDING:
+        return rows
+    width = max(map(len, rows)) if shape.pad_to == LONGEST else shape.pad_to
+    side = "left" if shape.pad_left else "right"
+    return own.pad({IDS: rows}, "max_length", width, shape.pad_multiple, side, verbose=False)[IDS]

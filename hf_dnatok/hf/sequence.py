@@ -76,7 +76,7 @@ class SequenceMethods(FlatMethods):
         if (kmers, keep_case) not in made:
             tracker = Tracker()
             tracker.tally = self._tracker.tally
-            vars(twin).update(vars(self), _tracker=tracker, _quiet=True)
+            twin.__dict__.update(vars(self), _tracker=tracker, _quiet=True)
             twin._prepare(
                 raw_sequence=True, kmers=kmers, uppercase=upper_cases(twin._tokenizer) if keep_case else None
             )
@@ -84,7 +84,7 @@ class SequenceMethods(FlatMethods):
             if vars(twin)["_tokenizer"] is not vars(self)["_tokenizer"] or twin._overlap != self._overlap:
                 own += ["_tokenizer", "_tracker"]
             made[kmers, keep_case] = {name: vars(twin)[name] for name in own}
-        vars(twin).update(vars(self) | made[kmers, keep_case])
+        twin.__dict__.update(vars(self) | made[kmers, keep_case])
         return twin
 
     def _alphabet(self) -> Alphabet:

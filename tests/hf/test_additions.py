@@ -88,7 +88,9 @@ def test_reverse_complement(name, load, device):
     assert result.tokens(0) == expected.tokens(0)
     assert rows_of(tok.encode_flat(batch, reverse_complement=True)) == expected["input_ids"]
     assert tok(f"TAC{tok.mask_token}U", reverse_complement=True) == tok(f"A{tok.mask_token}GTA")
-    assert tok("AAC", reverse_complement=True, split_special_tokens=True) == tok("GTT")
+    assert tok("AAC", reverse_complement=True, split_special_tokens=True) == tok(
+        "GTT", split_special_tokens=True
+    )
 
 
 def test_caduceus_strands(load):
