@@ -26,9 +26,7 @@ import filelock
 import platformdirs
 
 PACKAGE = Path(__file__).parent
-_DAY = 24 * 3600
-_DAYS_KEPT = 30
-_OURS = re.compile(r"compiled-[0-9a-f]{16}-\d+|[0-9a-f]{64}")  # version 0.1 had no subfolders
+_KEPT_SECONDS = 30 * 24 * 3600
 _ROOT = 0
 
 
@@ -142,8 +140,19 @@ def publish() -> None:
 def _prune(root: Path, current: Path) -> None:
     """Delete what this user stored for other versions, once it has long been out of use."""
     for path in root.iterdir():
-        if _OURS.fullmatch(path.name) and path != current:
-            with contextlib.suppress(OSError):
-                status = path.lstat()
-                if status.st_uid == _user() and time.time() - status.st_mtime > _DAYS_KEPT * _DAY:
-                    shutil.rmtree(path) if stat.S_ISDIR(status.st_mode) else path.unlink()
+        with contextlib.suppress(OSError):
+            status = path.lstat()
+            if path == current or status.st_uid != _user() or time.time() - status.st_mtime < _KEPT_SECONDS:
+                continue
+            if re.fullmatch(r"compiled-[0-9a-f]{16}-\d+", path.name):
+                shutil.rmtree(path)
+            elif _is_first_format(path, status):
+                path.unlink()
+
+
+def _is_first_format(path: Path, status: os.stat_result) -> bool:
+    """Version 0.1 had no subfolders. Its checksum tells its entries from other files named by a hash."""
+    if not re.fullmatch(r"[0-9a-f]{64}", path.name) or not 4 < status.st_size < 1 << 29:
+        return False
+    stored = path.read_bytes()
+    return stored[:4] == zlib.crc32(stored[4:], 1).to_bytes(4, "little")

@@ -23,5 +23,5 @@ def compile(
         from hf_dnatok import cache
         from hf_dnatok.warming.filling import fill_cache
 
+        typer.echo(f"Compiling into {cache.folder()}, which takes about a minute", err=True)
         fill_cache(models or [], portable=portable)
-    typer.echo(f"Compiled into {cache.folder()}", err=True)

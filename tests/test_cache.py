@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 import time
+import zlib
 
 import numpy as np
 import pytest
@@ -141,16 +142,26 @@ def test_code_for_another_processor_is_not(folder, monkeypatch):
 
 
 def test_old_entries_of_other_versions_are_dropped(folder):
-    names = {"old": f"compiled-{'0' * 16}-0", "recent": f"compiled-{'1' * 16}-0", "unrelated": "genomes"}
+    names = {
+        "old": f"compiled-{'0' * 16}-{os.geteuid()}",
+        "recent": f"compiled-{'1' * 16}-0",
+        "unrelated": "genomes",
+    }
     for kind, name in names.items():
         (folder / name).mkdir(parents=True)
         (folder / name / "entry").touch()
         os.utime(folder / name, (time.time() - (29 if kind == "recent" else 31) * 86400,) * 2)
-    (flat := folder / ("a" * 64)).touch()
-    os.utime(flat, (0, 0))
+    for letter, checksum in (("a", zlib.crc32(b"entry of 0.1", 1)), ("b", 0)):
+        (folder / (letter * 64)).write_bytes(checksum.to_bytes(4, "little") + b"entry of 0.1")
+        os.utime(folder / (letter * 64), (0, 0))
     cache.store("key", b"")
     current = cache._path("key", os.geteuid()).parent.name
-    assert {path.name for path in folder.iterdir()} == {names["recent"], names["unrelated"], current}
+    assert {path.name for path in folder.iterdir()} == {
+        names["recent"],
+        names["unrelated"],
+        "b" * 64,
+        current,
+    }
 
 
 def test_reading_keeps_a_version_young(folder):

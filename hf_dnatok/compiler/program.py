@@ -157,7 +157,10 @@ def stored_tables(definition: Definition, overlap: int) -> Program | str | None:
 
 
 def build_tables(definition: Definition, overlap: int, *, keep: bool = False) -> Program | str:
-    """The program, or why there can be none. It is cached if that is asked for, or if it took long."""
+    """The program, or why there can be none. It is cached if that is asked for, or if it took long.
+
+    `overlap` is the size of overlapping k-mers, if those are wanted.
+    """
     began = time.perf_counter()
     try:
         tables: Program | str = _compile(json.loads(definition.text), overlap)
@@ -165,12 +168,4 @@ def build_tables(definition: Definition, overlap: int, *, keep: bool = False) ->
         tables = str(error)
     if keep or time.perf_counter() - began > _WORTH_CACHING_SECONDS:
         cache.store(_key(definition, overlap), storage.to_bytes(tables))
-    return tables
-
-
-def compile_definition(definition: Definition, overlap: int = 0) -> Program:
-    """`overlap` is the size of overlapping k-mers, if those are wanted."""
-    tables = stored_tables(definition, overlap) or build_tables(definition, overlap)
-    if isinstance(tables, str):
-        raise Unsupported(tables)
     return tables

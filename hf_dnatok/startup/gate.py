@@ -6,6 +6,7 @@ The costs below are seconds on one machine. Only their ratios matter, and those 
 import os
 import time
 
+from hf_dnatok.compiler.byte_level import splits_like_gpt2
 from hf_dnatok.compiler.definition import Definition
 from hf_dnatok.compiler.program import Program, build_tables, stored_tables
 from hf_dnatok.engines.threads import NO_FORK, imported, thread_count
@@ -18,6 +19,7 @@ _RUST_BYTE, _RUST_ROW = 0.25e-6, 10e-6
 _RUST_SERIAL_SHARE = 0.3  # which more threads do not shorten
 _LONG_ROW, _LONG_ROW_PENALTY = 100_000, 3
 _TABLES_PER_CHARACTER = 3e-6  # of the definition
+_TABLES_OF_UNICODE = 2.7  # the classes of characters that a byte-level vocabulary needs
 _COMPILE, _COMPILE_LISTS = 5.0, 1.5
 _UNNOTICED = 0.05  # less work than this is left to Rust, and a shorter wait is always taken
 _PATIENCE = 12  # a wait is also taken once Rust has worked this many times as long
@@ -78,8 +80,10 @@ class Gate:
             self._background.start()
 
     def _cost_of_tables(self) -> float:
-        missing = self._definition if self._tables is None else None
-        return len(missing.text) * _TABLES_PER_CHARACTER if missing else 0
+        if not self._definition or self._tables is not None:
+            return 0
+        all_unicode = splits_like_gpt2(self._definition.stages["pre_tokenizer"])
+        return len(self._definition.text) * _TABLES_PER_CHARACTER + _TABLES_OF_UNICODE * all_unicode
 
     def _cost_of_kernels(self) -> float:
         if not self._definition:

@@ -133,4 +133,4 @@ def test_compile_also_builds_for_other_processors(empty_cache, monkeypatch):
 
 def test_compile_says_why_it_failed(empty_cache):
     empty_cache.write_text("a file is in the way")
-    assert run("compile", status=1).startswith("error: ")
+    assert run("compile", status=1).splitlines()[-1].startswith("error: ")

@@ -123,9 +123,17 @@ def test_explain_waits_and_leaves_the_cache_warm(empty_cache, load):
     assert (tally(tok), Background._latest) == ((0, 400), None)
 
 
+@pytest.mark.parametrize(("name", "quick"), [("bpe-gaps", True), ("byte-level", False)])
+def test_only_quick_tables_are_built_in_the_caller(empty_cache, load, name, quick):
+    load("bpe").explain()
+    gate = gate_of(load(name))
+    assert gate.ready(400_000, 400) == quick
+    assert (gate._tables is not None, Background._latest is None) == (quick, quick)
+
+
 def test_a_mark_holds_for_one_kind_of_tokenizer_and_processor(empty_cache, load, monkeypatch):
     load("bpe").explain()
-    warm, cold = (marks.of(gate_of(load(name)).program()) for name in ("bpe-gaps", "byte-level"))
+    warm, cold = (marks.of(gate_of(load(name)).program()) for name in ("bpe-gaps", "bpe-irregular"))
     assert (marks.has(warm), marks.has(cold)) == (True, False)
     monkeypatch.setattr(marks, "targets", lambda: [("", "another", "")])
     assert not marks.has(warm)
