@@ -1,5 +1,6 @@
 """What the package can compile, and what this process has compiled or loaded."""
 
+import contextlib
 import importlib
 import inspect
 import pkgutil
@@ -8,12 +9,10 @@ import hf_dnatok
 from hf_dnatok.engines import cpu
 from hf_dnatok.engines.jit import Compiled, Deferred
 
-NEEDS_AN_EXTRA = ("cuda", "cluster", "bam", "datasets", "__main__")
-
 
 def _all_globals():
     for module in pkgutil.walk_packages(hf_dnatok.__path__, "hf_dnatok."):
-        if not module.name.endswith(NEEDS_AN_EXTRA):
+        with contextlib.suppress(ModuleNotFoundError):  # it needs an extra
             yield from vars(importlib.import_module(module.name)).values()
 
 

@@ -207,7 +207,7 @@ def test_it_runs_nothing_of_its_parent_and_ends_with_it(empty_cache, folder_of, 
         print(os.getpriority(os.PRIO_PROCESS, pid) - os.nice(0), flush=True)
         {ending}
     """
-    done = python(script, folder_of("bpe"))
+    done = python(script, folder_of("bpe"), TRANSFORMERS_NO_ADVISORY_WARNINGS="1")
     assert (done.stdout, done.stderr) == (f"{int(os.nice(0) < 19)}\n", "")
     try:
         cache.lock(background.LOCK).acquire(timeout=20)
