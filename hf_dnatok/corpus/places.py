@@ -22,6 +22,11 @@ def _sizes(prepared: Any) -> np.ndarray:
     return known[_sizes]
 
 
+def is_dense(prepared: Any) -> bool:
+    """Whether there is a token for each base."""
+    return bool(prepared._overlap or np.isin(_sizes(prepared), (1, _SPELLS_NOTHING)).all())
+
+
 @jit
 def _sums(ids: np.ndarray, starts: np.ndarray, stops: np.ndarray, values: np.ndarray) -> np.ndarray:
     sums = np.empty(len(starts), np.int64)

@@ -14,6 +14,8 @@ from hf_dnatok.passes.outputs import BOUNDS, IDS, OUTPUTS
 from hf_dnatok.passes.rows import from_ranges
 from hf_dnatok.passes.windows import Shape
 
+_MOST_FOR_RUST = 1 << 21  # Bases in a call before the kernels are compiled. Rust takes 500 bytes a token.
+
 
 class Recipe:
     """A tokenizer as it was loaded, and the options that it is applied with."""
@@ -70,6 +72,8 @@ def tokenize(
     keys = tuple(key for key in OUTPUTS if key in (IDS, BOUNDS, *keys))
     reverse = spans.minus if spans.minus.any() else False
     request = Request(shape or Shape(), keys, flat=True, add_special_tokens=special, reverse=reverse)
+    if spans.lengths.sum() > _MOST_FOR_RUST:
+        prepared._encoder().gate.ready(needed=True)
     return prepared._submit(from_ranges(data, spans.starts, spans.ends), request)[1].data
 
 

@@ -46,11 +46,13 @@ class _Encoding:
         if records.tagged:
             self._bases = tags.blanked(self._text)
             self._text = self._text if recipe.options.keep_case else tags.upper_cased(self._text)
+        # With a token for each base, the ids in flight would take 100 MB more.
+        self._weight = recipe.options.repeats * (1 + places.is_dense(self._prepared))
         self._unknown_reach = 0
 
     def __iter__(self) -> Iterator[Encoded]:
         counted = 0
-        for spans in spanning.cut(self._records, self._options):
+        for spans in spanning.cut(self._records, self._options, self._weight):
             for cut in self._cuts(spans):
                 rows = spans.take(cut.sources).narrow(cut.starts, cut.ends)
                 # Bases count once the rows have reached them, which keeps the progress bar moving.
@@ -76,7 +78,7 @@ class _Encoding:
             cut = self._cut(spans.narrow(np.array([start]), np.array([end])))
             return cut._replace(starts=cut.starts + start, ends=cut.ends + start)
 
-        return in_pieces(piece, int(spans.lengths[0]), batch.BASES // self._options.repeats)
+        return in_pieces(piece, int(spans.lengths[0]), batch.BASES // self._weight)
 
     def _tokenized(self, spans: Spans) -> tuple[dict[str, np.ndarray], tuple[np.ndarray, np.ndarray]]:
         """The flat planes of the rows of `spans`, and where each row starts and ends in its span."""

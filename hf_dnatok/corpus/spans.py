@@ -63,15 +63,15 @@ def _windows(whole: Spans, window: int, overlap: int) -> Iterator[Spans]:
         yield _cut_up(stretches.take(run), window, overlap)
 
 
-def cut(records: Records, options: Options) -> Iterator[Spans]:
-    """The spans of `records` in output order, in runs of about a batch. A longer span comes alone."""
+def cut(records: Records, options: Options, weight: int) -> Iterator[Spans]:
+    """The spans of `records` in output order, in runs of a batch over `weight`. A longer span comes alone."""
     _, offsets = records.buffers()
     whole = Spans(np.arange(len(records.names)), offsets[:-1], offsets[1:], records.minus)
     for spans in _windows(whole, options.window, options.overlap) if options.window else [whole]:
         if options.both_strands:
             spans = Spans._make(np.repeat(field, 2) for field in spans)
             spans.minus[1::2] ^= True
-        for run in batch.runs(spans.lengths * options.repeats):
+        for run in batch.runs(spans.lengths * weight):
             yield spans.take(run)
 
 

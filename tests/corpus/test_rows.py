@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from hf_dnatok import DNATokenizerFast
 from hf_dnatok.corpus import Counts, Job, Options, pieces
+from hf_dnatok.corpus import recipe as recipes
 from hf_dnatok.corpus import rows as making
 from hf_dnatok.corpus.inputs import Inputs
 from hf_dnatok.corpus.recipe import Recipe
@@ -133,6 +134,19 @@ def test_places_from_ids_are_those_from_offsets(folder_of, tmp_path_factory, kin
     found = [row[1:3] for row in encoded(Job(folder_of(kind), [path], options), folder)[0]]
     windows = tokenizer.encode_windows(["GATTACA" + text for text in records], size, stride=overlap)
     assert found == list(zip(windows.starts, windows.ends, strict=True))
+
+
+def test_a_large_input_waits_for_the_kernels(model, tmp_path, monkeypatch):
+    """Rust, which answers small calls meanwhile, would need gigabytes."""
+    monkeypatch.setenv("HF_DNATOK_WAIT", "")
+    monkeypatch.setattr(recipes, "_MOST_FOR_RUST", 100)
+    for size, early_rows in ((100, 1), (101, 0)):
+        recipe = Recipe(DNATokenizerFast.from_pretrained(model), Options())
+        (records,) = Inputs(
+            Job(model, [fasta(tmp_path / "a.fa", genome(1, size))]), recipe.spelling, tmp_path
+        )
+        list(making.encode_records(recipe, records))
+        assert recipe.tokenizer.explain().early_rows == early_rows
 
 
 @needs_shared
