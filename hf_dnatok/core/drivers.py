@@ -99,7 +99,8 @@ def in_passes(
         whole = _as_rows(reference.strands.orient(rows, request.reverse, CPU if rows.on_host else engine))
         rows = _as_rows(reference.strands.trim(whole, request.trim))
     if program:
-        tokens = tokenize(engine, program, rows, spans=spans, enough=shape.enough(request.pair))
+        enough, from_end = shape.enough(request.pair), shape.enough(request.pair, left=True)
+        tokens = tokenize(engine, program, rows, spans=spans, enough=enough, from_end=from_end)
     else:
         tokens = no_tokens(engine, len(rows))
     refused = tokens.refused

@@ -32,13 +32,13 @@ class Shape:
     pad_type: int = 0
     dialect: int = RUST
 
-    def enough(self, pair: bool) -> int:
-        """How many of a row's first tokens decide the result, or 0 if all do.
+    def enough(self, pair: bool, left: bool = False) -> int:
+        """How many of a row's first tokens, or with `left` its last, decide the result, or 0 if all do.
 
         In a pair, which sequence is the longer matters however long they are.
         """
-        from_start = self.strategy in (LONGEST_FIRST, ONLY_FIRST) and not self.truncate_left
-        return self.max_length if from_start and not (self.overflow or pair) else 0
+        cut = self.strategy in (LONGEST_FIRST, ONLY_FIRST) and self.truncate_left == left
+        return self.max_length if cut and not (self.overflow or pair) else 0
 
     def rules(self) -> tuple[int, int, int, int, bool, bool, int, int]:
         """The last arguments of `plan_rows`."""
