@@ -6,8 +6,11 @@ Importing it lets `AutoTokenizer.from_pretrained` take `tokenizer_type="dnatok"`
 from typing import TYPE_CHECKING, Any
 
 from hf_dnatok.engines.threads import imported
+from hf_dnatok.engines.waiting import undisturbed
 from hf_dnatok.errors import MismatchError, UnknownBasesWarning
-from hf_dnatok.hf.tokenizer import DNATokenizerFast
+
+with undisturbed():
+    from hf_dnatok.hf.tokenizer import DNATokenizerFast
 
 if TYPE_CHECKING:
     from hf_dnatok.collating import DNACollator as DNACollator

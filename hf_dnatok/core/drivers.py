@@ -36,13 +36,8 @@ def in_rust(reference: Reference, texts: Texts, request: Request, device: str) -
         texts = reference.strands.apply(texts, request)
     encodings, samples = windows_of(reference.encode(texts, request), request.shape)
     lengths = [0, *map(len, encodings)]
-    widest = max(lengths)
-    plan = Plan(
-        np.array(samples, np.int64)[:, None],
-        np.array(lengths).cumsum(),
-        sum(lengths) == widest * len(samples),
-        widest,
-    )
+    widest, windows = max(lengths), np.array(samples, np.int64)[:, None]
+    plan = Plan(windows, np.array(lengths).cumsum(), sum(lengths) == widest * len(samples), widest)
     planes: dict[str, Array] = {
         key: [getattr(e, name) for e in encodings] for key in request.keys if (name := OUTPUTS[key].attribute)
     }
@@ -50,10 +45,9 @@ def in_rust(reference: Reference, texts: Texts, request: Request, device: str) -
     suspect = unknown is not None and any(unknown in ids for ids in planes[IDS])
     for key, rows in planes.items() if request.tensors else ():
         output = OUTPUTS[key]
-        kind = (
-            (np.int64, output.columns) if output.columns > 1 else output.dtype if request.flat else np.int64
-        )
-        planes[key] = np.fromiter(chain.from_iterable(rows), kind, plan.bounds[-1])
+        dtype = output.dtype if request.flat else np.int64
+        cell = (dtype, output.columns) if output.columns > 1 else dtype
+        planes[key] = np.fromiter(chain.from_iterable(rows), cell, plan.bounds[-1])
     return Result(deliver(planes, plan, request, device), plan, suspect, 0, encodings)
 
 
@@ -116,7 +110,7 @@ def in_passes(
     )
     if RANGES in keys:
         planes[RANGES] = window_ranges(engine, tokens, plan)
-    if derived or (rows is not whole and with_offsets):
+    if derived or (with_offsets and rows is not whole):
         # Offsets count characters, and only the rows that Rust took can have some of several bytes.
         text = to_engine(engine, _by_character(whole) if refused else whole)
         segments = plan_segments(text, np.broadcast_to(request.reverse, len(rows)), plan, template, shape)
@@ -124,9 +118,7 @@ def in_passes(
             _untrim(reference, whole, request, plan, segments, planes[OFFSETS])
         planes |= derive(engine, text.text, segments, planes[OFFSETS], plan, derived)
     if SPANS in keys:
-        planes[SPANS] = (
-            planes[OFFSETS].reshape(-1, 2).copy() if OFFSETS in keys else planes[OFFSETS].reshape(-1, 2)
-        )
+        planes[SPANS] = (planes[OFFSETS].copy() if OFFSETS in keys else planes[OFFSETS]).reshape(-1, 2)
     if OFFSETS in keys:
         planes[OFFSETS] = _as_rust_offsets(engine.xp, program, planes[IDS], planes[OFFSETS])
     return Result(deliver(planes, plan, request, device), plan, bool(tokens.flags & SUSPECT), len(refused))
