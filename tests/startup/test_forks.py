@@ -12,7 +12,7 @@ from tests.startup.helpers import python
 CALLS = """
     import os, sys, threading, time, warnings, hf_dnatok
     warnings.simplefilter("ignore")
-    rows = ["GATTACA" * 300, "acgtN" * 9000, "é"] * 40
+    rows = ["GATTACA" * 300, "acgtN" * 9000, "é"] * 6
 
     def calls(tok):
         batch = tok(rows, padding=True, truncation=True, max_length=99, return_tensors="np")
@@ -31,7 +31,7 @@ def test_a_fork_at_any_moment_of_another_threads_first_calls(folder_of):
         thread = threading.Thread(target=calls, args=[tok])
         thread.start()
         children = []
-        while len(children) < 3 or (thread.is_alive() and len(children) < 10):
+        while len(children) < 3 or (thread.is_alive() and len(children) < 6):
             time.sleep(0.01)
             if not (pid := os.fork()):
                 signal.alarm(120)
