@@ -23,9 +23,9 @@ class DeviceError(RuntimeError):
 class Geometry:
     """How work is cut up. It affects speed and never ids."""
 
-    chunk: int  # bytes of a row that are encoded in one go
+    chunk: int  # bytes of a row that are encoded in one go, or that chunks walked together share
     warm: int  # bytes read on each side of a chunk to guess the state of its seams
-    patience: int  # rounds of correcting guesses before every possible entry is mapped
+    patience: int  # rounds of correcting guesses before entries are mapped
     block: int  # output cells to an item
 
 

@@ -14,7 +14,7 @@ from cupy.cuda.compiler import CompileException
 
 from hf_dnatok.engines.base import GPU_GEOMETRY, DeviceError, Engine, Function, Geometry
 from hf_dnatok.engines.tensors import loaded_torch, pack, packed_size
-from hf_dnatok.engines.translation import BLOCK, share, translate
+from hf_dnatok.engines.translation import BLOCK, Signature, share, translate
 from hf_dnatok.kernels.formats import Array
 
 _SCRATCH_THREADS = 1 << 16  # each has about 3 KB of scratch
@@ -151,7 +151,9 @@ class CudaEngine(Engine):
         return functools.partial(function, (blocks,), (BLOCK,), values)
 
     def _compile(self, kernel: Function, arguments: Sequence[Any]) -> Any:
-        signature = tuple((a.dtype, a.ndim) if isinstance(a, _ARRAY) else type(a) for a in arguments)
+        signature: Signature = tuple(
+            (a.dtype, a.ndim) if isinstance(a, _ARRAY) else type(a) for a in arguments
+        )
         try:
             function = cupy.RawKernel(*translate(kernel, signature))
             function.compile()

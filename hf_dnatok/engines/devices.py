@@ -57,7 +57,7 @@ def _survey() -> tuple[int, bool]:
     if importlib.util.find_spec("cupy") is None:
         return 0, False
     try:
-        answer = subprocess.run([sys.executable, "-c", _SURVEY], capture_output=True, check=False)
+        answer = subprocess.run([sys.executable, "-P", "-c", _SURVEY], capture_output=True, check=False)
     except OSError:
         return 0, False
     found = re.search(rb"^GPUs: (\d+)", answer.stdout, re.MULTILINE)

@@ -20,7 +20,7 @@ WARP = 32
 BLOCK = 128
 
 # The type of each argument: a scalar's class, or an array's dtype and number of dimensions.
-Signature = tuple[type | tuple[np.dtype, int], ...]
+Signature = tuple[Any, ...]
 
 _PRELUDE = Path(__file__).with_name("prelude.cuh").read_text()
 _ENTRY = """

@@ -3,7 +3,9 @@
 An entry point takes `(first, last, thread, ...)` and handles the items `first` to `last`. The code keeps
 to what both Numba and `cupyx.jit` accept: no allocation, slices, chained comparisons, annotated
 locals, or C++ keywords as names. On CUDA a local keeps the type of its first value, so narrow loads
-are wrapped in `int64`.
+are wrapped in `int64`. Both drop a branch on `WIDTH` or `LANES` alone before they compile it.
+
+Arrays are contiguous, and one that a kernel writes overlaps no other argument.
 """
 
 from collections.abc import Callable

@@ -286,6 +286,78 @@ def _warm_start(chunks: Array, c: int, warm: int) -> int:
     return max(chunks[c, ORIGIN], chunks[c, START] - warm)
 
 
+def _stage(text: Array, source: int, size: int, stage: Array, base: int, filled: int) -> None:
+    copied = 0
+    if WIDTH > 1:  # a CPU's compiler widens the plain loop by itself
+        copied = size & -8
+        for i in range(0, copied, 8):
+            word = bytes_at(text, source + i, 8)
+            for j in range(8):
+                stage[_at(base, filled + i + j)] = ix(word) >> ix(8 * j)
+    for i in range(copied, size):
+        stage[_at(base, filled + i)] = text[ix(source + i)]
+    stage[_at(base, filled + size)] = BOUNDARY
+
+
+def _enter(
+    table: Array,
+    columns: Array,
+    outputs: Array,
+    steps: Array,
+    base: int,
+    place: int,
+    start: int,
+    chunks: Array,
+    c: int,
+) -> None:
+    """Begin the walk of chunk `c`, staged at `start`. A missing entry is guessed by a walk from `place`."""
+    if chunks[c, ENTRY] == GUESS:
+        while place < 2 * start:
+            _output, place = _follow(table, columns, outputs, steps[_at(base, place >> 1)], place)
+        chunks[c, ENTRY] = place - 2 * start
+    stop = start + chunks[c, STOP] - chunks[c, START]
+    p = min(start + (chunks[c, ENTRY] >> 1), stop)
+    step = int64(steps[_at(base, p)])
+    # A first token that the start of a piece changes is not for `_walk_together`.
+    usual = not chunks[c, ENTRY] & 1 or advance(table, columns, FRESH_COLUMN, step) == step
+    chunks[c, WALKED] = p if usual else stop
+    chunks[c, GOAL] = stop
+    chunks[c, COUNT] = 0
+
+
+def _finish(
+    table: Array,
+    columns: Array,
+    outputs: Array,
+    steps: Array,
+    base: int,
+    text: Array,
+    chunks: Array,
+    c: int,
+    k: int,
+    ids: Array,
+    spans: Array,
+) -> None:
+    """Walk the rest of chunk `c`, and fill in its record."""
+    stop = chunks[c, GOAL]
+    start = stop - chunks[c, STOP] + chunks[c, START]
+    place = 2 * chunks[c, WALKED] if chunks[c, COUNT] > 0 else 2 * start + chunks[c, ENTRY]
+    if len(spans) > 0:
+        _walk_spans(table, columns, outputs, steps, base, place, stop, text, chunks, c, k, spans)
+    slot = chunks[c, SLOT] + chunks[c, COUNT]
+    slot, place, flags = _walk(table, columns, outputs, steps, base, place, stop, ids, slot)
+    # What is refused just past a cut could change the tokens before it.
+    for p in range(stop, stop + chunks[c, LIMIT] - chunks[c, STOP]):
+        flags |= outputs[ix(steps[_at(base, p)] >> LENGTH_BITS)] & REFUSE
+    chunks[c, COUNT] = slot - chunks[c, SLOT]
+    chunks[c, IDS_AT] = chunks[c, SLOT]
+    chunks[c, FLAGS] = flags
+    chunks[c, EXIT] = place - 2 * stop
+    chunks[c, STEP_IN] = steps[_at(base, stop)]
+    chunks[c, STEP_OUT] = steps[_at(base, start)]
+    chunks[c, GOAL] = 0
+
+
 def encode_chunks(
     first: int,
     last: int,
@@ -319,16 +391,7 @@ def encode_chunks(
                 size = chunks[end, LIMIT] - source
                 if filled + size >= tile:
                     break
-                copied = 0
-                if WIDTH > 1:  # a CPU's compiler widens the plain loop by itself
-                    copied = size & -8
-                    for i in range(0, copied, 8):
-                        word = bytes_at(text, source + i, 8)
-                        for j in range(8):
-                            stage[_at(base, filled + i + j)] = ix(word) >> ix(8 * j)
-                for i in range(copied, size):
-                    stage[_at(base, filled + i)] = text[ix(source + i)]
-                stage[_at(base, filled + size)] = BOUNDARY
+                _stage(text, source, size, stage, base, filled)
                 filled += size + 1
             end += 1
         if LANES > 1 and tile == FULL_TILE and filled > FULL_TILE * 7 // 8:
@@ -350,43 +413,17 @@ def encode_chunks(
             filled += chunks[c, LIMIT] - source + 1
             if len(maps) > 0:
                 _map_exits(table, columns, outputs, steps, base, start, stop, maps, c)
-                continue
-            if chunks[c, ENTRY] == GUESS:
-                while place < 2 * start:
-                    _output, place = _follow(table, columns, outputs, steps[_at(base, place >> 1)], place)
-                chunks[c, ENTRY] = place - 2 * start
-            p = min(start + (chunks[c, ENTRY] >> 1), stop)
-            step = int64(steps[_at(base, p)])
-            usual = not chunks[c, ENTRY] & 1 or advance(table, columns, FRESH_COLUMN, step) == step
-            chunks[c, WALKED] = p if usual else stop
-            chunks[c, GOAL] = stop
-            chunks[c, COUNT] = 0
+            else:
+                _enter(table, columns, outputs, steps, base, place, start, chunks, c)
+
         if LANES > 1:
             if end - begin > 1 and len(maps) == 0:
                 _walk_together(outputs, steps, base, chunks, begin, end, ids, spans)
-
-        for c in range(begin, end if len(maps) == 0 else begin):
-            if not (chunks[c, PENDING] and chunks[c, DIRTY]):
+        for c in range(begin, end):
+            if len(maps) > 0 or not (chunks[c, PENDING] and chunks[c, DIRTY]):
                 continue
-            stop = chunks[c, GOAL]
-            start = stop - chunks[c, STOP] + chunks[c, START]
             if c > first and chunks[c, START] > chunks[c, ORIGIN] and chunks[c, ENTRY] != chunks[c - 1, EXIT]:
-                chunks[c, ENTRY] = chunks[c - 1, EXIT]
+                chunks[c, ENTRY] = chunks[c - 1, EXIT]  # which this thread knows, so it need not stay a guess
                 chunks[c, COUNT] = 0
-            place = 2 * chunks[c, WALKED] if chunks[c, COUNT] > 0 else 2 * start + chunks[c, ENTRY]
-            if len(spans) > 0:
-                _walk_spans(table, columns, outputs, steps, base, place, stop, text, chunks, c, k, spans)
-            slot, place, flags = _walk(
-                table, columns, outputs, steps, base, place, stop, ids, chunks[c, SLOT] + chunks[c, COUNT]
-            )
-            # What is refused just past a cut could change the tokens before it.
-            for p in range(stop, stop + chunks[c, LIMIT] - chunks[c, STOP]):
-                flags |= outputs[ix(steps[_at(base, p)] >> LENGTH_BITS)] & REFUSE
-            chunks[c, COUNT] = slot - chunks[c, SLOT]
-            chunks[c, IDS_AT] = chunks[c, SLOT]
-            chunks[c, FLAGS] = flags
-            chunks[c, EXIT] = place - 2 * stop
-            chunks[c, STEP_IN] = steps[_at(base, stop)]
-            chunks[c, STEP_OUT] = steps[_at(base, start)]
-            chunks[c, GOAL] = 0
+            _finish(table, columns, outputs, steps, base, text, chunks, c, k, ids, spans)
         begin = end

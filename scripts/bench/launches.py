@@ -14,6 +14,7 @@ from hf_dnatok import DNATokenizerFast
 from scripts.bench.common import (
     KINDS,
     PADDED,
+    Call,
     folder,
     genome,
     pair_of,
@@ -59,11 +60,11 @@ def _stubbed(download: Any) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def counted(name: str, batch: list[str]) -> Iterator[tuple[Any, list[Any]]]:
+def counted(name: str, batch: list[str]) -> Iterator[tuple[Call, list[int]]]:
     """A padded call that is checked and counted under emulation, and then stubbed."""
     with emulated() as machine:
         tokenizer = DNATokenizerFast.from_pretrained(folder(name), device="cuda:0", gpu_threshold=0)
-        call = functools.partial(tokenizer, verbose=False, **PADDED)
+        call: Call = functools.partial(tokenizer, verbose=False, **PADDED)
         require_equal(call(batch), pair_of(name)[1](batch, **PADDED))
         machine.reset()
         with mock.patch.object(machine.cupy, "get", wraps=machine.cupy.get) as get:
