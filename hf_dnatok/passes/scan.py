@@ -156,17 +156,17 @@ class _Scan:
 
         Taking the neighbour's exit puts a lone wrong guess right. In a repeat that would advance by one
         chunk a round, so then the repeats are mapped, and if that is not enough all chunks are.
+        Each is tried only once, because a clean chunk's map leaves out the row's remainder.
         """
-        extent = REPEATS
+        extents = [ALL_CHUNKS, REPEATS]
         while True:
             self.correct_by_neighbours()
             tokens, wrong = self.chunks.tokens(self.ids, self.spans)
             if not wrong:
                 return tokens
             self.encode()
-            if not wrong & WRONG_STEP:  # maps are only as right as the steps
-                self.correct_by_maps(extent)
-                extent = ALL_CHUNKS
+            if extents and not wrong & WRONG_STEP:  # maps are only as right as the steps
+                self.correct_by_maps(extents.pop())
 
 
 def forgets_entry(engine: Engine, automaton: Automaton, rows: Rows, head: int, dtype: type) -> Array:

@@ -89,3 +89,13 @@ def test_truncation_on_the_left_of_white_space_that_a_token_strips():
     found = tok(["AA<r>" + " " * 20_000 + "A", "A" * 20_000], truncation=True, max_length=4)["input_ids"]
     assert found == [[0, 0, 2, 0], [0] * 4]
     assert tok.explain().kernel_rows == 1
+
+
+@pytest.mark.parametrize("surplus", range(1, 6))
+def test_a_remainder_that_crosses_the_last_seam(surplus, load, chunking):
+    """No map is right there, so mapping again and again would never end."""
+    chunking(12, 6, 0, 16)
+    tok = load("kmers")
+    batch = ["N" * shift + BASES[: 18_000 + surplus - shift] for shift in range(1, 6)] + ["N" + BASES[:24]]
+    with on_kernels(tok):
+        assert tok(batch) == rust_form(tok)(batch)
