@@ -46,7 +46,8 @@ def in_setting(command: Callable[..., None]) -> Callable[..., None]:
         def show(message: Any, *_: Any) -> None:
             typer.echo(f"warning: {in_terms_of(options, str(message))}", err=True)
 
-        if not options.get("trust_remote_code"):  # such code may need all of transformers
+        # Remote code may need all of transformers, and on a GPU the stock tokenizer must make tensors too.
+        if not options.get("trust_remote_code") and options.get("device", "cpu") == "cpu":
             _import_transformers_alone()
         with warnings.catch_warnings():
             warnings.showwarning = show  # type: ignore[assignment]

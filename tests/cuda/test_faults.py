@@ -5,9 +5,11 @@ import warnings
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
-from hf_dnatok import MismatchError
+from hf_dnatok import MismatchError, checking
 from hf_dnatok.engines import devices
+from hf_dnatok_cli import app
 from tests.checkpoints import dna
 from tests.equivalence import outcome, rows_of
 
@@ -103,3 +105,19 @@ def test_cuda_tensors_from_a_torch_without_cuda(machine, load, monkeypatch):
         tok(BATCH, **PADDED)
     assert tok(BATCH) == load("bpe")(BATCH)
     assert machine.allocated["cupy"] > machine.allocated["torch"] == 0
+
+
+@pytest.mark.parametrize("broken", [False, True])
+def test_the_check_command(broken, machine, folder_of, monkeypatch):
+    rates = checking.rates
+    monkeypatch.setattr(checking, "rates", lambda tokenizer, rows, length: rates(tokenizer, 4, length))
+    monkeypatch.setattr(checking, "_SEEDS", 1)
+    monkeypatch.setattr(
+        "hf_dnatok_cli.setting._import_transformers_alone", lambda: pytest.fail("torch is needed")
+    )
+    if broken:
+        machine.corrupt("lay_out", np.int64)
+    result = CliRunner().invoke(app, ["check", folder_of("bpe"), "--device", "cuda"])
+    assert result.exit_code == broken
+    assert ("failed their check on cuda:0" if broken else "cuda:0, Emulated GPU") in result.output
+    assert ("Mbp/s" in result.output) != broken
