@@ -14,7 +14,7 @@ from hf_dnatok.collating.labels import one_for_each, token_labels
 from hf_dnatok.core.request import read_strands
 from hf_dnatok.engines.threads import imported
 from hf_dnatok.errors import Unsupported
-from hf_dnatok.hf.requests import REVERSE, read_request
+from hf_dnatok.hf.arguments import REVERSE, read_request
 from hf_dnatok.hf.tokenizer import DNATokenizerFast
 from hf_dnatok.kernels.formats import Array
 from hf_dnatok.passes.outputs import BASE, OFFSETS, OUTPUTS, ROW, SAMPLES

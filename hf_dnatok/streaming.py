@@ -13,8 +13,8 @@ from hf_dnatok.collating.items import Items, is_labelled, joined
 from hf_dnatok.collating.labels import LABELS, lengths_of, one_for_each, sizes_of, stacked, token_labels
 from hf_dnatok.core.request import read_strands, strings_of
 from hf_dnatok.engines.tensors import SideStream, to_tensors
+from hf_dnatok.hf.arguments import REVERSE
 from hf_dnatok.hf.flat import as_text
-from hf_dnatok.hf.requests import REVERSE
 from hf_dnatok.hf.tokenizer import DNATokenizerFast
 from hf_dnatok.passes.outputs import OFFSETS, SAMPLES
 from hf_dnatok.prefetching import ahead

@@ -16,8 +16,8 @@ from hf_dnatok.collating.targets import Masking, Targets, mask
 from hf_dnatok.engines.cpu import CPU
 from hf_dnatok.engines.tensors import torch_module
 from hf_dnatok.errors import Unsupported
+from hf_dnatok.hf.arguments import read_request
 from hf_dnatok.hf.batches import batch_encoding
-from hf_dnatok.hf.requests import read_request
 from hf_dnatok.hf.tokenizer import DNATokenizerFast
 from hf_dnatok.kernels.formats import Array
 from hf_dnatok.kernels.masking import DRAW_BITS, draw

@@ -14,11 +14,11 @@ from hf_dnatok.core.results import Result
 from hf_dnatok.engines.devices import check_device, resolve_device
 from hf_dnatok.errors import NotText, Unsupported
 from hf_dnatok.hf import versions
+from hf_dnatok.hf.arguments import CALL_OPTIONS, OWN_OPTIONS, read_request, read_texts
 from hf_dnatok.hf.batches import LazyEncodings, batch_encoding
 from hf_dnatok.hf.explanation import Explanation, explain
 from hf_dnatok.hf.following import FAMILY_KEY, family_of
 from hf_dnatok.hf.original import ids_of, own_class_twin
-from hf_dnatok.hf.requests import CALL_OPTIONS, OWN_OPTIONS, read_request, read_texts
 from hf_dnatok.hf.tracking import Tracker
 from hf_dnatok.passes.outputs import DERIVED, IDS, LENGTH
 

@@ -9,10 +9,10 @@ from transformers import PreTrainedTokenizerFast
 from hf_dnatok.engines.threads import imported
 from hf_dnatok.families.published import overlaps
 from hf_dnatok.hf import following, loading, original, registration, saving
+from hf_dnatok.hf.arguments import LOAD_OPTIONS, reject_misspelt
 from hf_dnatok.hf.checkpoint import without_hub_options
 from hf_dnatok.hf.editing import EditingMethods
 from hf_dnatok.hf.ids import IdMethods
-from hf_dnatok.hf.requests import LOAD_OPTIONS, reject_misspelt
 from hf_dnatok.hf.sequence import SequenceMethods
 
 _CLASS_SETTINGS = ("padding_side", "truncation_side", "model_input_names")

@@ -260,7 +260,7 @@ def _map_exits(
         step = int64(steps[_at(base, p)])
         after = p + (step & LENGTH_MASK)
         usual = advance(table, columns, FRESH_COLUMN, step) == step
-        if usual and after < stop and not outputs[ix(step >> LENGTH_BITS)] & FRESH:  # as below, but sooner
+        if usual and after < stop and not outputs[ix(step >> LENGTH_BITS)] & FRESH:  # both exits are the same
             steps[_at(base, p)] = (steps[_at(base, after)] & 0xFFFF) * 0x10001
             continue
         exits = 0

@@ -12,8 +12,8 @@ from hf_dnatok.engines.tensors import to_tensors
 from hf_dnatok.files.coordinates import as_table
 from hf_dnatok.genome import Genome
 from hf_dnatok.genome.windows import whole_number
+from hf_dnatok.hf.arguments import read_request
 from hf_dnatok.hf.batches import batch_encoding
-from hf_dnatok.hf.requests import read_request
 from hf_dnatok.hf.tokenizer import DNATokenizerFast
 from hf_dnatok.passes.outputs import ATTENTION, IDS
 from hf_dnatok.passes.rows import Rows, from_ranges
