@@ -5,6 +5,7 @@ import random
 import signal
 import sys
 import warnings
+from types import SimpleNamespace
 
 import filelock
 import pytest
@@ -16,6 +17,7 @@ from hf_dnatok.compiler.definition import Definition
 from hf_dnatok.core.probes import probes, random_bases
 from hf_dnatok.startup import LISTS, Gate, background, marks
 from hf_dnatok.startup.background import Background
+from hf_dnatok.warming import __main__ as child
 from tests.equivalence import outcome, rust_form
 from tests.startup.helpers import python
 
@@ -129,6 +131,14 @@ def test_only_quick_tables_are_built_in_the_caller(empty_cache, load, name, quic
     gate = gate_of(load(name))
     assert gate.ready(400_000, 400) == quick
     assert (gate._tables is not None, Background._latest is None) == (quick, quick)
+
+
+@pytest.mark.parametrize(("cpus", "busy", "rests"), [(2, 1.0, False), (2, 1.6, True), (16, 4.0, False)])
+def test_it_rests_only_if_its_parent_needs_every_cpu(monkeypatch, cpus, busy, rests):
+    naps = []
+    monkeypatch.setattr(child, "time", SimpleNamespace(sleep=naps.append, monotonic=lambda: sum(naps)))
+    child.rest_if_busy(lambda: busy * sum(naps), cpus, 1.0)
+    assert (sum(naps) > 1) == rests
 
 
 def test_a_mark_holds_for_one_kind_of_tokenizer_and_processor(empty_cache, load, monkeypatch):
