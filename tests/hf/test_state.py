@@ -163,7 +163,8 @@ def test_fingerprint(load, folder_of):
     tok(BATCH, truncation=True, max_length=4)
     script = (
         "import sys, datasets, hf_dnatok as h\n"
-        "print(datasets.fingerprint.Hasher.hash(h.DNATokenizerFast.from_pretrained(sys.argv[1])))"
+        "tok = h.DNATokenizerFast.from_pretrained(sys.argv[1], gpu_threshold=0)\n"
+        "print(datasets.fingerprint.Hasher.hash(tok))"
     )
     elsewhere = subprocess.run(
         [sys.executable, "-c", script, folder_of("kmers")], capture_output=True, text=True, check=True
