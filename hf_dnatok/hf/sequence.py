@@ -9,7 +9,7 @@ from hf_dnatok.core.bases import join_bases, spell_bases
 from hf_dnatok.families.alphabet import Alphabet, read_alphabet
 from hf_dnatok.families.preparation import ADJACENT, OVERLAPPING, Preparation, reprepared, upper_cases
 from hf_dnatok.hf.flat import FlatMethods
-from hf_dnatok.hf.tracking import Tracker
+from hf_dnatok.hf.tracking import Settled
 
 RAW_KEY, CUT_KEY, OVERLAP_KEY = "dnatok_raw_sequence", "dnatok_adjacent_kmers", "dnatok_overlapping_kmers"
 
@@ -74,9 +74,7 @@ class SequenceMethods(FlatMethods):
         twin = object.__new__(type(self))
         made = self._encoder().derived
         if (kmers, keep_case) not in made:
-            tracker = Tracker()
-            tracker.tally = self._tracker.tally
-            twin.__dict__.update(vars(self), _tracker=tracker, _quiet=True)
+            twin.__dict__.update(vars(self), _tracker=Settled(self._tracker.tally), _quiet=True)
             twin._prepare(
                 raw_sequence=True, kmers=kmers, uppercase=upper_cases(twin._tokenizer) if keep_case else None
             )
@@ -107,10 +105,10 @@ class SequenceMethods(FlatMethods):
 
     def _bases(self) -> list[str]:
         """The letters that each id stands for: none for a special token, N for an unknown one or a gap."""
-        encoder, special = self._encoder(), tuple(self.all_special_ids)
-        if (spell_bases, special) not in encoder.derived:
-            encoder.derived[spell_bases, special] = spell_bases(encoder.reference, special)
-        return encoder.derived[spell_bases, special]
+        encoder, key = self._encoder(), (spell_bases, *self.all_special_tokens)
+        if key not in encoder.derived:
+            encoder.derived[key] = spell_bases(encoder.reference, self.all_special_ids)
+        return encoder.derived[key]
 
     def decode_sequence(self, ids: Any, *, kmers: str | None = None) -> Any:
         """The bases of one row of ids, or a list of those of each row.

@@ -108,3 +108,14 @@ class Tracker:
             self._encoder = Encoder(definition, attributes["_overlap"], self.tally)
         self._snapshot, self._doubts_seen = snapshot, doubts
         self._fetches_seen = fetches - held  # a holder may yet edit it and let go before the next call
+
+
+class Settled(Tracker):
+    """For a backend of this package's own, which nobody edits once it is in use."""
+
+    def __init__(self, tally: Tally) -> None:
+        super().__init__()
+        self.tally = tally
+
+    def encoder(self, attributes: dict[str, Any]) -> Encoder:
+        return self._encoder or super().encoder(attributes)
