@@ -23,6 +23,7 @@ SECTIONS = {
     "batches": "batches.main",
     "variants": "variants.main",
     "startup": "startup.main",
+    "startup-kinds": "startup.kinds",
     "gpu": "gpu.main",
 }
 
