@@ -1,5 +1,6 @@
 """Scripts and commands in fresh processes, with an empty cache and a warm one."""
 
+import compileall
 import json
 import os
 import statistics
@@ -110,7 +111,14 @@ def _command_rows(scratch: Path, model: str, compile_seconds: float) -> Iterator
     yield ["`hf-dnatok compile`", f"{compile_seconds:.2f}"]
 
 
+def _as_installed() -> None:
+    """pip writes the bytecode of what it installs. A checkout may have none."""
+    for package in ("hf_dnatok", "hf_dnatok_cli"):
+        compileall.compile_dir(ROOT / package, quiet=1)
+
+
 def main() -> None:
+    _as_installed()
     model = common.folder("dnabert2")
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
@@ -122,6 +130,7 @@ def main() -> None:
 
 
 def kinds() -> None:
+    _as_installed()
     names = [name for name in common.KINDS if name != "dnabert2"]
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
