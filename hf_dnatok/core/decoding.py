@@ -86,10 +86,10 @@ class Decoder:
         None skips those that Rust does. It goes on skipping a token that was once special, which the
         definition does not show.
         """
-        sizes = self._sizes.copy()
+        sizes = self._sizes if skipped == () else self._sizes.copy()
         if skipped is None:
             sizes[list(self._added)] = [0 if special else _ASK_RUST for special in self._added.values()]
-        else:
+        elif skipped:
             sizes[list(skipped)] = 0
         text, starts, unknown = _join(ids, bounds, sizes, self._firsts, self._words)
         view, trim = text.data, len(self._separator)

@@ -32,14 +32,15 @@ class Reference:
         # Rust shows any other added token as the text that it matched.
         self.added_are_verbatim = all(token.plain and not token.normalized for token in definition.added)
         self._templates: dict[tuple[bool, bool], Template] = {}
-        self._idle: list[Tokenizer] = []
+        self.idle: list[Tokenizer] = []
         self._unknown: list[int | None] = []
         self._alphabet: Alphabet | None = None
         self._strands: Strands | None = None
 
-    def _take(self) -> Tokenizer:
+    def take(self) -> Tokenizer:
+        """A copy that neither truncates nor pads, to be appended to `idle` after use."""
         try:
-            tokenizer = self._idle.pop()
+            tokenizer = self.idle.pop()
         except IndexError:
             tokenizer = Tokenizer.from_str(self.definition)
         tokenizer.no_truncation()
@@ -49,12 +50,12 @@ class Reference:
 
     @contextlib.contextmanager
     def borrow(self) -> Iterator[Tokenizer]:
-        """A copy that neither truncates nor pads, though the borrower may make it."""
-        tokenizer = self._take()
+        """`take`, where a microsecond does not matter."""
+        tokenizer = self.take()
         try:
             yield tokenizer
         finally:
-            self._idle.append(tokenizer)
+            self.idle.append(tokenizer)
 
     def template(self, pair: bool, add_special_tokens: bool) -> Template:
         key = (pair, add_special_tokens)
@@ -113,7 +114,7 @@ class Reference:
                 raise not_text(row, text)
             size += len(text)
         texts, half = self.prepare(texts), len(texts) // 2
-        tokenizer = self._take()
+        tokenizer = self.take()
         try:
             tokenizer.encode_special_tokens = request.split_special_tokens
             few = len(texts) == 1 or size + len(texts) < _FEW_BYTES
@@ -128,7 +129,7 @@ class Reference:
                 inputs = list(zip(texts[:half], texts[half:], strict=True)) if request.pair else texts
                 found = _encode_all(tokenizer, inputs, request.add_special_tokens, few)
         finally:
-            self._idle.append(tokenizer)
+            self.idle.append(tokenizer)
         return _padded(found, shape)
 
 

@@ -1,14 +1,14 @@
 """How the hooks of the stock class reach the core."""
 
-import contextlib
 import functools
 from typing import Any
 
 import numpy as np
 from transformers import BatchEncoding, PreTrainedTokenizerFast
+from transformers.tokenization_utils_base import TruncationStrategy
+from transformers.utils import PaddingStrategy
 
 from hf_dnatok.core.encoder import Encoder
-from hf_dnatok.core.reference import map_strings
 from hf_dnatok.core.request import GPU_THRESHOLD, Request, Texts
 from hf_dnatok.core.results import Result
 from hf_dnatok.engines.devices import check_device, resolve_device
@@ -21,6 +21,9 @@ from hf_dnatok.hf.following import FAMILY_KEY, family_of
 from hf_dnatok.hf.original import ids_of, own_class_twin
 from hf_dnatok.hf.tracking import Tracker
 from hf_dnatok.passes.outputs import DERIVED, IDS, LENGTH
+
+_PADDINGS = (PaddingStrategy.DO_NOT_PAD, PaddingStrategy.LONGEST)
+_TRUNCATIONS = (TruncationStrategy.DO_NOT_TRUNCATE, TruncationStrategy.LONGEST_FIRST)
 
 
 class EncodingMethods(PreTrainedTokenizerFast):
@@ -103,12 +106,29 @@ class EncodingMethods(PreTrainedTokenizerFast):
 
     def _with_strategies(self, options: dict[str, Any]) -> dict[str, Any]:
         """From the arguments of `__call__` to those of `_encode_plus`, in place."""
-        if "padding" in options or "truncation" in options or "max_length" in options:
-            strategies = self._get_padding_truncation_strategies(**options)
-            options.pop("padding", None)
-            options.pop("truncation", None)
-            options["padding_strategy"], options["truncation_strategy"], options["max_length"], _ = strategies
+        if "padding" not in options and "truncation" not in options and "max_length" not in options:
+            return options
+        padding, truncation, length = (
+            options.pop("padding", False),
+            options.pop("truncation", None),
+            options.get("max_length"),
+        )
+        # The usual cases need no word from the stock method, which takes as long as a short batch does.
+        usual = (truncation is True and type(length) is int) or (truncation is None and length is None)
+        if (
+            usual
+            and "pad_to_multiple_of" not in options
+            and (padding is False or (padding is True and self._can_pad()))
+        ):
+            strategies = (_PADDINGS[padding], _TRUNCATIONS[bool(truncation)], length)
+        else:
+            strategies = self._get_padding_truncation_strategies(padding, truncation, **options)[:3]
+        options["padding_strategy"], options["truncation_strategy"], options["max_length"] = strategies
         return options
+
+    def _can_pad(self) -> bool:
+        token = self._special_tokens_map.get("pad_token")
+        return token is not None and self.__dict__["_tokenizer"].token_to_id(str(token)) is not None
 
     def _encode_plus(self, text: Any, text_pair: Any = None, **options: Any) -> BatchEncoding:
         return self._encode(text, text_pair, False, options)
@@ -174,19 +194,22 @@ class EncodingMethods(PreTrainedTokenizerFast):
         self, text: Any, text_pair: Any, batch_hook: bool, options: dict[str, Any], reason: str
     ) -> BatchEncoding:
         """The stock method, for a call that cannot be put to the core. It also raises the stock errors."""
-        own = [name for name in OWN_OPTIONS if np.any(options.pop(name, False))]
+        own = [name for name in OWN_OPTIONS if name in options and np.any(options.pop(name))]
         own += ["return_offsets_mapping"] * bool(self._overlap and options.get("return_offsets_mapping"))
         options.setdefault("split_special_tokens", self.split_special_tokens)
         rows = len(text) if versions.is_batch(text, batch_hook) and hasattr(text, "__len__") else 1
-        with contextlib.ExitStack() as stack:
+        try:
+            reference = self._encoder().reference
+        except Unsupported:
+            own += ["overlapping_kmers"] * bool(self._overlap)
+            batch = versions.stock_encode(self._stock_twin(), text, text_pair, batch_hook, options)
+        else:
+            text, text_pair = reference.prepare((text, text_pair))
+            backend = reference.take()  # which keeps the call's truncation and padding out of ours
             try:
-                reference = self._encoder().reference
-                # A borrowed backend keeps the call's truncation and padding out of ours.
-                stock = self._stock_twin(stack.enter_context(reference.borrow()))
-                text, text_pair = map_strings(reference.prepare, (text, text_pair))
-            except Unsupported:
-                stock, own = self._stock_twin(), own + ["overlapping_kmers"] * bool(self._overlap)
-            batch = versions.stock_encode(stock, text, text_pair, batch_hook, options)
+                batch = versions.stock_encode(self._stock_twin(backend), text, text_pair, batch_hook, options)
+            finally:
+                reference.idle.append(backend)
         if own:
             raise ValueError(f"{own[0]} is not available for this call: {reason}")
         self._tracker.tally.rust_rows[reason] += rows

@@ -15,6 +15,7 @@ import cupyx
 import numpy as np
 from cupyx.jit import _builtin_funcs
 
+from hf_dnatok import cache
 from tests.cuda.machine import bytes_at
 
 HEADER = Path(__file__).with_name("device.h").read_text()
@@ -31,7 +32,7 @@ def built(code, name):
         extern "C" int run(unsigned grid, unsigned block, long long *cells, unsigned count, unsigned seed) {{
           return launch({name}, grid, block, cells, count, seed);
         }}"""
-    library = Path(os.environ["HF_DNATOK_CACHE"]).with_name("emulator")
+    library = Path(cache.folder()).with_name("emulator")
     library /= hashlib.sha256(source.encode()).hexdigest() + ".so"
     if not library.exists():
         draft = library.with_suffix(f".{os.getpid()}")
