@@ -32,7 +32,7 @@ def built(code, name):
         extern "C" int run(unsigned grid, unsigned block, long long *cells, unsigned count, unsigned seed) {{
           return launch({name}, grid, block, cells, count, seed);
         }}"""
-    library = Path(cache.folder()).with_name("emulator")
+    library = cache.folder().with_name("hf_dnatok-emulator")
     library /= hashlib.sha256(source.encode()).hexdigest() + ".so"
     if not library.exists():
         draft = library.with_suffix(f".{os.getpid()}")
