@@ -22,7 +22,11 @@ from hf_dnatok.hf.original import ids_of, own_class_twin
 from hf_dnatok.hf.tracking import Tracker
 from hf_dnatok.passes.outputs import DERIVED, IDS, LENGTH
 
-_PADDINGS = (PaddingStrategy.DO_NOT_PAD, PaddingStrategy.LONGEST)
+_PADDINGS = {
+    False: PaddingStrategy.DO_NOT_PAD,
+    True: PaddingStrategy.LONGEST,
+    "max_length": PaddingStrategy.MAX_LENGTH,
+}
 _TRUNCATIONS = (TruncationStrategy.DO_NOT_TRUNCATE, TruncationStrategy.LONGEST_FIRST)
 
 
@@ -114,12 +118,12 @@ class EncodingMethods(PreTrainedTokenizerFast):
             options.get("max_length"),
         )
         # The usual cases need no word from the stock method, which takes as long as a short batch does.
-        usual = (truncation is True and type(length) is int) or (truncation is None and length is None)
-        if (
-            usual
-            and "pad_to_multiple_of" not in options
-            and (padding is False or (padding is True and self._can_pad()))
-        ):
+        if padding == "max_length":
+            usual = type(length) is int and (truncation is True or truncation is None)
+        else:
+            cut = (truncation is True and type(length) is int) or (truncation is None and length is None)
+            usual = cut and type(padding) is bool
+        if usual and "pad_to_multiple_of" not in options and (not padding or self._can_pad()):
             strategies = (_PADDINGS[padding], _TRUNCATIONS[bool(truncation)], length)
         else:
             strategies = self._get_padding_truncation_strategies(padding, truncation, **options)[:3]
