@@ -9,6 +9,7 @@ from hf_dnatok.collating.labels import LABELS
 from hf_dnatok.kernels.formats import Array
 from hf_dnatok.kernels.masking import IGNORED
 from hf_dnatok.passes.outputs import ATTENTION, IDS
+from hf_dnatok.passes.windows import filled_cells
 
 LOSS_WEIGHT = "loss_weight"
 
@@ -55,11 +56,10 @@ def padded(
     planes: Planes, width: int, left: bool, fills: dict[str, Any], with_mask: bool
 ) -> dict[str, Array]:
     """A row of `width` for each row."""
-    lengths = np.diff(planes.bounds).astype(np.int32)
+    lengths = np.diff(planes.bounds)
     shape, cells = (len(lengths), width), None
     if planes.bounds[-1] < len(lengths) * width:
-        columns = np.arange(width - 1, -1, -1, dtype=np.int32) if left else np.arange(width, dtype=np.int32)
-        cells = columns < lengths[:, None]
+        cells = filled_cells(lengths, width, left)
     batch = _as_matrices(planes.per_token, shape, cells, fills)
     if with_mask and ATTENTION not in batch:
         batch[ATTENTION] = np.ones(shape, np.int64) if cells is None else cells.astype(np.int64)

@@ -8,7 +8,7 @@ import numpy as np
 from hf_dnatok.core import drivers
 from hf_dnatok.core.probes import require_same
 from hf_dnatok.core.reference import Reference
-from hf_dnatok.core.request import Request, Texts
+from hf_dnatok.core.request import Request, Texts, select
 from hf_dnatok.core.results import Result
 from hf_dnatok.engines.cpu import CPU
 from hf_dnatok.kernels.formats import ROW
@@ -48,15 +48,14 @@ def compare(
         return
     count, shape, sources = len(texts) // (1 + request.pair), request.shape, result.plan.windows[:, ROW]
     rows = [*samples, *(count + sample for sample in samples if request.pair)]
-    chosen = tuple(texts[row] if isinstance(texts, tuple) else texts.string(row) for row in rows)
+    chosen, request = select(texts, request, rows)
     if shape.pad_to == LONGEST and len(samples) < count:
         shape = replace(shape, pad_to=result.plan.widest)
     keys = tuple(key for key in request.keys if OUTPUTS[key].attribute)
     keys = tuple(
         key for key in keys if key != OFFSETS or drivers.rust_can(reference, replace(request, keys=keys))
     )
-    reverse = request.reverse if isinstance(request.reverse, bool) else request.reverse[rows]
-    request = replace(request, shape=shape, keys=keys, tensors=None, reverse=reverse)
+    request = replace(request, shape=shape, keys=keys, tensors=None)
 
     expected = drivers.in_rust(reference, chosen, request, "cpu")
     numbers = np.flatnonzero(np.isin(sources, samples)).tolist()

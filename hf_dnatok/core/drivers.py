@@ -6,7 +6,7 @@ import numpy as np
 
 from hf_dnatok.compiler.program import Program, ScanProgram
 from hf_dnatok.compiler.template import Template
-from hf_dnatok.core.reference import Reference, windows_of
+from hf_dnatok.core.reference import Reference
 from hf_dnatok.core.request import Request, Texts, strings_of
 from hf_dnatok.core.results import Result, deliver
 from hf_dnatok.engines.base import Engine
@@ -31,10 +31,7 @@ def rust_can(reference: Reference, request: Request) -> bool:
 
 def in_rust(reference: Reference, texts: Texts, request: Request, device: str) -> Result:
     """The Rust tokenizer from start to end, which needs no table and no kernel."""
-    texts = strings_of(texts)
-    if request.reverse is not False or request.trim:
-        texts = reference.strands.apply(texts, request)
-    encodings, samples = windows_of(reference.encode(texts, request), request.shape)
+    encodings, samples = reference.windows(strings_of(texts), request)
     lengths = [0, *map(len, encodings)]
     widest, windows = max(lengths), np.array(samples, np.int64)[:, None]
     plan = Plan(windows, np.array(lengths).cumsum(), sum(lengths) == widest * len(samples), widest)

@@ -3,10 +3,9 @@
 import re
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 from hf_dnatok.core.reference import Reference
-from hf_dnatok.core.request import Request, Texts
+from hf_dnatok.core.request import Request, Texts, select
 from hf_dnatok.core.results import Result
 from hf_dnatok.errors import UnknownBasesWarning
 from hf_dnatok.passes.windows import Shape
@@ -76,10 +75,9 @@ class Hazards:
         for row in range(len(texts)):
             if not left or (self._budget <= 0 and self._warned):
                 break
-            text = texts[row] if isinstance(texts, tuple) else texts.string(row)
-            self._budget -= len(text) + _BYTES_PER_ROW
-            reverse = request.reverse if isinstance(request.reverse, bool) else bool(request.reverse[row])
-            (text,) = reference.strands.apply((text,), replace(request, reverse=reverse))
+            given, one = select(texts, request, [row])
+            self._budget -= len(given[0]) + _BYTES_PER_ROW
+            (text,) = reference.strands.apply(given, one)
             stretches = reference.strands.pieces(text)[::2]
             for message in [message for message, test in left.items() if any(map(test, stretches))]:
                 del left[message]

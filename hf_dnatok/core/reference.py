@@ -106,6 +106,16 @@ class Reference:
         """Awkward texts that this tokenizer takes."""
         return list(map(self.cutter.acceptable, probes(self.added, length, seed)))
 
+    def windows(self, texts: tuple[str, ...], request: Request) -> tuple[list[Encoding], list[int]]:
+        """The encoding of each output row of a request, and the sample that it comes from."""
+        if request.reverse is not False or request.trim:
+            texts = self.strands.apply(texts, request)
+        encodings = self.encode(texts, request)
+        if not request.shape.overflow:
+            return encodings, list(range(len(encodings)))
+        groups = [[encoding, *encoding.overflowing] for encoding in encodings]
+        return [w for group in groups for w in group], [n for n, group in enumerate(groups) for _ in group]
+
     def encode(self, texts: Sequence[str], request: Request) -> list[Encoding]:
         """What a stock call gives for each text or pair, once it has its strand and its trim."""
         size, shape = 0, request.shape
@@ -173,14 +183,6 @@ def _padded(encodings: list[Encoding], shape: Shape) -> list[Encoding]:
                 pad_token=shape.pad_token,
             )
     return encodings
-
-
-def windows_of(encodings: list[Encoding], shape: Shape) -> tuple[list[Encoding], list[int]]:
-    """The encoding of each output row, and the sample that it comes from."""
-    if not shape.overflow:
-        return encodings, list(range(len(encodings)))
-    groups = [[encoding, *encoding.overflowing] for encoding in encodings]
-    return [w for group in groups for w in group], [n for n, group in enumerate(groups) for _ in group]
 
 
 def map_strings(function: Any, text: Any) -> Any:

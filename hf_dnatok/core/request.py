@@ -1,7 +1,7 @@
 """What a caller asks of the core."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -27,9 +27,7 @@ class Request:
     add_special_tokens: bool = True
     split_special_tokens: bool = False
     pair: bool = False  # the second half of the rows are the partners of the first
-    reverse: Array = (
-        False  # whether to take the reverse complement: a bool, or an array with one for each row
-    )
+    reverse: Array = False  # take the reverse complement: a bool, or an array with one for each row
     trim: str | None = None  # the side on which to drop the bases that do not fill a k-mer
     device: str = "cpu"
     gpu_threshold: int = GPU_THRESHOLD  # the bytes of text from which a GPU is worth the trip
@@ -40,6 +38,13 @@ class Request:
 
 def strings_of(texts: Texts) -> tuple[str, ...]:
     return texts if isinstance(texts, tuple) else texts.strings()
+
+
+def select(texts: Texts, request: Request, rows: Sequence[int]) -> tuple[tuple[str, ...], Request]:
+    """Some of the rows as strings, and the request for those alone."""
+    chosen = tuple(texts[row] if isinstance(texts, tuple) else texts.string(row) for row in rows)
+    reverse = request.reverse if isinstance(request.reverse, bool) else request.reverse[list(rows)]
+    return chosen, replace(request, reverse=reverse)
 
 
 def size_of(texts: Texts) -> int:

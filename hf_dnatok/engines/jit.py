@@ -72,3 +72,13 @@ def c_function(name: str, result: str, *parameters: str) -> Any:
 def intrinsic(definition: Function) -> Any:
     """`numba.extending.intrinsic`. `definition` imports what it needs of Numba in its own body."""
     return Deferred(lambda: imported("numba.extending").intrinsic(definition))
+
+
+def emit_prefetch(builder: Any, pointer: Any, *, for_writing: bool) -> None:
+    """Within an intrinsic, ask for the data at `pointer` to be brought into the nearest cache."""
+    ir = imported("llvmlite.ir")
+    address, number = ir.IntType(8).as_pointer(), ir.IntType(32)
+    kind = ir.FunctionType(ir.VoidType(), [address, number, number, number])
+    function = builder.module.declare_intrinsic("llvm.prefetch", [address], kind)
+    keep_close, is_data = number(3), number(1)
+    builder.call(function, [builder.bitcast(pointer, address), number(int(for_writing)), keep_close, is_data])

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from hf_dnatok.engines.jit import inlined, intrinsic, jit
+from hf_dnatok.engines.jit import emit_prefetch, inlined, intrinsic, jit
 from hf_dnatok.files.mapping import Mapped
 from hf_dnatok.files.source import FormatError
 
@@ -21,10 +21,7 @@ def _prefetch(typing_context: Any, address: Any) -> Any:
     from numba import types
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer, number = ir.IntType(8).as_pointer(), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
-        builder.call(function, [builder.inttoptr(arguments[0], pointer), number(0), number(3), number(1)])
+        emit_prefetch(builder, builder.inttoptr(arguments[0], ir.IntType(8).as_pointer()), for_writing=False)
 
     return types.void(types.intp), generate
 

@@ -153,7 +153,9 @@ _PARAMETERS = set(inspect.signature(read_request).parameters) - {"tokenizer", "r
 CALL_OPTIONS = {name.removesuffix("_strategy") for name in _PARAMETERS} | set(_DERIVED_OPTIONS)
 
 
-def read_texts(text: Any, text_pair: Any, batched: bool, python_class: bool) -> tuple[tuple[Any, ...], bool]:
+def read_call_texts(
+    text: Any, text_pair: Any, batched: bool, python_class: bool
+) -> tuple[tuple[Any, ...], bool]:
     """The texts of a call, with all second sequences after all first ones, and whether there are any."""
     if not batched:
         if not isinstance(text_pair, str | None):

@@ -13,7 +13,7 @@ from tokenizers import Encoding
 from transformers import BatchEncoding
 
 from hf_dnatok.compiler.definition import Definition
-from hf_dnatok.core.reference import Reference, windows_of
+from hf_dnatok.core.reference import Reference
 from hf_dnatok.core.request import Request
 
 _PICKLED_BYTES_PER_TOKEN = 50  # of an `Encoding`
@@ -40,10 +40,7 @@ class LazyEncodings(Sequence[Encoding]):
 
     def __getitem__(self, index: Any) -> Any:
         if self._encodings is None:
-            reference, texts, request = self._reference, self._texts, self._request
-            if request.reverse is not False or request.trim:
-                texts = reference.strands.apply(texts, request)
-            self._encodings = windows_of(reference.encode(texts, request), request.shape)[0]
+            self._encodings = self._reference.windows(self._texts, self._request)[0]
         return self._encodings[index]
 
     def __deepcopy__(self, memo: Any) -> "LazyEncodings":

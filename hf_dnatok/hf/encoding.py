@@ -14,7 +14,7 @@ from hf_dnatok.core.results import Result
 from hf_dnatok.engines.devices import check_device, resolve_device
 from hf_dnatok.errors import NotText, Unsupported
 from hf_dnatok.hf import versions
-from hf_dnatok.hf.arguments import CALL_OPTIONS, OWN_OPTIONS, read_request, read_texts
+from hf_dnatok.hf.arguments import CALL_OPTIONS, OWN_OPTIONS, read_call_texts, read_request
 from hf_dnatok.hf.batches import LazyEncodings, batch_encoding
 from hf_dnatok.hf.explanation import Explanation, explain
 from hf_dnatok.hf.following import FAMILY_KEY, family_of
@@ -147,7 +147,7 @@ class EncodingMethods(PreTrainedTokenizerFast):
             texts, pair = (
                 ((text,), False)
                 if plain
-                else read_texts(text, text_pair, batched, FAMILY_KEY in self.init_kwargs)
+                else read_call_texts(text, text_pair, batched, FAMILY_KEY in self.init_kwargs)
             )
             request = read_request(self, len(texts), pair, **options)
             if request.split_special_tokens and self._own_class() is not None:  # which then cuts no k-mers

@@ -11,6 +11,7 @@ from hf_dnatok.core.integers import flatten
 from hf_dnatok.engines.tensors import torch_module
 from hf_dnatok.errors import Unsupported
 from hf_dnatok.passes.outputs import ATTENTION, BASE, BASE_TO_TOKEN, DERIVED, OUTPUTS, SPECIAL, TYPES
+from hf_dnatok.passes.windows import filled_cells
 
 
 def by_key(features: Any) -> Any:
@@ -87,8 +88,7 @@ def pad_to_arrays(
     if lengths.max() > width:
         raise Unsupported("a row is longer than max_length")
 
-    columns = np.arange(width, dtype=np.int32)
-    filled = (columns if side == "right" else columns[::-1].copy()) < lengths.astype(np.int32)[:, None]
+    filled = filled_cells(lengths, width, side == "left")
     fillers = {
         main: tokenizer.pad_token_id,
         TYPES: tokenizer.pad_token_type_id,

@@ -1,10 +1,12 @@
 """Outputs that follow from the laid-out offsets and the text, which has one byte for each character.
 
 All take the same arguments, and write into a plane that already holds their fill. An item is `block` cells.
+`cells` is the CELL column of `segments`, as an array that can be searched.
 """
 
 from hf_dnatok.kernels import cooperative
 from hf_dnatok.kernels.formats import WIDTH, Array, bytes_at, int64, ix
+from hf_dnatok.kernels.seams import find
 
 # A segment is the tokens of one sequence in one output row. Its columns:
 CELL = 0  # of its first token
@@ -21,25 +23,22 @@ RUN = 12  # bases written at once for a token: 8 are a tenth slower for GENA-LM,
 ONES = 0x0101010101010101
 
 
-def _segment_at(segments: Array, cell: int) -> int:
-    """The last segment that starts at or before `cell`, or the first."""
-    low = 0
-    high = int64(len(segments))
-    while high - low > 1:
-        middle = (low + high) >> 1
-        if segments[ix(middle), CELL] <= cell:
-            low = middle
-        else:
-            high = middle
-    return low
-
-
 def map_bases(
-    first: int, last: int, thread: int, block: int, text: Array, segments: Array, offsets: Array, plane: Array
+    first: int,
+    last: int,
+    thread: int,
+    block: int,
+    text: Array,
+    segments: Array,
+    cells: Array,
+    offsets: Array,
+    plane: Array,
 ) -> None:
     """Each base's token. Where spans overlap, that is the last one that starts at or before it."""
-    for s in range(_segment_at(segments, first * block), _segment_at(segments, last * block - 1) + 1):
-        start = segments[s, CELL]
+    for s in range(
+        find(cells, 0, len(cells), first * block), find(cells, 0, len(cells), last * block - 1) + 1
+    ):
+        start = cells[s]
         stop = start + segments[s, TOKENS]
         shift = segments[s, PLACE] - start
         target = segments[s, TARGET]
@@ -74,11 +73,21 @@ def _count_lower(word: int) -> int:
 
 
 def share_lower_case(
-    first: int, last: int, thread: int, block: int, text: Array, segments: Array, offsets: Array, plane: Array
+    first: int,
+    last: int,
+    thread: int,
+    block: int,
+    text: Array,
+    segments: Array,
+    cells: Array,
+    offsets: Array,
+    plane: Array,
 ) -> None:
     """The share of each token's characters that are lower case."""
-    for s in range(_segment_at(segments, first * block), _segment_at(segments, last * block - 1) + 1):
-        start = segments[s, CELL]
+    for s in range(
+        find(cells, 0, len(cells), first * block), find(cells, 0, len(cells), last * block - 1) + 1
+    ):
+        start = cells[s]
         stop = start + segments[s, TOKENS]
         source = segments[s, SOURCE]
         end = int64(offsets[ix(2 * stop - 1)]) if stop > start else int64(0)  # past which nothing may be read

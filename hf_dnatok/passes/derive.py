@@ -43,7 +43,8 @@ def derive(
     engine: Engine, text: Array, segments: Array, offsets: Array, plan: Plan, keys: Iterable[str]
 ) -> dict[str, Array]:
     """The planes of `keys`. `text` and `offsets` are on the engine."""
-    cells, size, segments = int(plan.bounds[-1]), engine.geometry.block, engine.upload(segments)
+    cells, size = int(plan.bounds[-1]), engine.geometry.block
+    segments, starts = engine.upload_all(segments, segments[:, CELL].copy())
     planes = {}
     for key in keys:
         output = OUTPUTS[key]
@@ -52,5 +53,5 @@ def derive(
             int(plan.base_bounds[-1]) if output.per == BASE else cells, output.dtype
         )
         plane.fill(output.fill)
-        engine.run(output.kernel, -(-cells // size), 4 * cells, size, text, segments, offsets, plane)
+        engine.run(output.kernel, -(-cells // size), 4 * cells, size, text, segments, starts, offsets, plane)
     return planes

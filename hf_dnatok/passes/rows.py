@@ -48,7 +48,7 @@ class Rows:
             raise ValueError(f"row {row} is not UTF-8: {error.reason} at byte {error.start}") from None
 
     def strings(self) -> tuple[str, ...]:
-        rows = self if self.on_host else self.to_host()
+        rows = self.to_host()
         return tuple(map(rows.string, range(len(rows))))
 
     def to_host(self) -> "Rows":

@@ -165,3 +165,9 @@ def checked_plan(windows: Array, bounds: Array, narrowest: int, widest: int) -> 
 def plan_windows(counts: Array, pair: bool, added: int, shape: Shape) -> Plan:
     """Plan the output for rows with `counts` tokens. With `pair`, the second half are their partners."""
     return checked_plan(*plan_rows(counts, pair, added, *shape.rules()))
+
+
+def filled_cells(lengths: Array, width: int, left: bool) -> Array:
+    """Which cells of a matrix hold tokens, for rows of these `lengths` that are padded to `width`."""
+    columns = np.arange(width - 1, -1, -1, dtype=np.int32) if left else np.arange(width, dtype=np.int32)
+    return columns < lengths.astype(np.int32)[:, None]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hf_dnatok.engines.jit import intrinsic, jit
+from hf_dnatok.engines.jit import emit_prefetch, intrinsic, jit
 from hf_dnatok.training.cells import HOLE, Cells, Integers, pair_key, slot_of
 from hf_dnatok.training.tally import LEFT, RIGHT, note
 
@@ -17,16 +17,11 @@ _AHEAD = 16  # places between a prefetch and its use
 
 @intrinsic
 def _prefetch(_context: Any, array: Any, index: Any) -> Any:
-    from llvmlite import ir
-    from numba.core import cgutils, types
+    from numba import types
 
     def generate(context: Any, builder: Any, _signature: Any, values: Any) -> None:
         data = context.make_array(array)(context, builder, values[0]).data
-        address = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], kind)
-        for_writing, keep_close, is_data = map(cgutils.int32_t, (1, 3, 1))
-        builder.call(function, [address, for_writing, keep_close, is_data])
+        emit_prefetch(builder, builder.gep(data, [values[1]]), for_writing=True)
 
     return types.void(array, types.intp), generate
 
