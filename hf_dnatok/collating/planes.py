@@ -13,10 +13,6 @@ from hf_dnatok.passes.windows import filled_cells
 
 LOSS_WEIGHT = "loss_weight"
 
-# glibc keeps freed memory up to twice the largest block that it has seen freed, to 32 MB. Without this one,
-# it may return each batch to the system, and the page faults of the next triple its time.
-np.empty(30 << 20, np.uint8)
-
 
 @dataclass(slots=True)
 class Planes:

@@ -11,6 +11,7 @@ from hf_dnatok.kernels.formats import (
     FRESH,
     FRESH_COLUMN,
     GLUE,
+    GLUE_AHEAD,
     ID_MASK,
     LENGTH_BITS,
     LENGTH_MASK,
@@ -24,6 +25,7 @@ from hf_dnatok.kernels.formats import (
 
 MAX_CELLS = 1 << 26  # of the table, and of the pairs of states that it is chosen from
 MAX_DIRECT_K = 10
+_BLANK = ord(" ")
 
 
 @dataclass(eq=False)
@@ -41,10 +43,16 @@ class Automaton:
     overhang: int  # the most bytes of a token, one that is left to Rust included
     growth: int  # the most tokens that one byte can give
     gap_id: int
+    overlap: int = 0  # the bytes of a WIDE token
     k: int = 0  # if not 0, clean text is tokens of k bytes, `hop` apart, found through `codes` and `kmers`
     hop: int = 1
     codes: Array = None
     kmers: Array = None
+
+    @property
+    def frame(self) -> int:
+        """The size of adjacent k-mers, whose starts depend on where the row began; or else 0."""
+        return self.k if self.hop == self.k > 1 else 0
 
 
 def _product(context: Context, machine: Machine, inputs: list[int]) -> tuple[Array, Array, Array]:
@@ -73,7 +81,7 @@ def _product(context: Context, machine: Machine, inputs: list[int]) -> tuple[Arr
     return *np.divmod(np.concatenate(levels), size), np.hstack(moves)
 
 
-def build_automaton(context: Context, machine: Machine) -> Automaton:
+def build_automaton(context: Context, machine: Machine, overlap: int = 0) -> Automaton:
     behaviours: dict[bytes, list[int]] = {}
     for code in range(PIECE_START + 1):
         behaviours.setdefault(context.moves[code].tobytes() + context.actions[code].tobytes(), []).append(
@@ -105,6 +113,7 @@ def build_automaton(context: Context, machine: Machine) -> Automaton:
         max(longest, context.lookahead),
         growth,
         context.gap_id,
+        overlap,
     )
 
 
@@ -116,37 +125,64 @@ def _first_steps(automaton: Automaton, texts: Array) -> tuple[Array, Array]:
     return automaton.outputs[steps >> LENGTH_BITS], steps & LENGTH_MASK
 
 
-def add_direct_tables(
-    automaton: Automaton, context: Context, chars: dict[str, str], machine: Machine, k: int
-) -> None:
-    """Add the shortcut for text that is all tokens of `k` bytes, if there can be such text."""
-    plain = [
-        ord(raw) for raw, char in chars.items() if raw not in context.starters and char in machine.symbols
-    ]
-    codes = np.full(256, REFUSE, np.int32)
-    if k == 1:
-        plain = [byte for byte in plain if chars[chr(byte)] not in machine.joins]
-        outputs, _ = _first_steps(automaton, np.array(plain, np.uint8)[:, None])
-        codes[plain] = np.where(outputs & (SILENT | REFUSE), REFUSE, outputs & (ID_MASK | SUSPECT))
-        if codes[ord("A")] != REFUSE:
-            automaton.k, automaton.codes, automaton.kmers = 1, codes, np.zeros(0, np.int32)
-        return
+def _add_byte_table(automaton: Automaton, plain: list[int], spaced: bool) -> None:
+    texts = np.array([[byte, _BLANK][: 1 + spaced] for byte in plain], np.uint8).reshape(-1, 1 + spaced)
+    outputs, lengths = _first_steps(automaton, texts)
+    odd = (lengths != 1) | (outputs & (SILENT | REFUSE | SUSPECT * spaced) != 0)
+    codes, kmers = np.full(256, REFUSE, np.int32), np.zeros(0, np.int32)
+    if spaced:  # which the kernel reads as k-mers
+        codes[plain], kmers = np.where(odd, REFUSE, np.arange(len(plain))), outputs & ID_MASK
+    else:
+        codes[plain] = np.where(odd, REFUSE, outputs & (ID_MASK | SUSPECT))
+    if codes[ord("A")] != REFUSE:
+        automaton.k, automaton.hop, automaton.codes, automaton.kmers = 1, 1 + spaced, codes, kmers
 
-    bases = [chars.get(base) for base in "ACGT"]
-    if k > MAX_DIRECT_K or not set(b"ACGT") <= set(plain):
-        return
-    for byte in plain:
-        if chars[chr(byte)] in bases:
-            codes[byte] = bases.index(chars[chr(byte)])
-    words = np.frombuffer(b"ACGT", np.uint8)[np.arange(4**k)[:, None] >> 2 * np.arange(k) & 3]
+
+def _add_kmer_tables(automaton: Automaton, plain: dict[int, str], bases: bytes, k: int, spaced: bool) -> None:
+    codes = np.full(256, REFUSE, np.int32)
+    for code, base in enumerate(bases):
+        codes[[byte for byte, char in plain.items() if char == plain[base]]] = code
+    words = np.full((4**k, k + spaced), _BLANK, np.uint8)
+    words[:, :k] = np.frombuffer(bases, np.uint8)[np.arange(4**k)[:, None] >> 2 * np.arange(k) & 3]
     outputs, lengths = _first_steps(automaton, words)
-    hop = 1 if outputs[0] & WIDE else k
-    remainders = np.concatenate([_first_steps(automaton, words[: 4**size, :size])[0] for size in range(1, k)])
-    if (
-        (lengths == hop).all()
-        and not (outputs & (SILENT | REFUSE)).any()
-        and not (remainders & (REFUSE | GLUE)).any()
-    ):
+    length = 1 if outputs[0] & WIDE else k
+    if (lengths == length).all() and not (outputs & (SILENT | REFUSE)).any():
         pairs = np.minimum(codes[:, None].astype(np.int64) << 2 | codes, REFUSE).astype(np.int32)
-        automaton.k, automaton.hop, automaton.kmers = k, hop, outputs & ID_MASK
+        automaton.k, automaton.hop, automaton.kmers = k, length + spaced, outputs & ID_MASK
         automaton.codes = np.concatenate([codes, pairs.ravel()])
+
+
+def _mark_glue(automaton: Automaton) -> None:
+    """Flag the soft-masked bases and N, if a run of them is one unknown token whatever follows."""
+    letters = np.frombuffer(b"acgtnN", np.uint8)
+    glue = letters[_first_steps(automaton, letters[:, None].repeat(1 + GLUE_AHEAD, 1))[0] & GLUE != 0]
+    columns, states = np.unique(automaton.columns[glue])[:, None], np.arange(len(automaton.outputs))
+    for _ in range(1 + GLUE_AHEAD):
+        states = np.unique(automaton.table[columns + states] >> LENGTH_BITS)
+    if (automaton.outputs[states] & (GLUE | REFUSE) == GLUE).all():
+        automaton.codes[glue] = REFUSE | GLUE
+
+
+def add_direct_tables(
+    automaton: Automaton, context: Context, chars: dict[str, str], machine: Machine, k: int, spaced: bool
+) -> None:
+    """Add the shortcut for text that is all tokens of `k` bytes, if there can be such text.
+
+    With `spaced`, a space follows each of them. It must be no part of any word.
+    """
+    plain = {
+        ord(raw): char
+        for raw, char in chars.items()
+        if raw not in context.starters and char in machine.symbols
+    }
+    if spaced and _BLANK not in plain:
+        return
+    bases = b"ACGU" if chars.get("U") in machine.known and chars.get("T") not in machine.known else b"ACGT"
+    if k == 1:
+        _add_byte_table(
+            automaton, [b for b, char in plain.items() if spaced or char not in machine.joins], spaced
+        )
+    elif k <= MAX_DIRECT_K and plain.keys() >= set(bases):
+        _add_kmer_tables(automaton, plain, bases, k, spaced)
+    if automaton.k:
+        _mark_glue(automaton)

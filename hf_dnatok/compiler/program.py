@@ -67,18 +67,19 @@ class _Front:
     splitting: Splitting
 
 
-def _scan_program(front: _Front, model: Model, machine: Machine, k: int) -> ScanProgram:
-    """`k` is the size of the tokens of clean DNA, if they may all have one size."""
+def _scan_program(
+    front: _Front, model: Model, machine: Machine, k: int, *, overlap: int = 0, spaced: bool = False
+) -> ScanProgram:
+    """`k` is the size of the tokens of clean DNA, if they may all have one size, with or without spaces."""
     context = build_context(front.added, front.norm, machine)
-    automaton = build_automaton(context, machine)
-    if k and not (context.has_pieces or front.norm.strip_right):
-        add_direct_tables(automaton, context, front.norm.chars, machine, k)
+    automaton = build_automaton(context, machine, overlap)
+    if k and automaton.lookahead and not (context.has_pieces or front.norm.strip_right):
+        add_direct_tables(automaton, context, front.norm.chars, machine, k, spaced)
     largest_id = max([model.largest_id, *(token.id for token in front.added)])
     dtype = np.int16 if largest_id < 2**15 else np.int32
     if automaton.k:
-        return ScanProgram(
-            f"{automaton.k}-mer lookup" if automaton.k > 1 else "byte lookup", automaton, dtype, automaton.hop
-        )
+        kernel = "spaced " * spaced + (f"{k}-mer lookup" if k > 1 else "byte lookup")
+        return ScanProgram(kernel, automaton, dtype, automaton.hop)
     kernel = f"{'BPE' if model.merges else 'word'} automaton, {len(automaton.outputs):,} states"
     return ScanProgram(kernel, automaton, dtype, math.log(len(model.vocab) + 4, 4) + 0.5)
 
@@ -100,6 +101,19 @@ def _letter_lexer(front: _Front, model: Model, merges: Merges) -> Automaton:
     return build_automaton(build_context(added, front.norm, machine), machine)
 
 
+def _word_program(front: _Front, model: Model, overlap: int) -> ScanProgram:
+    machine, chars = word_machine(model, front.splitting, overlap), front.norm.chars
+    if overlap:
+        return _scan_program(front, model, machine, overlap, overlap=overlap)
+    runs = {front.splitting.run_of(chars.get(base, "")) for base in "ACGT"}
+    if len(runs) > 1 or not (run := runs.pop()):
+        return _scan_program(front, model, machine, 0)
+    if run.most or front.splitting.run_of(chars.get(" ", "A")):
+        return _scan_program(front, model, machine, run.most or 0)
+    k = max((len(word) for word in model.vocab if not word.strip(chars["A"])), default=0)
+    return _scan_program(front, model, machine, k, spaced=True)
+
+
 def _phrase_program(definition: Json, phrases: list[Phrase], overlap: int) -> ScanProgram:
     model, norm = read_model(definition["model"], byte_level=False), read_normalizer(definition["normalizer"])
     if norm.prefix:
@@ -110,7 +124,7 @@ def _phrase_program(definition: Json, phrases: list[Phrase], overlap: int) -> Sc
         return _scan_program(front, model, *phrase_machine(model, phrases))
     if model.merges is not None or any(len(word) != overlap for word in model.vocab if word.isalnum()):
         raise Unsupported("pre-tokenizer: overlapping k-mers, among phrases of other lengths")
-    return _scan_program(front, model, word_machine(model, front.splitting, overlap), overlap)
+    return _word_program(front, model, overlap)
 
 
 def _compile(definition: Json, overlap: int) -> Program:
@@ -134,9 +148,7 @@ def _compile(definition: Json, overlap: int) -> Program:
     if model.merges is None:
         if front.norm.prefix:
             raise Unsupported("normalizer: a prefix, with a model other than BPE")
-        runs = {front.splitting.run_of(front.norm.chars.get(base, "")) for base in "ACGT"}
-        k = overlap or (len(runs) == 1 and (run := runs.pop()) and run.most) or 0
-        return _scan_program(front, model, word_machine(model, front.splitting, overlap), k)
+        return _word_program(front, model, overlap)
 
     merges = merges_within_words(model, front.splitting)
     try:

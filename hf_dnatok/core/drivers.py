@@ -11,15 +11,23 @@ from hf_dnatok.core.request import Request, Texts, strings_of
 from hf_dnatok.core.results import Result, deliver
 from hf_dnatok.engines.base import Engine
 from hf_dnatok.engines.cpu import CPU
-from hf_dnatok.kernels.bases import CELL, TOKENS
-from hf_dnatok.kernels.formats import ROW, SUSPECT, WINDOW_FIELDS, Array
-from hf_dnatok.passes.derive import derive, plan_segments
+from hf_dnatok.kernels.formats import SUSPECT, Array
+from hf_dnatok.passes.derive import derive
 from hf_dnatok.passes.layout import lay_out_planes, split_block, window_ranges
-from hf_dnatok.passes.outputs import BEYOND_RUST, DERIVED, IDS, NEED_SPANS, OFFSETS, OUTPUTS, RANGES, SPANS
-from hf_dnatok.passes.rows import Rows, from_strings, to_engine
+from hf_dnatok.passes.outputs import (
+    BASE_TO_TOKEN,
+    BEYOND_RUST,
+    DERIVED,
+    IDS,
+    NEED_SPANS,
+    OFFSETS,
+    OUTPUTS,
+    RANGES,
+)
+from hf_dnatok.passes.rows import Rows, all_ascii, from_strings, to_engine
 from hf_dnatok.passes.small import encode_small, fits_small
 from hf_dnatok.passes.tokenize import tokenize
-from hf_dnatok.passes.tokens import Tokens, no_tokens, splice
+from hf_dnatok.passes.tokens import Tokens, no_tokens, restore_spans, splice
 from hf_dnatok.passes.windows import Plan, Shape, plan_windows
 
 
@@ -66,8 +74,6 @@ def quickly(
         return None
     block, plan, flags = found
     planes = split_block(block, int(plan.bounds[-1]), request.keys)
-    if OFFSETS in planes:
-        planes[OFFSETS] = _as_rust_offsets(np, program, planes[IDS], planes[OFFSETS])
     if request.flat:
         planes = {key: plane.astype(OUTPUTS[key].dtype) for key, plane in planes.items()}
     return Result(deliver(planes, plan, request, device), plan, bool(flags & SUSPECT))
@@ -86,9 +92,11 @@ def in_passes(
     shape, keys = request.shape, request.keys
     spans = not NEED_SPANS.isdisjoint(keys)
     whole = rows = texts if isinstance(texts, Rows) else from_strings(texts)
+    omissions = None
     if request.reverse is not False or request.trim:
         whole = _as_rows(reference.strands.orient(rows, request.reverse, CPU if rows.on_host else engine))
-        rows = _as_rows(reference.strands.trim(whole, request.trim))
+        trimmed, omissions = reference.strands.trim(whole, request.trim)
+        rows = _as_rows(trimmed)
     if program:
         enough, from_end = shape.enough(request.pair), shape.enough(request.pair, left=True)
         tokens = tokenize(engine, program, rows, spans=spans, enough=enough, from_end=from_end)
@@ -97,27 +105,21 @@ def in_passes(
     refused = tokens.refused
     if refused:
         tokens = _with_rust_rows(engine, reference, tokens, rows, request, spans)
+    if spans and omissions:
+        restore_spans(tokens, omissions)
 
     plan = plan_windows(tokens.counts, request.pair, template.added, shape)
-    derived = [key for key in DERIVED if key in keys]
     wide = request.tensors is not None and not request.flat
-    with_offsets = bool(derived) or OFFSETS in keys or SPANS in keys
-    planes = lay_out_planes(
-        engine, tokens, plan, template, shape, (*keys, OFFSETS) if with_offsets else keys, wide=wide
-    )
+    planes = lay_out_planes(engine, tokens, plan, template, shape, keys, wide=wide)
     if RANGES in keys:
         planes[RANGES] = window_ranges(engine, tokens, plan)
-    if derived or (with_offsets and rows is not whole):
-        # Offsets count characters, and only the rows that Rust took can have some of several bytes.
-        text = to_engine(engine, _by_character(whole) if refused else whole)
-        segments = plan_segments(text, np.broadcast_to(request.reverse, len(rows)), plan, template, shape)
-        if rows is not whole:
-            _untrim(reference, whole, request, plan, segments, planes[OFFSETS])
-        planes |= derive(engine, text.text, segments, planes[OFFSETS], plan, derived)
-    if SPANS in keys:
-        planes[SPANS] = (planes[OFFSETS].copy() if OFFSETS in keys else planes[OFFSETS]).reshape(-1, 2)
-    if OFFSETS in keys:
-        planes[OFFSETS] = _as_rust_offsets(engine.xp, program, planes[IDS], planes[OFFSETS])
+    if derived := [key for key in DERIVED if key in keys]:
+        # Spans count characters. One of several bytes has its row refused, unless truncation left it unread.
+        if refused or (BASE_TO_TOKEN in keys and shape.strategy and whole.on_host and not all_ascii(whole)):
+            whole = to_engine(engine, _by_character(whole))
+        elif not engine.on_host:
+            whole = Rows(tokens.text, tokens.starts, tokens.starts + whole.stops - whole.starts)
+        planes |= derive(engine, whole, request.reverse, tokens, plan, template, shape, derived)
     return Result(deliver(planes, plan, request, device), plan, bool(tokens.flags & SUSPECT), len(refused))
 
 
@@ -140,26 +142,3 @@ def _with_rust_rows(
 
 def _by_character(rows: Rows) -> Rows:
     return from_strings([text.encode("ascii", "replace").decode() for text in rows.strings()])
-
-
-def _untrim(
-    reference: Reference, whole: Rows, request: Request, plan: Plan, segments: Array, offsets: Array
-) -> None:
-    """Make the offsets, which are on the host, count the text as it was before the trim."""
-    assert request.trim
-    sources = plan.windows[:, ROW::WINDOW_FIELDS].ravel().tolist()
-    for row, (cell, count) in zip(sources, segments[:, [CELL, TOKENS]].tolist(), strict=True):
-        kept = np.concatenate(
-            [np.arange(*part) for part in reference.strands.kept(whole.string(row), request.trim)]
-        )
-        spans = offsets[2 * cell : 2 * (cell + count)]
-        spans[::2], spans[1::2] = kept[spans[::2]], kept[spans[1::2] - 1] + 1
-
-
-def _as_rust_offsets(xp: Array, program: Program | None, ids: Array, offsets: Array) -> Array:
-    """As pairs. Rust gives a collapsed run the offsets of its last character."""
-    offsets = offsets.reshape(-1, 2)
-    if isinstance(program, ScanProgram) and program.automaton.gap_id >= 0:
-        last = xp.maximum(offsets[:, 1] - 1, 0)
-        offsets[:, 0] = xp.where(ids == program.automaton.gap_id, last, offsets[:, 0])
-    return offsets

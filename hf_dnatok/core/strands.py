@@ -13,7 +13,8 @@ from hf_dnatok.engines.base import Engine
 from hf_dnatok.families.alphabet import Alphabet
 from hf_dnatok.kernels.formats import BOUNDARY, Array
 from hf_dnatok.kernels.text import UNMAPPED
-from hf_dnatok.passes.rows import Rows, gather, not_text
+from hf_dnatok.passes.rows import Rows, all_letters, gather, not_text
+from hf_dnatok.passes.tokens import Omissions
 
 _BASES, _COMPLEMENTS = "ACGTRYKMBVDHU", "TGCAYRMKVBHDA"  # N, S, W and all else are their own
 _DNA = str.maketrans(_BASES + _BASES.lower(), _COMPLEMENTS + _COMPLEMENTS.lower())
@@ -26,6 +27,7 @@ class Strands:
         tags = [token for token in added if len(token) > 1 and not set(token.upper()) <= set(_BASES + "NSW")]
         self._tags = re.compile(f"({'|'.join(map(re.escape, tags)) or '(?!)'})")
         self._marks = {tag[0] for tag in tags}
+        self._lettered = any(tag.isalpha() for tag in tags)
         self._protein, self._frame = alphabet.protein, frame
         self._either = alphabet.letters >= {"T", "U"}  # so each row says for itself whether it is RNA
         self.complements = _RNA if alphabet.swap == ("T", "U") else _DNA
@@ -64,24 +66,32 @@ class Strands:
             text[oriented.starts[row] : oriented.stops[row]] = engine.upload(data)
         return oriented
 
-    def kept(self, text: str, side: str) -> list[tuple[int, int]]:
-        """The ranges of `text` that are left when each stretch of sequence is trimmed to whole k-mers."""
-        ranges, start = [], 0
+    def _trim_text(self, text: str, side: str) -> tuple[str, list[tuple[int, int]]]:
+        """`text` with each stretch of sequence in whole k-mers, and its `Omissions`."""
+        kept, entries, place, total = [], [(0, 0)], 0, 0
         for number, piece in enumerate(self.pieces(text)):
-            stop, surplus = start + len(piece), 0 if number % 2 else len(piece) % (self._frame or 1)
-            ranges.append((start + surplus, stop) if side == "left" else (start, stop - surplus))
-            start = stop
-        return ranges
+            surplus = 0 if number % 2 else len(piece) % self._frame
+            kept.append(piece[surplus:] if side == "left" else piece[: len(piece) - surplus])
+            total += surplus
+            entries.append((place + len(kept[-1]) * (side != "left"), total))
+            place += len(kept[-1])
+        return "".join(kept), entries
 
-    def trim(self, texts: Texts, side: str | None) -> Texts:
-        if not side or not self._frame:
-            return texts
-        trimmed = []
-        for row, text in enumerate(strings_of(texts)):
+    def trim(self, texts: Texts, side: str | None) -> tuple[Texts, Omissions | None]:
+        """The rows without the bases on `side` that do not fill a k-mer, and where those were."""
+        if not side or not self._frame or not len(texts):
+            return texts, None
+        if isinstance(texts, Rows) and texts.on_host and not self._lettered and all_letters(texts):
+            surplus = (texts.stops - texts.starts) % self._frame
+            if side == "left":
+                return Rows(texts.text, texts.starts + surplus, texts.stops), Omissions.at_start(surplus)
+            return Rows(texts.text, texts.starts, texts.stops - surplus), None
+        for row, text in enumerate(strings := strings_of(texts)):
             if not isinstance(text, str):
                 raise not_text(row, text)
-            trimmed.append("".join([text[start:stop] for start, stop in self.kept(text, side)]))
-        return tuple(trimmed)
+        trimmed, entries = zip(*(self._trim_text(text, side) for text in strings), strict=True)
+        places, totals = np.array([entry for row in entries for entry in row]).T.copy()
+        return trimmed, Omissions(np.cumsum([0, *map(len, entries)]), places, totals)
 
     def apply(self, texts: tuple[str, ...], request: Request) -> tuple[str, ...]:
-        return strings_of(self.trim(self.orient(texts, request.reverse), request.trim))
+        return strings_of(self.trim(self.orient(texts, request.reverse), request.trim)[0])

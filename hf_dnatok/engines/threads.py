@@ -1,21 +1,15 @@
-"""The worker threads of the CPU engine, and what makes it safe to fork beside threads."""
+"""How many threads may work, and what makes it safe to fork beside threads."""
 
-import contextlib
 import functools
 import importlib
 import os
-import queue
 import sys
 import threading
-from collections.abc import Callable
 from typing import Any
 
 # Held while importing or compiling. A fork waits for it, since the child could never finish either.
 NO_FORK = threading.RLock()
 _held: list[Any] = []  # during a fork
-
-_jobs: queue.SimpleQueue[tuple[Callable[..., Any], tuple[Any, ...]]] = queue.SimpleQueue()
-_workers: list[threading.Thread] = []
 
 
 @functools.cache
@@ -41,23 +35,6 @@ def thread_count() -> int:
     return max(1, cpus // (loader_workers() or 1))
 
 
-def _serve() -> None:
-    while True:
-        function, arguments = _jobs.get()
-        with contextlib.suppress(BaseException):  # or the pool would be a thread short
-            function(*arguments)
-        del function, arguments  # or an idle worker would keep the last batch alive
-
-
-def start(function: Callable[..., Any], calls: list[tuple[Any, ...]]) -> None:
-    """Hand each call to a worker and return at once. The caller tracks their progress and errors."""
-    while len(_workers) < len(calls):
-        _workers.append(worker := threading.Thread(target=_serve, name="hf_dnatok", daemon=True))
-        worker.start()
-    for arguments in calls:
-        _jobs.put((function, arguments))
-
-
 def _before_fork() -> None:
     """Also wait for other code that is using Numba, or the child could never compile."""
     NO_FORK.acquire()
@@ -73,15 +50,8 @@ def _after_fork() -> None:
     NO_FORK.release()
 
 
-def _forget_workers() -> None:
-    global _jobs
-    _jobs = queue.SimpleQueue()
-    _workers.clear()
-
-
 if hasattr(os, "register_at_fork"):
     # These lock before a fork, and a holder of NO_FORK uses them. The last to register is the first to lock.
     for _module in ("logging", "concurrent.futures.thread", "filelock"):
         importlib.import_module(_module)
     os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
-    os.register_at_fork(after_in_child=_forget_workers)

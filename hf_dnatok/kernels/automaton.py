@@ -209,7 +209,7 @@ def _walk_spans(
     text: Array,
     chunks: Array,
     c: int,
-    k: int,
+    overlap: int,
     spans: Array,
 ) -> None:
     """Write where each token of chunk `c` starts and ends in its row. Its first COUNT end at `place`."""
@@ -236,7 +236,7 @@ def _walk_spans(
             if output & PREFIXED and here > 0 and text[ix(origin + here - 1)] == NEWLINE:
                 start = here - 1  # Rust aligns a prefix with the line feed before it
             spans[ix(2 * slot)] = here if output & WIDE else start
-            spans[ix(2 * slot + 1)] = here + k if output & WIDE else end
+            spans[ix(2 * slot + 1)] = here + overlap if output & WIDE else end
             slot += 1
         if not output & GLUE:
             start = end
@@ -334,7 +334,7 @@ def _finish(
     text: Array,
     chunks: Array,
     c: int,
-    k: int,
+    overlap: int,
     ids: Array,
     spans: Array,
 ) -> None:
@@ -343,7 +343,7 @@ def _finish(
     start = stop - chunks[c, STOP] + chunks[c, START]
     place = 2 * chunks[c, WALKED] if chunks[c, COUNT] > 0 else 2 * start + chunks[c, ENTRY]
     if len(spans) > 0:
-        _walk_spans(table, columns, outputs, steps, base, place, stop, text, chunks, c, k, spans)
+        _walk_spans(table, columns, outputs, steps, base, place, stop, text, chunks, c, overlap, spans)
     slot = chunks[c, SLOT] + chunks[c, COUNT]
     slot, place, flags = _walk(table, columns, outputs, steps, base, place, stop, ids, slot)
     # What is refused just past a cut could change the tokens before it.
@@ -367,7 +367,7 @@ def encode_chunks(
     table: Array,
     columns: Array,
     outputs: Array,
-    k: int,
+    overlap: int,
     warm: int,
     tile: int,
     stage: Array,
@@ -425,5 +425,5 @@ def encode_chunks(
             if c > first and chunks[c, START] > chunks[c, ORIGIN] and chunks[c, ENTRY] != chunks[c - 1, EXIT]:
                 chunks[c, ENTRY] = chunks[c - 1, EXIT]  # which this thread knows, so it need not stay a guess
                 chunks[c, COUNT] = 0
-            _finish(table, columns, outputs, steps, base, text, chunks, c, k, ids, spans)
+            _finish(table, columns, outputs, steps, base, text, chunks, c, overlap, ids, spans)
         begin = end

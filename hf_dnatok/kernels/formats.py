@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 
 Array = Any  # of NumPy or of CuPy
+uint8: Any = np.uint8
 int16: Any = np.int16
 int32: Any = np.int32
 int64: Any = np.int64
+float32: Any = np.float32
 ix: Any = np.uint64  # an unsigned index spares Numba its wrap-around test
 
 # Each engine compiles the kernels with its own values of these two.
@@ -19,7 +21,10 @@ LENGTH_BITS = 11
 LENGTH_MASK = (1 << LENGTH_BITS) - 1
 MAX_STATES = 1 << 20
 BOUNDARY = np.uint8(255)  # never part of UTF-8; it takes the automaton back to state 0
+LOWER_A, LETTERS = 97, 26
+CASE_BIT = 32  # which is set in a lower-case letter
 PAIRS = 256  # where the codes of two bytes follow those of one
+GLUE_AHEAD = 2  # bytes whose codes have GLUE, which make sure that such a byte before them has it too
 FRESH_COLUMN = 256  # the column of the virtual byte "a piece of text starts here"
 
 # A state's output is a token id below these flags.
@@ -62,6 +67,8 @@ WALKED = 15  # while it is staged: how far its first COUNT tokens reach ...
 GOAL = 16  # ... and where its STOP lies, which at other times is 0
 CHUNK_FIELDS = 17
 GUESS = -1
+# In place of the end of a chunk's first span: each of its tokens is the next byte, and has no span written.
+SINGLE_BYTES = -2
 
 # Why a chunk is pending. These bits lie below the flags of tokens, with which they are reported.
 NEW = 1
@@ -105,3 +112,9 @@ def bytes_at(text: Array, p: int, count: int) -> int:
     for i in range(count):
         word |= int64(text[ix(p + i)]) << (8 * i)
     return word
+
+
+def fill_eight(plane: Array, start: int, value: int) -> None:
+    """The CPU engine has its own form, with one wide store, which Numba would not make of this."""
+    for i in range(8):
+        plane[ix(start + i)] = value

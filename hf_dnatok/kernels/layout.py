@@ -6,16 +6,18 @@ from hf_dnatok.kernels.formats import (
     ID_MASK,
     KEEP,
     ROW,
+    SINGLE_BYTES,
     SKIP,
     WIDTH,
     WINDOW_FIELDS,
     Array,
+    int64,
     ix,
 )
 from hf_dnatok.kernels.seams import find
 
 
-def _fill(plane: Array, low: int, high: int, value: int) -> None:
+def fill(plane: Array, low: int, high: int, value: int) -> None:
     if len(plane) > 0:
         for cell in range(low, high, WIDTH):
             plane[ix(cell)] = value
@@ -24,6 +26,31 @@ def _fill(plane: Array, low: int, high: int, value: int) -> None:
 def _copy(source: Array, shift: int, plane: Array, low: int, high: int) -> None:
     for cell in range(low, high, WIDTH):
         plane[ix(cell)] = source[ix(cell + shift)]
+
+
+def _offsets(
+    tokens: Array,
+    spans: Array,
+    slot: int,
+    shift: int,
+    gap_id: int,
+    offsets: Array,
+    low: int,
+    high: int,
+    lane: int,
+) -> None:
+    """Those of the cells from `low` to `high`, from the chunk whose first token is at `slot`."""
+    if spans[ix(2 * slot + 1)] == SINGLE_BYTES:
+        origin = spans[ix(2 * slot)] + shift - slot
+        for i in range(2 * low + lane, 2 * high, WIDTH):
+            offsets[ix(i)] = origin + ((i + 1) >> 1)
+    elif gap_id < 0:
+        _copy(spans, 2 * shift, offsets, 2 * low + lane, 2 * high)
+    else:  # Rust gives a collapsed run the offsets of its last character
+        for cell in range(low + lane, high, WIDTH):
+            start, end = int64(spans[ix(2 * (cell + shift))]), int64(spans[ix(2 * (cell + shift) + 1)])
+            offsets[ix(2 * cell)] = end - 1 if tokens[ix(cell + shift)] == gap_id else start
+            offsets[ix(2 * cell + 1)] = end
 
 
 def lay_out(
@@ -44,6 +71,7 @@ def lay_out(
     pad_left: int,
     pad_id: int,
     pad_type: int,
+    gap_id: int,
     ids: Array,
     types: Array,
     attention: Array,
@@ -74,16 +102,16 @@ def lay_out(
 
         start = cell + padding * pad_left
         stop = bounds[ix(r + 1)] - padding * (1 - pad_left)
-        _fill(attention, max(start, low) + lane, min(stop, high), 1)
+        fill(attention, max(start, low) + lane, min(stop, high), 1)
         if padding > 0:
             a = cell if pad_left else stop
             b = min(a + padding, high)
             a = max(a, low)
-            _fill(ids, a + lane, b, pad_id)
-            _fill(attention, a + lane, b, 0)
-            _fill(types, a + lane, b, pad_type)
-            _fill(special, a + lane, b, 1)
-            _fill(offsets, 2 * a + lane, 2 * b, 0)
+            fill(ids, a + lane, b, pad_id)
+            fill(attention, a + lane, b, 0)
+            fill(types, a + lane, b, pad_type)
+            fill(special, a + lane, b, 1)
+            fill(offsets, 2 * a + lane, 2 * b, 0)
 
         for part in range(len(parts)):
             token = parts[ix(part), 0]
@@ -91,12 +119,12 @@ def lay_out(
             stop = start + (1 if token >= 0 else windows[ix(r), ix(window + KEEP)])
             a = max(start, low)
             b = min(stop, high)
-            _fill(types, a + lane, b, parts[ix(part), 1])
-            _fill(special, a + lane, b, 1 if token >= 0 else 0)
+            fill(types, a + lane, b, parts[ix(part), 1])
+            fill(special, a + lane, b, 1 if token >= 0 else 0)
             if token >= 0:
                 if a < b:
                     ids[ix(a)] = token
-                _fill(offsets, 2 * a + lane, 2 * b, 0)
+                fill(offsets, 2 * a + lane, 2 * b, 0)
             else:
                 row = windows[ix(r), ix(window + ROW)]
                 c = row_chunks[ix(row)]
@@ -112,8 +140,8 @@ def lay_out(
                                 ids[ix(i)] = codes[ix(text[ix(i + source)])] & ID_MASK
                             a = end
                     _copy(tokens, source, ids, a + lane, end)
-                    if len(offsets) > 0:
-                        _copy(spans, 2 * source, offsets, 2 * a + lane, 2 * end)
+                    if len(offsets) > 0 and a < end:
+                        _offsets(tokens, spans, slots[ix(c)], source, gap_id, offsets, a, end, lane)
                     a = end
                     c += 1
             start = stop

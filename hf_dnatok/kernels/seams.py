@@ -132,11 +132,11 @@ def _ends_in_repeat(text: Array, origin: int, stop: int) -> bool:
 
 
 def start_maps(
-    first: int, last: int, thread: int, text: Array, chunks: Array, hop: int, extent: int, maps: Array
+    first: int, last: int, thread: int, text: Array, chunks: Array, frame: int, extent: int, maps: Array
 ) -> None:
     """Write each chunk's map from entry to exit without a scan, and mark those in `extent` for one.
 
-    That of a clean chunk follows from its size. A dirty one is taken to leave by its last exit.
+    That of a clean chunk with a `frame` follows from its size. Any other is taken to leave by its last exit.
     """
     for c in range(first, last):
         ends_row = not continues(chunks, c + 1)
@@ -147,7 +147,7 @@ def start_maps(
         size = chunks[c, STOP] - chunks[c, START]
         for entry in range(maps.shape[1]):
             beyond = (entry >> 1) - size
-            leaves = chunks[c, EXIT] if chunks[c, DIRTY] else 2 * max(beyond, beyond % hop)
+            leaves = 2 * max(beyond, beyond % frame) if frame and not chunks[c, DIRTY] else chunks[c, EXIT]
             maps[c, entry] = 1 if ends_row else leaves
 
 

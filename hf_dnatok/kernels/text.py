@@ -3,11 +3,25 @@
 import numpy as np
 
 from hf_dnatok.kernels import cooperative
-from hf_dnatok.kernels.formats import BOUNDARY, WIDTH, Array, ix
+from hf_dnatok.kernels.formats import BOUNDARY, CASE_BIT, WIDTH, Array, ix, uint8
 from hf_dnatok.kernels.seams import find
 
 REVERSED = np.uint8(1)
 UNMAPPED = np.uint8(2)
+A, C, G, T, N = b"ACGTN"
+
+
+def _mirror_bases(text: Array, mirror: int, complements: Array, gathered: Array, low: int, high: int) -> bool:
+    """Complement by comparing, which a CPU does many at a time. Says whether that was all of the bytes."""
+    a, c, g, t, n = complements[A], complements[C], complements[G], complements[T], complements[N]
+    others = max(max(a, c), max(max(g, t), n)) == BOUNDARY
+    for i in range(low, high, WIDTH):
+        byte = text[ix(mirror - i)]
+        base = uint8(byte & ~CASE_BIT)
+        paired = a if base == A else c if base == C else g if base == G else t if base == T else n
+        gathered[ix(i)] = uint8(paired | byte & CASE_BIT)
+        others |= (base != A) & (base != C) & (base != G) & (base != T) & (base != N)
+    return not others
 
 
 def gather_rows(
@@ -35,13 +49,11 @@ def gather_rows(
         b = min(bounds[r + 1], high)
         if marks[r] > 0:
             mirror = starts[r] + bounds[r + 1] - 1
-            for i in range(a, b, WIDTH):
-                gathered[ix(i)] = complements[ix(text[ix(mirror - i)])]
-            found = False
-            for i in range(a, b, WIDTH):
-                found |= gathered[ix(i)] == BOUNDARY
-            if found:
-                marks[r] = UNMAPPED
+            if not _mirror_bases(text, mirror, complements, gathered, a, b):
+                for i in range(a, b, WIDTH):
+                    gathered[ix(i)] = complements[ix(text[ix(mirror - i)])]
+                    if gathered[ix(i)] == BOUNDARY:
+                        marks[r] = UNMAPPED
         else:
             shift = starts[r] - bounds[r]
             for i in range(a, b, WIDTH):

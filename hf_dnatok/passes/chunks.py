@@ -102,7 +102,8 @@ class Chunks:
         summary = engine.download(summary)
         counts, flags = summary[1:-1] - summary[:-2], int(summary[-1])
         refused = self._refused() if flags & REFUSE else []
-        tokens = Tokens(ids, spans, ids_at, before, self.row_chunks, counts, flags & SUSPECT, refused)
+        found = (ids, spans, ids_at, before, self.row_chunks, counts, flags & SUSPECT, refused)
+        tokens = Tokens(*found, self.text, self._table[ROW_START, :-1])
         return tokens, flags & (WRONG_STEP | WRONG_ENTRY)
 
     def _refused(self) -> list[int]:

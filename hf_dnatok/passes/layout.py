@@ -6,7 +6,7 @@ import numpy as np
 
 from hf_dnatok.compiler.template import Template
 from hf_dnatok.engines.base import Engine
-from hf_dnatok.kernels.formats import KEEP, ROW, SKIP, Array
+from hf_dnatok.kernels.formats import KEEP, ROW, SINGLE_BYTES, SKIP, Array
 from hf_dnatok.kernels.layout import lay_out
 from hf_dnatok.passes.outputs import ATTENTION, IDS, OFFSETS, SPECIAL, TYPES
 from hf_dnatok.passes.tokens import Tokens
@@ -23,7 +23,7 @@ def split_block(block: Array, cells: int, keys: Collection[str]) -> dict[str, Ar
         if key in keys:
             planes[key] = block[start : (start := start + cells)]
     if OFFSETS in keys:
-        planes[OFFSETS] = block[start:]
+        planes[OFFSETS] = block[start:].reshape(-1, 2)
     return planes
 
 
@@ -43,14 +43,15 @@ def lay_out_planes(
     if wide:  # one block, which costs fewer page faults than several
         block = engine.empty(cells * (1 + len(masks) + 2 * (OFFSETS in keys)), np.int64)
         unwanted = engine.empty(0, np.int64)
-        planes = {OFFSETS: unwanted} | split_block(block, cells, keys)
+        planes = split_block(block, cells, keys)
     else:
         planes = {IDS: engine.empty(cells, np.int32)} | {key: engine.empty(cells, np.int8) for key in masks}
-        planes[OFFSETS] = engine.empty(2 * cells * (OFFSETS in keys), np.int64)
+        if OFFSETS in keys:
+            planes[OFFSETS] = engine.empty(2 * cells, np.int64).reshape(-1, 2)
         unwanted = engine.empty(0, np.int8)
     size = engine.geometry.block
     text, codes = (
-        (engine.empty(0, np.uint8), _NO_CODES) if tokens.text is None else (tokens.text, tokens.codes)
+        (engine.empty(0, np.uint8), _NO_CODES) if tokens.codes is None else (tokens.text, tokens.codes)
     )
     windows, parts, bounds, codes = engine.upload_all(plan.windows, template.parts, plan.bounds, codes)
     engine.run(
@@ -71,9 +72,10 @@ def lay_out_planes(
         int(shape.pad_left),
         shape.pad_id,
         shape.pad_type,
+        tokens.gap_id,
         planes[IDS],
         *(planes.get(key, unwanted) for key in _MASKS),
-        planes[OFFSETS],
+        planes[OFFSETS].ravel() if OFFSETS in keys else engine.empty(0, np.int64),
     )
     return planes
 
@@ -86,7 +88,8 @@ def window_ranges(engine: Engine, tokens: Tokens, plan: Plan) -> Array:
     ranges = np.zeros((len(filled), 2), np.int64)
     for side, token in enumerate((first, first + windows[:, KEEP] - 1)):
         chunk = xp.searchsorted(tokens.before, token, "right") - 1
-        ranges[filled, side] = engine.download(
-            tokens.spans[2 * (tokens.slots[chunk] + token - tokens.before[chunk]) + side]
-        )
+        head, later = 2 * tokens.slots[chunk], token - tokens.before[chunk]
+        single = tokens.spans[head + 1] == SINGLE_BYTES
+        found = xp.where(single, tokens.spans[head] + later + side, tokens.spans[head + 2 * later + side])
+        ranges[filled, side] = engine.download(found)
     return ranges

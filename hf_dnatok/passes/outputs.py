@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hf_dnatok.kernels.bases import map_bases, share_lower_case
+from hf_dnatok.kernels.bases import NO_TOKEN, map_bases, share_lower_case
 
 IDS, ATTENTION, TYPES, SPECIAL = "input_ids", "attention_mask", "token_type_ids", "special_tokens_mask"
-OFFSETS, SPANS, BASE_TO_TOKEN, SOFT_MASK = "offset_mapping", "spans", "base_to_token", "soft_mask"
+OFFSETS, BASE_TO_TOKEN, SOFT_MASK = "offset_mapping", "base_to_token", "soft_mask"
 LENGTH, SAMPLES, BOUNDS, RANGES = "length", "overflow_to_sample_mapping", "row_offsets", "ranges"
 
 TOKEN, BASE, ROW = "token", "base", "row"
@@ -20,7 +20,7 @@ class Output(NamedTuple):
     attribute: str = ""  # of a Rust `Encoding`, if that has it
     fill: int = 0  # in padding. The tokenizer has its own for IDS and TYPES.
     columns: int = 1
-    kernel: Callable[..., None] | None = None  # which derives it from the offsets, for `return_<key>=True`
+    kernel: Callable[..., None] | None = None  # which derives it from the spans, for `return_<key>=True`
 
 
 OUTPUTS = {
@@ -29,14 +29,13 @@ OUTPUTS = {
     ATTENTION: Output(TOKEN, np.int8, "attention_mask"),
     SPECIAL: Output(TOKEN, np.int8, "special_tokens_mask", fill=1),
     OFFSETS: Output(TOKEN, np.int64, "offsets", columns=2),
-    SPANS: Output(TOKEN, np.int64, columns=2),  # the offsets, but a gap token covers its whole run
     LENGTH: Output(ROW, np.int64),
     SAMPLES: Output(ROW, np.int64),
     BOUNDS: Output(ROW, np.int64),  # where each row starts in the flat ids, and one more
     RANGES: Output(ROW, np.int64, columns=2),  # of the text that each row's tokens cover
-    BASE_TO_TOKEN: Output(BASE, np.int64, fill=-1, kernel=map_bases),
+    BASE_TO_TOKEN: Output(BASE, np.int64, fill=NO_TOKEN, kernel=map_bases),
     SOFT_MASK: Output(TOKEN, np.float32, kernel=share_lower_case),
 }
 DERIVED = tuple(key for key, output in OUTPUTS.items() if output.kernel)
-BEYOND_RUST = frozenset({*DERIVED, SPANS, RANGES})
+BEYOND_RUST = frozenset({*DERIVED, RANGES})
 NEED_SPANS = BEYOND_RUST | {OFFSETS}

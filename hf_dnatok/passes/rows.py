@@ -11,7 +11,7 @@ from hf_dnatok.engines.cpu import CPU
 from hf_dnatok.engines.jit import c_function, jit
 from hf_dnatok.engines.threads import imported
 from hf_dnatok.errors import NotText
-from hf_dnatok.kernels.formats import Array
+from hf_dnatok.kernels.formats import CASE_BIT, LETTERS, LOWER_A, Array, ix, uint8
 from hf_dnatok.kernels.text import REVERSED, gather_rows
 
 NO_COMPLEMENTS = np.zeros(0, np.uint8)
@@ -167,6 +167,25 @@ def from_arrow(array: Any) -> Rows:
         (int(starts[filled].min()), int(stops[filled].max())) if filled.any() else (id(chunks), id(chunks))
     )
     return Rows(np.asarray(_Memory(low, high - low, chunks)), (starts - low) * filled, (stops - low) * filled)
+
+
+@jit
+def _all_within(text: Array, starts: Array, stops: Array, fold: int, low: int, count: int) -> bool:
+    others = False
+    for row in range(len(starts)):
+        for i in range(starts[row], stops[row]):
+            others |= uint8((text[ix(i)] | fold) - low) >= uint8(count)
+    return not others
+
+
+def all_letters(rows: Rows) -> bool:
+    """Whether rows on the host hold nothing but A to Z, in either case."""
+    return _all_within(rows.text, rows.starts, rows.stops, CASE_BIT, LOWER_A, LETTERS)
+
+
+def all_ascii(rows: Rows) -> bool:
+    """Whether rows on the host have one byte for each character."""
+    return _all_within(rows.text, rows.starts, rows.stops, 0, 0, 128)
 
 
 def gather(

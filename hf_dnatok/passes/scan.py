@@ -16,7 +16,7 @@ from hf_dnatok.kernels.direct import look_up_chunks
 from hf_dnatok.kernels.formats import ALL_CHUNKS, NO_CHUNKS, REPEATS, WRONG_STEP, Array
 from hf_dnatok.passes.chunks import Chunks
 from hf_dnatok.passes.rows import Rows
-from hf_dnatok.passes.tokens import Tokens
+from hf_dnatok.passes.tokens import SHORT_SPANS, Tokens
 
 Launch = Callable[[], None]
 
@@ -52,9 +52,9 @@ class _Scan:
         margin = 2 * warm + (0 if cuts is rows.stops else lookahead) + 1
         self.tile = min(max(size + margin, FULL_TILE * (engine.lanes > 1)), self.work + self.count * margin)
 
-        sparse = automaton.k != 1
+        sparse = not automaton.k or hop > 1
         self.ids = engine.empty(self.work, dtype, sparse=sparse)
-        span_dtype = np.int32 if chunks.longest_row < 2**31 - 2**11 else np.int64
+        span_dtype = np.int32 if chunks.longest_row < SHORT_SPANS else np.int64
         self.spans = engine.empty(2 * self.work * spans, span_dtype, sparse=sparse)
         self.signal = engine.signal()
         self.tables = tuple(map(engine.resident, (automaton.table, automaton.columns, automaton.outputs)))
@@ -75,6 +75,7 @@ class _Scan:
             engine.resident(automaton.kmers),
             automaton.k,
             automaton.hop,
+            automaton.lookahead,
             self.ids,
             self.spans,
             self.signal,
@@ -92,7 +93,7 @@ class _Scan:
             self.text,
             self.records,
             *self.tables,
-            self.automaton.k,
+            self.automaton.overlap,
             self.warm,
             self.tile,
             *self._scratch,
@@ -134,7 +135,7 @@ class _Scan:
         """Work out all entries at once, and encode again the chunks that had another."""
         engine, automaton = self.engine, self.automaton
         maps = engine.matrix(self.count, 2 * automaton.longest + 2, np.int16)
-        arguments = (self.text, self.records, automaton.hop, extent, maps)
+        arguments = (self.text, self.records, automaton.frame, extent, maps)
         engine.run(seams.start_maps, self.count, maps.size, *arguments)
         if extent != NO_CHUNKS:
             self.automaton_launch(maps)()
@@ -186,11 +187,12 @@ def scan(engine: Engine, automaton: Automaton, rows: Rows, cuts: Array, dtype: t
     if job.most_chunks <= 1:
         tokens, _ = job.chunks.tokens(job.ids, job.spans)
     else:
-        if dirty and automaton.hop > 1:  # what is dirty usually restarts the frame
+        if dirty and automaton.frame:  # what is dirty usually restarts the frame
             job.correct_by_maps(NO_CHUNKS)
         tokens = job.settle()
         if spans:
             engine.run(seams.join_spans, job.count, job.count, job.records, job.spans)
-    if automaton.k == 1 and not engine.on_host:
-        tokens.text, tokens.codes = job.text, automaton.codes
+    tokens.gap_id = automaton.gap_id
+    if automaton.k == automaton.hop == 1 and not engine.on_host:
+        tokens.codes = automaton.codes
     return tokens

@@ -45,7 +45,8 @@ def _encode(
     columns: Array,
     outputs: Array,
     like: Array,
-    k: int,
+    overlap: int,
+    gap_id: int,
     cut: tuple[int, int, int],
     parts: Array,
     pair: bool,
@@ -77,7 +78,22 @@ def _encode(
     tokens, spans = np.empty(2 * size, like.dtype), np.empty(4 * size * wanted[3], np.int32)
     no_maps = np.empty((0, 0), np.int16)
     _encode_chunks(
-        0, rows, 0, text, chunks, table, columns, outputs, k, 0, tile, stage, steps, tokens, spans, no_maps
+        0,
+        rows,
+        0,
+        text,
+        chunks,
+        table,
+        columns,
+        outputs,
+        overlap,
+        0,
+        tile,
+        stage,
+        steps,
+        tokens,
+        spans,
+        no_maps,
     )
     counts, before, flags = np.empty(rows, np.int64), np.empty(rows + 1, np.int64), 0
     before[0] = 0
@@ -114,6 +130,7 @@ def _encode(
         pad_left,
         pad_id,
         pad_type,
+        gap_id,
         block[:a],
         block[a:b],
         block[b:c],
@@ -163,7 +180,8 @@ def encode_small(
         automaton.columns,
         automaton.outputs,
         _LIKE[program.token_dtype],
-        automaton.k,
+        automaton.overlap,
+        automaton.gap_id,
         cut,
         template.parts,
         pair,

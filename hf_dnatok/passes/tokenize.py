@@ -6,9 +6,9 @@ from hf_dnatok.compiler.program import MergeProgram, Program, ScanProgram
 from hf_dnatok.engines.base import Engine
 from hf_dnatok.kernels.formats import Array
 from hf_dnatok.passes.merge import merge
-from hf_dnatok.passes.rows import Rows
+from hf_dnatok.passes.rows import Rows, all_ascii
 from hf_dnatok.passes.scan import forgets_entry, scan
-from hf_dnatok.passes.tokens import Tokens
+from hf_dnatok.passes.tokens import SHORT_SPANS, Omissions, Tokens, restore_spans
 
 _SPACE = 32
 _MEETING = 64  # bytes within which walks from different starts meet, unless they are in a repeat
@@ -45,11 +45,11 @@ def _first_tokens(
     return None
 
 
-def _last_tokens(engine: Engine, program: ScanProgram, rows: Rows, enough: int) -> Tokens | None:
+def _last_tokens(engine: Engine, program: ScanProgram, rows: Rows, spans: bool, enough: int) -> Tokens | None:
     """From the ends of long rows. Each end starts with a head, whose tokens may be wrong but are not kept."""
     automaton, sizes, dtype = program.automaton, rows.stops - rows.starts, program.token_dtype
     head = automaton.overhang + _MEETING
-    enough += head * automaton.growth
+    enough += head * automaton.growth + 1  # a span may start where the token before it ends
     reach = np.full(len(rows), first_reach(program, enough))
     while len(clipped := np.flatnonzero(sizes > 2 * reach)):
         starts = rows.starts.copy()
@@ -59,12 +59,19 @@ def _last_tokens(engine: Engine, program: ScanProgram, rows: Rows, enough: int) 
         # An added token further left could strip any amount of white space.
         sure &= rows.text[ends.starts[:, None] + np.arange(head)].min(axis=1) > _SPACE
         if sure.all():
-            tokens = scan(engine, automaton, Rows(rows.text, starts, rows.stops), rows.stops, dtype, False)
+            tokens = scan(engine, automaton, Rows(rows.text, starts, rows.stops), rows.stops, dtype, spans)
             sure = tokens.counts[clipped] > enough
             if sure.all():
+                if spans:
+                    restore_spans(tokens, Omissions.at_start(starts - rows.starts))
                 return tokens
         reach[clipped[~sure]] *= 8
     return None
+
+
+def _can_restore(engine: Engine, rows: Rows) -> bool:
+    """Whether spans can be made to count the characters that were not read."""
+    return engine.on_host and (rows.stops - rows.starts).max(initial=0) < SHORT_SPANS and all_ascii(rows)
 
 
 def tokenize(
@@ -77,6 +84,6 @@ def tokenize(
     if automaton.lookahead and rows.on_host:
         if enough:
             tokens = _first_tokens(engine, program, rows, spans, enough)
-        elif from_end and not spans and automaton.hop == 1:  # offsets and frames count from the row's start
-            tokens = _last_tokens(engine, program, rows, from_end)
+        elif from_end and not automaton.frame and (not spans or _can_restore(engine, rows)):
+            tokens = _last_tokens(engine, program, rows, spans, from_end)
     return tokens or scan(engine, automaton, rows, rows.stops, program.token_dtype, spans)

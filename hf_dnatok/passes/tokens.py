@@ -1,11 +1,18 @@
 """The tokens of some rows, as the chunks left them."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from hf_dnatok.engines.base import Engine
-from hf_dnatok.kernels.formats import Array
+from hf_dnatok.engines.cpu import for_cpu
+from hf_dnatok.engines.jit import jit
+from hf_dnatok.kernels.formats import SINGLE_BYTES, Array
+from hf_dnatok.kernels.seams import find
+
+SHORT_SPANS = 2**31 - 2**11  # the spans in a row of fewer bytes are int32
+_find = for_cpu(find)
 
 
 @dataclass(slots=True)
@@ -16,22 +23,24 @@ class Tokens:
     """
 
     ids: Array
-    spans: Array  # the start and end in its row of each token, or empty
+    spans: Array  # the start and end in its row of each token, but for SINGLE_BYTES; or empty
     slots: Array
     before: Array
     row_chunks: Array  # the first chunk of each row, and one more
     counts: Array  # of each row, on the host
     flags: int  # of all tokens, or-ed
     refused: list[int]  # the rows whose tokens are not to be used
-    text: Array = None
+    text: Array  # of the rows, as the engine read them
+    starts: Array  # of each row in that, on the host
     codes: Array = None  # on the host
+    gap_id: int = -1  # the token of a collapsed run
 
 
 def no_tokens(engine: Engine, rows: int) -> Tokens:
     """That many rows, all refused."""
     none, counts = engine.empty(0, np.int32), np.zeros(rows, np.int64)
     slots, before, row_chunks = engine.upload_all(counts, np.zeros(rows + 1, np.int64), np.arange(rows + 1))
-    return Tokens(none, none, slots, before, row_chunks, counts, 0, [*range(rows)])
+    return Tokens(none, none, slots, before, row_chunks, counts, 0, [*range(rows)], none, counts)
 
 
 def splice(
@@ -61,3 +70,36 @@ def splice(
         counts=np.diff(before[row_chunks]),
         refused=[],
     )
+
+
+class Omissions(NamedTuple):
+    """What was left out of some rows before they were encoded. Row `r` has the entries from `bounds[r]`.
+
+    From `places[i]` in the shortened row on, `totals[i]` characters are missing. A row's first place is 0.
+    """
+
+    bounds: Array
+    places: Array
+    totals: Array
+
+    @classmethod
+    def at_start(cls, totals: Array) -> "Omissions":
+        return cls(np.arange(len(totals) + 1), np.zeros_like(totals), totals)
+
+
+@jit
+def _restore(
+    spans: Array, slots: Array, before: Array, row_chunks: Array, bounds: Array, places: Array, totals: Array
+) -> None:
+    for row in range(len(bounds) - 1):
+        low, high = bounds[row], bounds[row + 1]
+        for c in range(row_chunks[row], row_chunks[row + 1] if totals[high - 1] else 0):
+            own = spans[2 * slots[c] : 2 * (slots[c] + before[c + 1] - before[c])]
+            single = len(own) > 0 and own[1] == SINGLE_BYTES
+            for i in range(1 if single else len(own)):  # an end goes with the character before it
+                own[i] += totals[_find(places, low, high, own[i] - (i & 1)) if high - low > 1 else low]
+
+
+def restore_spans(tokens: Tokens, omissions: Omissions) -> None:
+    """Make the spans, which are on the host, count the rows as they were before the `omissions`."""
+    _restore(tokens.spans, tokens.slots, tokens.before, tokens.row_chunks, *omissions)

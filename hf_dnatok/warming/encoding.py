@@ -12,10 +12,11 @@ from hf_dnatok.core.encoder import Encoder, Tally
 from hf_dnatok.core.integers import flatten
 from hf_dnatok.core.request import Request
 from hf_dnatok.engines.cpu import CPU
+from hf_dnatok.engines.workers import WORKERS
 from hf_dnatok.errors import Unsupported
 from hf_dnatok.kernels.seams import FAN
 from hf_dnatok.passes.outputs import DERIVED, IDS, OFFSETS
-from hf_dnatok.passes.windows import LONGEST, Shape
+from hf_dnatok.passes.windows import LONGEST, LONGEST_FIRST, Shape
 
 _MERGES = [("A", "A"), ("G", "T"), ("AA", "GT")]
 _WIDE_ID = 2**15
@@ -41,11 +42,13 @@ def sample_definitions() -> Iterator[str]:
 
 def encode_all_ways(definition: str, overlap: int) -> None:
     encoder = Encoder(definition, overlap, Tally())
+    WORKERS.hire(1)
     plain = Request(Shape(pad_to=LONGEST), quiet=True)
     requests = [
         plain,
         replace(plain, flat=True),
         replace(plain, reverse=True),
+        replace(plain, keys=(IDS, OFFSETS), trim="left", shape=Shape(LONGEST_FIRST, 16, truncate_left=True)),
         replace(plain, keys=(IDS, OFFSETS, *DERIVED)),
     ]
     for texts in (("ACGTAC",), ("ACGTAN" * CPU.geometry.chunk,)):

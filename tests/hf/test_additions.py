@@ -93,6 +93,14 @@ def test_reverse_complement(name, load, device):
     )
 
 
+def test_reverse_complement_where_a_tag_starts_like_a_base(load):
+    tok = load("bpe")
+    tok.add_tokens(["Cas9"])
+    with on_kernels(tok):
+        found = tok(["GACC" * 9, "ACas9CC"] * 50, reverse_complement=True)
+    assert found == tok(["GGTC" * 9, "GGCas9T"] * 50)
+
+
 def test_caduceus_strands(load):
     tok = load("caduceus-like")
     assert tok("AACG", reverse_complement=True)["input_ids"] == [8, 9, 10, 10, 1]

@@ -18,6 +18,9 @@ stretches = st.builds(lambda start, size: BASES[start:][:size], st.integers(0, 3
 def assert_cut_like_stock(tok, batch, max_length):
     options = {"truncation": True, "max_length": max_length}
     assert outcome(tok, batch, **options) == outcome(rust_form(tok), batch, **options)
+    options["return_offsets_mapping"] = True
+    for rows in (batch, [text for text in batch if text.isascii()]):
+        assert outcome(tok, rows, **options) == outcome(rust_form(tok), rows, **options)
 
 
 def test_truncation_on_the_left(name, load):
@@ -37,7 +40,8 @@ def test_truncation_on_the_left_after_added_tokens_that_rust_must_match(name, lo
 
 
 @pytest.mark.parametrize("name", ["bpe", "bpe-gaps", "hyena"])
-def test_truncation_on_the_left_reads_only_the_end(name, load, monkeypatch):
+@pytest.mark.parametrize("offsets", [False, True])
+def test_truncation_on_the_left_reads_only_the_end(name, offsets, load, monkeypatch):
     tok, scan, read = load(name, truncation_side="left"), tokenize.scan, []
     tok.explain()
     tok([BASES], truncation=True, max_length=64)
@@ -45,7 +49,7 @@ def test_truncation_on_the_left_reads_only_the_end(name, load, monkeypatch):
         tokenize, "scan", lambda *args: read.append(args[2].stops - args[2].starts) or scan(*args)
     )
     with on_kernels(tok):
-        tok([BASES, "ACGT"], truncation=True, max_length=64)
+        tok([BASES, "ACGT"], truncation=True, max_length=64, return_offsets_mapping=offsets)
     ((long, short),) = read
     assert (long < 2000, short) == (True, 4)
 

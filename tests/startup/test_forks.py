@@ -1,12 +1,8 @@
-"""A child works whenever it was forked, and the pool of threads stays whole."""
+"""A child works whenever it was forked."""
 
-import threading
 from pathlib import Path
 
-import pytest
-
 import hf_dnatok
-from hf_dnatok.engines import cpu, threads
 from tests.startup.helpers import python
 
 CALLS = """
@@ -66,25 +62,3 @@ def test_calls_import_nothing_while_a_fork_could_happen(folder_of):
 def test_nothing_takes_the_lock_of_cached_property():
     sources = Path(hf_dnatok.__file__).parent.rglob("*.py")
     assert [path.name for path in sources if "functools.cached_property" in path.read_text()] == []
-
-
-def test_a_worker_that_raises_goes_on_serving():
-    def fail():
-        raise SystemExit
-
-    threads.start(fail, [()] * max(len(threads._workers), 2) * 2)
-    everyone = threading.Barrier(len(threads._workers) + 1)
-    threads.start(everyone.wait, [()] * len(threads._workers))
-    everyone.wait(timeout=60)
-
-
-def test_the_caller_hears_of_a_workers_error(monkeypatch):
-    def drive(progress, items, claim, thread):
-        if thread and items:
-            raise MemoryError
-        return False
-
-    monkeypatch.setattr(cpu, "_driver", lambda kernel: drive)
-    with pytest.raises(RuntimeError, match="failed on a worker thread") as raised:
-        cpu.CPU.launch(drive, 8, 2)
-    assert isinstance(raised.value.__cause__, MemoryError)

@@ -1,0 +1,81 @@
+"""What compiled code needs to hand a kernel to another thread, and Numba has no words for."""
+
+from typing import Any
+
+from hf_dnatok.engines.jit import intrinsic
+
+
+@intrinsic
+def cells_at(typing_context: Any, address: Any) -> Any:
+    """The int64 cells from `address` on, which can be indexed."""
+    from numba import types
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.inttoptr(values[0], context.get_value_type(signature.return_type))
+
+    return types.CPointer(types.int64)(types.intp), generate
+
+
+@intrinsic
+def swap_if(typing_context: Any, cells: Any, index: Any, expected: Any, value: Any) -> Any:
+    """Atomically store `value` if the cell holds `expected`. Returns what it held."""
+    from numba import int64
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        cell = builder.gep(values[0], [values[1]])
+        return builder.extract_value(builder.cmpxchg(cell, values[2], values[3], "seq_cst"), 0)
+
+    return int64(cells, int64, int64, int64), generate
+
+
+@intrinsic
+def on_stack(typing_context: Any, value: Any) -> Any:
+    """The address of a copy of `value`, which lasts until the caller returns."""
+    from numba import intp
+    from numba.core import cgutils
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.ptrtoint(cgutils.alloca_once_value(builder, values[0]), cgutils.intp_t)
+
+    return intp(value), generate
+
+
+def _entry_type() -> Any:
+    from llvmlite import ir
+
+    return ir.FunctionType(ir.IntType(64), [ir.IntType(64)] * 4)
+
+
+@intrinsic
+def entry_of(typing_context: Any, kernel: Any, arguments: Any) -> Any:
+    """The address of a function for `enter`, which runs `kernel` on a tuple like `arguments`."""
+    from llvmlite import ir
+    from numba import int64
+
+    call = kernel.get_call_type(typing_context, (int64, int64, int64, *arguments), {})
+    compiled = kernel.dispatcher.overloads[call.args]
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        entry = ir.Function(builder.module, _entry_type(), "entry")
+        entry.linkage = "internal"
+        body = ir.IRBuilder(entry.append_basic_block())
+        *leading, address = entry.args
+        held = body.load(body.inttoptr(address, values[1].type.as_pointer()))
+        others = [body.extract_value(held, i) for i in range(len(arguments))]
+        context.add_linking_libs([compiled.library])
+        status, _ = context.call_internal_no_propagate(body, compiled.fndesc, call, leading + others)
+        body.ret(body.zext(status.is_error, address.type))
+        return builder.ptrtoint(entry, address.type)
+
+    return int64(kernel, arguments), generate
+
+
+@intrinsic
+def enter(typing_context: Any, entry: Any, first: Any, last: Any, thread: Any, arguments: Any) -> Any:
+    """Run a kernel, given its `entry_of` and the address of its arguments. Returns 1 if it raised."""
+    from numba import int64
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.call(builder.inttoptr(values[0], _entry_type().as_pointer()), values[1:])
+
+    return int64(int64, int64, int64, int64, int64), generate
