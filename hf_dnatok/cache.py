@@ -23,6 +23,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import filelock
+import numpy as np
 import platformdirs
 
 PACKAGE = Path(__file__).parent
@@ -74,10 +75,10 @@ def _read(path: Path) -> memoryview | None:
     _require_trusted(path.parent.lstat(), path.parent)
     with path.open("rb") as file:
         _require_trusted(os.fstat(file.fileno()), path)
-        stored = memoryview(file.read())
+        stored = np.fromfile(file, np.uint8).data  # which tables can use in place
     with contextlib.suppress(OSError):
         os.utime(path.parent)  # so that other versions see that this one is in use
-    return stored[4:] if stored[:4] == _checksum(path, stored[4:]) else None
+    return stored[:-4] if stored[-4:] == _checksum(path, stored[:-4]) else None
 
 
 def load(key: str) -> memoryview | None:
@@ -103,7 +104,7 @@ def write(key: str, payload: bytes) -> None:
     path = _writable_path(key)
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         draft = Path(scratch, "entry")
-        draft.write_bytes(_checksum(path, payload) + payload)
+        draft.write_bytes(payload + _checksum(path, payload))
         draft.chmod(0o644)  # whatever the umask
         draft.replace(path)
     _prune(folder(), path.parent)

@@ -1,8 +1,9 @@
 """`datasets.map` from Arrow to Arrow."""
 
 import contextlib
+import weakref
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,9 @@ from hf_dnatok.errors import Unsupported
 from hf_dnatok.hf.arguments import REVERSE, read_request
 from hf_dnatok.hf.tokenizer import DNATokenizerFast
 from hf_dnatok.kernels.formats import Array
-from hf_dnatok.passes.outputs import BASE, OFFSETS, OUTPUTS, ROW, SAMPLES
+from hf_dnatok.passes.outputs import ATTENTION, BASE, OFFSETS, OUTPUTS, ROW, SAMPLES
 from hf_dnatok.passes.rows import from_arrow
+from hf_dnatok.passes.windows import NO_PADDING
 
 _MAP_OPTIONS = (
     "batch_size",
@@ -32,6 +34,8 @@ _MAP_OPTIONS = (
 )
 _FIRST_ROWS = 100
 _MAX_LIST_VALUES = 2**31 - 1  # Arrow's lists have 32-bit offsets
+
+_ones: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 
 
 def _arrow_type(key: str) -> pa.DataType | None:
@@ -57,6 +61,13 @@ def _lists(plane: Array, bounds: Array) -> list[pa.Array]:
     return [pa.ListArray.from_arrays(pa.array(bounds - bounds[0], pa.int32()), values)]
 
 
+def _all_ones(size: int) -> Array:
+    """An attention mask with no padding. Batches share its memory, since Arrow never changes it."""
+    if (ones := _ones.get(size.bit_length())) is None:
+        ones = _ones[size.bit_length()] = np.ones(1 << size.bit_length(), OUTPUTS[ATTENTION].dtype)
+    return ones[:size]
+
+
 def _encode(
     tokenizer: DNATokenizerFast, texts: list[pa.ChunkedArray], options: dict[str, Any]
 ) -> dict[str, Any]:
@@ -67,7 +78,9 @@ def _encode(
         request = read_request(
             tokenizer, len(texts[0]) * len(texts), pair, **tokenizer._with_strategies(dict(options))
         )
-        request.tensors, request.flat = "np", True
+        keys, request.tensors, request.flat = request.keys, "np", True
+        if request.shape.pad_to == NO_PADDING:
+            request.keys = tuple(key for key in keys if key != ATTENTION)
         both = (
             pa.chunked_array([c.cast(pa.large_string()) for t in texts for c in t.chunks])
             if pair
@@ -78,7 +91,8 @@ def _encode(
         batch = tokenizer(*(column.to_pylist() for column in texts), **options)
         return {key: pa.array(value, _arrow_type(key)) for key, value in batch.items()}
     columns = {}
-    for key, plane in result.data.items():
+    for key in keys:
+        plane = result.data[key] if key in result.data else _all_ones(int(result.plan.bounds[-1]))
         per = OUTPUTS[key].per
         chunks = (
             [plane]
@@ -225,6 +239,24 @@ def _in_memory(dataset: Any, job: _Tokenizing, map_options: dict[str, Any]) -> A
     return datasets.Dataset(pa.concat_tables(tables), info, dataset.split, fingerprint=fingerprint)
 
 
+def _on_disk(dataset: Any, job: _Tokenizing, map_options: dict[str, Any]) -> Any:
+    """`map`, whose cache file holds only the new columns where the others can stay in their own files."""
+    kept = [name for name in dataset.column_names if name not in job.removed]
+    as_they_are = not (job.labelled or job.options.get("return_overflowing_tokens") or OUTPUTS.keys() & kept)
+    elsewhere = map_options.get("cache_file_name") or map_options.get("keep_in_memory")
+    beside = job.rows and kept and as_they_are and not elsewhere and dataset._indices is None
+    if beside:
+        job = replace(job, removed=dataset.column_names)
+        map_options = map_options | {"remove_columns": [*map_options["remove_columns"], *kept]}
+    result = dataset.with_format("arrow").map(job, batched=True, with_indices=True, **map_options)
+    if not beside:
+        return result
+    parts = [dataset.with_format(None).select_columns(kept), result.with_format(None)]
+    info = dataset.info.copy()
+    info.features = type(info.features)(parts[0].features | parts[1].features)
+    return imported("datasets").concatenate_datasets(parts, info, dataset.split, axis=1)
+
+
 def tokenize_dataset(
     dataset: Any,
     tokenizer: DNATokenizerFast,
@@ -263,7 +295,7 @@ def tokenize_dataset(
     if job.rows and not stored and set(removed) <= set(dataset.column_names):
         result = _in_memory(dataset, job, map_options)
     else:
-        result = dataset.with_format("arrow").map(job, batched=True, with_indices=True, **map_options)
+        result = _on_disk(dataset, job, map_options)
     form = dataset.format
     hidden = set(dataset.column_names) - set(form["columns"])
     columns = [name for name in result.column_names if name not in hidden] if hidden else None

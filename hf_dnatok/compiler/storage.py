@@ -1,18 +1,21 @@
-"""Tables as bytes: a line of JSON for their structure, then each array in NumPy's format."""
+"""Tables as bytes: a line of JSON for their structure, then the bytes of each array, aligned."""
 
 import dataclasses
-import io
 import json
+import math
+import re
 from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
+_ALIGNMENT = 64
+
 
 def _outline(value: Any, arrays: list[np.ndarray]) -> Any:
     if isinstance(value, np.ndarray):
         arrays.append(value)
-        return {"array": value.dtype.name}
+        return {"array": value.dtype.name, "shape": value.shape}
     if isinstance(value, type):
         return {"dtype": np.dtype(value).name}
     if dataclasses.is_dataclass(value):
@@ -27,11 +30,9 @@ def structure(tables: Any) -> str:
     def types(outline: Any) -> Any:
         if not isinstance(outline, dict):
             return None
-        return (
-            [outline["class"], *(types(item) for _, item in outline["fields"])]
-            if "class" in outline
-            else outline
-        )
+        if "class" in outline:
+            return [outline["class"], *(types(item) for _, item in outline["fields"])]
+        return outline.get("array") or outline
 
     return json.dumps(types(_outline(tables, [])))
 
@@ -39,22 +40,27 @@ def structure(tables: Any) -> str:
 def to_bytes(tables: Any) -> bytes:
     """`tables` is made of dataclasses, arrays, NumPy's types and what JSON can hold but for dicts."""
     arrays: list[np.ndarray] = []
-    stream = io.BytesIO()
-    stream.write(json.dumps(_outline(tables, arrays)).encode() + b"\n")
-    for array in arrays:
-        np.save(stream, array, allow_pickle=False)
-    return stream.getvalue()
+    line = json.dumps(_outline(tables, arrays)).encode() + b"\n"
+    return b"".join(
+        part + bytes(-len(part) % _ALIGNMENT) for part in (line, *map(np.ndarray.tobytes, arrays))
+    )
 
 
 def from_bytes(stored: memoryview, classes: Collection[type]) -> Any:
-    """The tables again. They may hold no dataclass but `classes`."""
-    stream, by_name = io.BytesIO(stored), {cls.__name__: cls for cls in classes}
+    """The tables again, as views of `stored`. They may hold no dataclass but `classes`."""
+    by_name, line = {cls.__name__: cls for cls in classes}, re.match(rb".*\n", stored)
+    assert line
+    end = line.end()
 
     def revive(outline: dict[str, Any]) -> Any:
+        nonlocal end
         if "array" in outline:
-            return np.load(stream, allow_pickle=False)
+            start = end + -end % _ALIGNMENT
+            array = np.frombuffer(stored, outline["array"], math.prod(outline["shape"]), start)
+            end = start + array.nbytes
+            return array.reshape(outline["shape"])
         if "dtype" in outline:
             return np.dtype(outline["dtype"]).type
         return by_name[outline["class"]](**dict(outline["fields"]))
 
-    return json.loads(stream.readline(), object_hook=revive)
+    return json.loads(bytes(line[0]), object_hook=revive)

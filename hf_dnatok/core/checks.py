@@ -1,9 +1,12 @@
 """Comparing what a caller receives with the reference: on probes at first use, and for `validate`."""
 
-from collections.abc import Iterator, Sequence
+import hashlib
+import marshal
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
+import tokenizers
 
 from hf_dnatok.core import drivers
 from hf_dnatok.core.probes import require_same
@@ -14,24 +17,53 @@ from hf_dnatok.engines.cpu import CPU
 from hf_dnatok.kernels.formats import ROW
 from hf_dnatok.passes.outputs import ATTENTION, IDS, OFFSETS, OUTPUTS, SPECIAL, TYPES
 from hf_dnatok.passes.windows import LONGEST, LONGEST_FIRST, Shape
+from hf_dnatok.startup import marks
 
 _LONG_PROBES = 3
 
+Trial = tuple[tuple[str, ...], Request]
+Run = Callable[[tuple[str, ...], Request], Result | None]  # None where a driver declines
 
-def trials(
-    reference: Reference, request: Request, *, quick: bool, long: bool
-) -> Iterator[tuple[tuple[str, ...], Request]]:
-    """Probes, as requests of the same form. The `long` ones cross the seams of chunks."""
+
+def probe(reference: Reference, route: str, run: Run, request: Request, *, quick: bool, long: bool) -> None:
+    """Raise `MismatchError` unless `run` gives what Rust does on probes, in the form of `request`.
+
+    The `long` ones cross the seams of chunks. Rust takes longer over them than loading the kernels does, so
+    it is not asked again about results that it agreed with in an earlier process.
+    """
     texts = reference.probes(2 * CPU.geometry.chunk + 500 if long else 400)
     special = request.add_special_tokens
-    like = Request(Shape(), tensors=request.tensors, flat=request.flat, add_special_tokens=special)
-    cut = Shape(LONGEST_FIRST, max_length=16, pad_to=LONGEST, pad_id=1)
-    short = tuple(text for text in texts[:-_LONG_PROBES] if text.isascii() or not quick)
-    step = 8 if quick else len(short)  # that driver gives up a whole batch for one row
-    for start in range(0, len(short), step):
-        yield short[start : start + step], replace(like, shape=cut, keys=(IDS, TYPES, ATTENTION, SPECIAL))
-    for text in texts[-_LONG_PROBES:]:  # alone, each is a matrix
-        yield (text,), like
+    whole = Request(Shape(), tensors=request.tensors, flat=request.flat, add_special_tokens=special)
+    shape = Shape(LONGEST_FIRST, max_length=16, pad_to=LONGEST, pad_id=1)
+    cut = replace(whole, shape=shape, keys=(IDS, TYPES, ATTENTION, SPECIAL))
+    short = tuple(texts[:-_LONG_PROBES])
+    plain = tuple(filter(str.isascii, short))
+    step = 8 if quick else len(plain)  # that driver gives up a whole batch for one row
+    trials = [(plain[start : start + step], cut) for start in range(0, len(plain), step)]
+    trials += [((text,), whole) for text in texts[-_LONG_PROBES:]]  # alone, each is a matrix
+
+    results = [run(*trial) for trial in trials]
+    mark = _digest(reference, route, trials, results)
+    if marks.has(mark):
+        return
+    if not quick:  # these need Rust for their tokens too
+        trials.append((short, cut))
+        results.append(run(short, cut))
+    for (rows, trial), result in zip(trials, results, strict=True):
+        if result:
+            compare(reference, rows, trial, result, range(len(rows)), "probe")
+    marks.put(mark)
+
+
+def _digest(
+    reference: Reference, route: str, trials: Sequence[Trial], results: Sequence[Result | None]
+) -> str:
+    digest = hashlib.sha256(reference.definition.encode())
+    digest.update(repr((tokenizers.__version__, reference.overlap, route, trials)).encode())
+    for (texts, trial), result in zip(trials, results, strict=True):
+        found = [result.row(key, row) for key in trial.keys for row in range(len(texts))] if result else None
+        digest.update(marshal.dumps(found, 2))  # a version whose bytes depend on the values alone
+    return digest.hexdigest()
 
 
 def sample(count: int, share: float, owed: float) -> tuple[list[int], float]:

@@ -3,6 +3,7 @@
 A route is "cuda:N", QUICK or "cpu". One that fails its check, or cannot run, is not taken again.
 """
 
+import contextlib
 import warnings
 
 from hf_dnatok.compiler.program import MergeProgram, Program, ScanProgram
@@ -66,10 +67,8 @@ class Routes:
         )
 
     def _in_order(self, texts: Texts, request: Request, device: str) -> tuple[str, ...]:
-        if request.trim and not NEED_SPANS.isdisjoint(
-            request.keys
-        ):  # whose offsets are put right on the host
-            return ("cpu",)
+        if request.trim and not NEED_SPANS.isdisjoint(request.keys):
+            return ("cpu",)  # where the spans can be restored
         quick = self._scans and type(texts) is tuple and BEYOND_RUST.isdisjoint(request.keys)
         on_host = (QUICK, "cpu") if quick else ("cpu",)
         if device == "cpu":
@@ -97,16 +96,16 @@ class Routes:
 
     def _probe(self, route: str, request: Request) -> None:
         reference, device = self._reference, route if route.startswith("cuda") else "cpu"
-        long = route != QUICK and not any(route in passed for passed in self._passed)
-        for texts, trial in checks.trials(reference, request, quick=route == QUICK, long=long):
-            try:
-                result = take(
+
+        def run(texts: tuple[str, ...], trial: Request) -> Result | None:
+            with contextlib.suppress(Unsupported):
+                return take(
                     route, reference, self.program, reference.template_for(trial), texts, trial, device
                 )
-            except Unsupported:
-                continue
-            if result:
-                checks.compare(reference, texts, trial, result, range(len(texts)), "probe")
+            return None
+
+        long = route != QUICK and not any(route in passed for passed in self._passed)
+        checks.probe(reference, route, run, request, quick=route == QUICK, long=long)
 
     def _drop(self, route: str, error: Exception) -> None:
         verb = "failed their check" if isinstance(error, MismatchError) else "could not run"

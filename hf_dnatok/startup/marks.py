@@ -1,4 +1,4 @@
-"""Empty cache entries that say which kernels are cached, so that finding out needs no Numba."""
+"""Empty cache entries that say which kernels are cached or checked, so that finding out needs no Numba."""
 
 import numpy as np
 

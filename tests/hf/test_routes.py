@@ -55,6 +55,18 @@ def test_a_faulty_driver_is_passed_over(driver, key, tensors, load, monkeypatch)
 
 
 @pytest.mark.parametrize("driver", DRIVERS)
+def test_rust_is_not_asked_again_about_the_same_results_of_the_probes(driver, load, monkeypatch):
+    expected, tok = load("bpe")(DRIVERS[driver]), load("bpe")
+    with monkeypatch.context() as patch:
+        patch.setattr(type(tok._encoder().reference), "take", None)
+        assert tok(DRIVERS[driver]) == expected
+    assert tok._tracker.tally.kernel_rows == 2
+    spoil(monkeypatch, driver)
+    with pytest.warns(RuntimeWarning, match="failed their check"):
+        assert load("bpe")(DRIVERS[driver]) == expected
+
+
+@pytest.mark.parametrize("driver", DRIVERS)
 @pytest.mark.parametrize("tensors", [None, "np", "pt"])
 def test_validate_sees_what_the_caller_gets(driver, tensors, load, monkeypatch):
     tok, options = load("bpe", validate=True), {"padding": True, "return_tensors": tensors}

@@ -1,5 +1,7 @@
 """`tokenize_dataset` gives the values and types of the usual `map`."""
 
+import pickle
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -107,6 +109,29 @@ def test_second_run_hits_the_cache(dataset, load, tmp_path):
     assert again.cache_files == made.cache_files
     assert second.explain().kernel_rows == 0 < first.explain().kernel_rows
     assert tokenize_dataset(datasets.load_from_disk(tmp_path), second).cache_files != made.cache_files
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"num_proc": 2}, {"remove_columns": "label"}, {"keep_in_memory": True}]
+)
+@pytest.mark.parametrize("rows", [range(len(ROWS)), range(2, 9), [5, 1, 2]], ids=len)
+def test_a_dataset_on_disk_gives_what_map_does(options, rows, dataset, load, tmp_path):
+    dataset.info.description = "promoters"
+    dataset.save_to_disk(tmp_path / "raw")
+    tok, stored = load("bpe"), datasets.load_from_disk(tmp_path / "raw").select(rows)
+    found, expected = tokenize_dataset(stored, tok, **options), usual(stored, rust_form(tok), options)
+    found.save_to_disk(tmp_path / "saved")
+    for result in (found, pickle.loads(pickle.dumps(found)), datasets.load_from_disk(tmp_path / "saved")):
+        assert (result.features, result.column_names) == (expected.features, expected.column_names)
+        assert (result[:], result.info.description) == (expected[:], "promoters")
+    assert tokenize_dataset(found, tok)[:] == usual(expected, rust_form(tok))[:]
+
+
+def test_the_cache_file_holds_no_copy_of_the_sequences(dataset, load, tmp_path):
+    dataset.save_to_disk(tmp_path)
+    tokenize_dataset(datasets.load_from_disk(tmp_path), load("bpe"))
+    (written,) = tmp_path.glob("cache-*")
+    assert datasets.Dataset.from_file(str(written)).column_names[0] == "input_ids"
 
 
 def test_more_values_than_one_list_array_holds(dataset, load, monkeypatch):
