@@ -38,6 +38,7 @@ from hf_dnatok.kernels.formats import (
     bytes_at,
     int64,
     ix,
+    uint32,
 )
 
 NEWLINE = 10
@@ -53,8 +54,8 @@ def _at(base: int, position: int) -> int:
 
 
 def advance(table: Array, columns: Array, byte: int, step: int) -> int:
-    """The step at `byte`, given the step to its right."""
-    return int64(table[ix(int64(columns[ix(byte)]) + (int64(step) >> LENGTH_BITS))])
+    """The step at `byte`, given the step to its right. Unsigned, it needs no widening."""
+    return int64(table[ix(uint32(uint32(columns[ix(byte)]) + (uint32(step) >> LENGTH_BITS)))])
 
 
 def _settle(table: Array, columns: Array, stage: Array, steps: Array, base: int, low: int, high: int) -> None:
@@ -144,7 +145,7 @@ def _take(
     outputs: Array, steps: Array, base: int, p: int, ids: Array, spans: Array, slot: int
 ) -> tuple[int, int]:
     """Emit the token at `p` as if it were not rare. Returns whether it is, and the next position."""
-    step = int64(steps[_at(base, p)])
+    step = uint32(steps[_at(base, p)])
     output = int64(outputs[ix(step >> LENGTH_BITS)])
     ids[ix(slot)] = output & ID_MASK
     if len(spans) > 0:
@@ -206,17 +207,18 @@ def _walk_spans(
     base: int,
     place: int,
     stop: int,
+    ids: Array,
     text: Array,
     chunks: Array,
     c: int,
     overlap: int,
     spans: Array,
-) -> None:
-    """Write where each token of chunk `c` starts and ends in its row. Its first COUNT end at `place`."""
+) -> tuple[int, int, int]:
+    """`_walk` for chunk `c`, whose first COUNT tokens end at `place`, with the span of each in its row."""
     origin = chunks[c, ORIGIN]
     shift = chunks[c, STOP] - origin - stop  # from a staged position to one in the row
     slot = chunks[c, SLOT]
-    start = 0 if chunks[c, START] == origin else GUESS
+    start = GUESS
     if chunks[c, COUNT] > 0:
         if chunks[c, ENTRY] & 1:
             start = spans[ix(2 * slot)] + shift
@@ -226,22 +228,25 @@ def _walk_spans(
             spans[ix(2 * slot + 1)] = end
             start = end
             slot += 1
+    flags = 0
     while place < 2 * stop:
         here = (place >> 1) + shift
         if place & 1:
             start = here
-        output, after = _follow(table, columns, outputs, steps[_at(base, place >> 1)], place)
-        end = (after >> 1) + shift
+        output, place = _follow(table, columns, outputs, steps[_at(base, place >> 1)], place)
+        flags |= output
+        end = (place >> 1) + shift
         if not output & SILENT:
             if output & PREFIXED and here > 0 and text[ix(origin + here - 1)] == NEWLINE:
                 start = here - 1  # Rust aligns a prefix with the line feed before it
+            ids[ix(slot)] = output & ID_MASK
             spans[ix(2 * slot)] = here if output & WIDE else start
             spans[ix(2 * slot + 1)] = here + overlap if output & WIDE else end
             slot += 1
         if not output & GLUE:
             start = end
-        place = after
     chunks[c, SPAN_START] = start
+    return slot, place, flags
 
 
 def _map_exits(
@@ -342,10 +347,13 @@ def _finish(
     stop = chunks[c, GOAL]
     start = stop - chunks[c, STOP] + chunks[c, START]
     place = 2 * chunks[c, WALKED] if chunks[c, COUNT] > 0 else 2 * start + chunks[c, ENTRY]
+    slot, flags = chunks[c, SLOT] + chunks[c, COUNT], 0
     if len(spans) > 0:
-        _walk_spans(table, columns, outputs, steps, base, place, stop, text, chunks, c, overlap, spans)
-    slot = chunks[c, SLOT] + chunks[c, COUNT]
-    slot, place, flags = _walk(table, columns, outputs, steps, base, place, stop, ids, slot)
+        slot, place, flags = _walk_spans(
+            table, columns, outputs, steps, base, place, stop, ids, text, chunks, c, overlap, spans
+        )
+    else:
+        slot, place, flags = _walk(table, columns, outputs, steps, base, place, stop, ids, slot)
     # What is refused just past a cut could change the tokens before it.
     for p in range(stop, stop + chunks[c, LIMIT] - chunks[c, STOP]):
         flags |= outputs[ix(steps[_at(base, p)] >> LENGTH_BITS)] & REFUSE
@@ -418,7 +426,10 @@ def encode_chunks(
 
         if LANES > 1:
             if end - begin > 1 and len(maps) == 0:
-                _walk_together(outputs, steps, base, chunks, begin, end, ids, spans)
+                if len(spans) > 0:
+                    _walk_together(outputs, steps, base, chunks, begin, end, ids, spans)
+                else:  # the same, so that the compiler makes a loop with no test for spans
+                    _walk_together(outputs, steps, base, chunks, begin, end, ids, spans)
         for c in range(begin, end):
             if len(maps) > 0 or not (chunks[c, PENDING] and chunks[c, DIRTY]):
                 continue

@@ -8,6 +8,7 @@ Array = Any  # of NumPy or of CuPy
 uint8: Any = np.uint8
 int16: Any = np.int16
 int32: Any = np.int32
+uint32: Any = np.uint32
 int64: Any = np.int64
 float32: Any = np.float32
 ix: Any = np.uint64  # an unsigned index spares Numba its wrap-around test
