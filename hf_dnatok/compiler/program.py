@@ -13,7 +13,7 @@ from hf_dnatok.compiler import storage
 from hf_dnatok.compiler.automaton import Automaton, add_direct_tables, build_automaton
 from hf_dnatok.compiler.bpe import Merges, bpe_machine, merges_within_words
 from hf_dnatok.compiler.byte_level import WordTables, splits_like_gpt2, word_tables
-from hf_dnatok.compiler.context import build_context
+from hf_dnatok.compiler.context import Context, build_context
 from hf_dnatok.compiler.definition import Definition
 from hf_dnatok.compiler.merges import MergeTables, merge_tables
 from hf_dnatok.compiler.models import Machine, Model, read_model
@@ -43,6 +43,7 @@ class ScanProgram:
     automaton: Automaton
     token_dtype: type  # the narrowest that holds every id
     bytes_per_token: float  # a generous guess, for DNA
+    one_word: str | None  # the characters of which any text is one word, or None if each token is a word
 
 
 @dataclass(eq=False)
@@ -67,6 +68,14 @@ class _Front:
     splitting: Splitting
 
 
+def _one_word(front: _Front, context: Context) -> str:
+    chars, run_of = front.norm.chars, front.splitting.run_of
+    run = run_of(chars.get("A", ""))
+    if not run or run.most or front.norm.prefix:
+        return ""
+    return "".join(c for c in chars if c.isalpha() and c not in context.starters and run_of(chars[c]) is run)
+
+
 def _scan_program(
     front: _Front, model: Model, machine: Machine, k: int, *, overlap: int = 0, spaced: bool = False
 ) -> ScanProgram:
@@ -77,11 +86,12 @@ def _scan_program(
         add_direct_tables(automaton, context, front.norm.chars, machine, k, spaced)
     largest_id = max([model.largest_id, *(token.id for token in front.added)])
     dtype = np.int16 if largest_id < 2**15 else np.int32
+    one_word = None if model.merges is None else _one_word(front, context)
     if automaton.k:
         kernel = "spaced " * spaced + (f"{k}-mer lookup" if k > 1 else "byte lookup")
-        return ScanProgram(kernel, automaton, dtype, automaton.hop)
+        return ScanProgram(kernel, automaton, dtype, automaton.hop, one_word)
     kernel = f"{'BPE' if model.merges else 'word'} automaton, {len(automaton.outputs):,} states"
-    return ScanProgram(kernel, automaton, dtype, math.log(len(model.vocab) + 4, 4) + 0.5)
+    return ScanProgram(kernel, automaton, dtype, math.log(len(model.vocab) + 4, 4) + 0.5, one_word)
 
 
 def _letter_lexer(front: _Front, model: Model, merges: Merges) -> Automaton:

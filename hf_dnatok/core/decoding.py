@@ -12,7 +12,7 @@ from hf_dnatok.errors import Unsupported
 from hf_dnatok.kernels.formats import Array, ix
 
 _TOKEN_WISE = {"Fuse", "BPEDecoder", "WordPiece", "ByteLevel", "ByteFallback", "Replace"}
-_CLEANED_UP = frozenset(".?!,'")  # `clean_up_tokenization` acts only next to these
+CLEANED_UP = frozenset(".?!,'")  # `clean_up_tokenization` acts only next to these
 _ASK_RUST = -1
 _WORD = 8
 
@@ -69,7 +69,7 @@ class Decoder:
                 alike = rust.decode([anchor, id, anchor], False) == self._separator.join(
                     [plain, piece, plain]
                 )
-                if alike and piece.isascii() and _CLEANED_UP.isdisjoint(piece):
+                if alike and piece.isascii() and CLEANED_UP.isdisjoint(piece):
                     pieces[id] = (piece + self._separator).encode()
                     sizes[id] = len(pieces[id])
             self._added = {id: token.special for id, token in rust.get_added_tokens_decoder().items()}

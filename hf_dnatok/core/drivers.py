@@ -76,7 +76,7 @@ def quickly(
     planes = split_block(block, int(plan.bounds[-1]), request.keys)
     if request.flat:
         planes = {key: plane.astype(OUTPUTS[key].dtype) for key, plane in planes.items()}
-    return Result(deliver(planes, plan, request, device), plan, bool(flags & SUSPECT))
+    return Result(deliver(planes, plan, request, device), plan, bool(flags & SUSPECT), 0, None, program)
 
 
 def in_passes(
@@ -120,7 +120,14 @@ def in_passes(
         elif not engine.on_host:
             whole = Rows(tokens.text, tokens.starts, tokens.starts + whole.stops - whole.starts)
         planes |= derive(engine, whole, request.reverse, tokens, plan, template, shape, derived)
-    return Result(deliver(planes, plan, request, device), plan, bool(tokens.flags & SUSPECT), len(refused))
+    return Result(
+        deliver(planes, plan, request, device),
+        plan,
+        bool(tokens.flags & SUSPECT),
+        len(refused),
+        None,
+        program,
+    )
 
 
 def _as_rows(texts: Texts) -> Rows:

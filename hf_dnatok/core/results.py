@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from tokenizers import Encoding
 
+from hf_dnatok.compiler.program import Program
 from hf_dnatok.core.request import Request
 from hf_dnatok.engines.devices import engine_on
 from hf_dnatok.engines.tensors import to_tensors
@@ -41,6 +42,7 @@ class Result:
     suspect: bool = False  # a token is unknown that other preparation would have saved
     spliced: int = 0  # rows whose tokens came from Rust
     encodings: list[Encoding] | None = None
+    program: Program | None = None  # that gave the tokens
 
     def holds(self, id: int | None) -> bool:
         ids = self.data[IDS]

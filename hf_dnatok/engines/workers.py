@@ -26,7 +26,7 @@ _FREE, _OFFERED, _TAKEN, _DONE, _STAGE = 0, 1, 2, 3, 3
 
 _MOST_WORKERS = 1023
 _SPINS = 40_000  # about 150 us, which bridges the Python between two kernels of a call
-_LEAST_SHARE = 48  # a claim is at least this part of a thread's items
+_LEAST_SHARE = 32  # a claim is at least this part of a thread's items
 
 _new_lock = c_function("PyThread_allocate_lock", "intp")
 _acquire = c_function("PyThread_acquire_lock", "intc", "intp", "intc")

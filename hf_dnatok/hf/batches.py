@@ -13,8 +13,10 @@ from tokenizers import Encoding
 from transformers import BatchEncoding
 
 from hf_dnatok.compiler.definition import Definition
+from hf_dnatok.compiler.program import ScanProgram
 from hf_dnatok.core.reference import Reference
 from hf_dnatok.core.request import Request
+from hf_dnatok.core.words import word_ids
 
 _PICKLED_BYTES_PER_TOKEN = 50  # of an `Encoding`
 _SENT_BYTES_PER_TOKEN = 1000  # which go through a pipe while Rust makes one token
@@ -26,14 +28,22 @@ _received: weakref.WeakValueDictionary[tuple[bytes, int], Reference] = weakref.W
 class LazyEncodings(Sequence[Encoding]):
     """What `word_ids` and the like read."""
 
-    __slots__ = ("_count", "_encodings", "_reference", "_request", "_texts", "_tokens")
+    __slots__ = ("_count", "_encodings", "_plan", "_program", "_reference", "_request", "_texts", "_tokens")
 
     def __init__(
-        self, reference: Reference, texts: tuple[str, ...], request: Request, count: int, tokens: int
+        self,
+        reference: Reference,
+        texts: tuple[str, ...],
+        request: Request,
+        count: int,
+        tokens: int,
+        plan: Any = None,
+        program: Any = None,
     ) -> None:
         self._reference, self._texts, self._request = reference, texts, request
         self._count, self._tokens = count, tokens
         self._encodings: list[Encoding] | None = None
+        self._plan, self._program = plan, program
 
     def __len__(self) -> int:
         return self._count
@@ -42,6 +52,14 @@ class LazyEncodings(Sequence[Encoding]):
         if self._encodings is None:
             self._encodings = self._reference.windows(self._texts, self._request)[0]
         return self._encodings[index]
+
+    def word_ids(self, batch_index: int = 0) -> list[int | None]:
+        """The method of `BatchEncoding`, which for plain sequence needs no Rust."""
+        found = None
+        if type(self._program) is ScanProgram and self._encodings is None:
+            template, row = self._reference.template_for(self._request), range(self._count)[batch_index]
+            found = word_ids(self._program, template, self._texts, self._request, self._plan, row)
+        return self[batch_index].word_ids if found is None else found
 
     def __deepcopy__(self, memo: Any) -> "LazyEncodings":
         return LazyEncodings(self._reference, self._texts, self._request, self._count, self._tokens)
@@ -87,4 +105,6 @@ def batch_encoding(data: dict[str, Any], encodings: Any, sequences: int, on_gpu:
     """`BatchEncoding(data, encodings)`, whose constructor would take as long as a short text does."""
     result = object.__new__(DeviceBatch if on_gpu else BatchEncoding)
     result.__dict__ = {"data": data, "_encodings": encodings, "_n_sequences": sequences}
+    if type(encodings) is LazyEncodings:
+        result.word_ids = encodings.word_ids
     return result

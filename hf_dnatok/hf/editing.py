@@ -80,7 +80,9 @@ class EditingMethods(EncodingMethods):
     @property
     def vocab_size(self) -> int:
         """The size of the vocabulary, without added tokens."""
-        return self.init_kwargs.get(following.VOCAB_SIZE_KEY) or super().vocab_size
+        return self.init_kwargs.get(following.VOCAB_SIZE_KEY) or self.__dict__["_tokenizer"].get_vocab_size(
+            False
+        )
 
     if versions.V5:
 

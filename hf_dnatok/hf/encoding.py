@@ -167,7 +167,7 @@ class EncodingMethods(PreTrainedTokenizerFast):
                         data[key] = value[0]
             count = len(plan.windows)
             encodings = result.encodings or LazyEncodings(
-                encoder.reference, texts, request, count, count * plan.widest
+                encoder.reference, texts, request, count, count * plan.widest, plan, result.program
             )
             batch = batch_encoding(data, encodings, 1 + pair, False)
             if tensors is None:

@@ -153,7 +153,7 @@ class FlatMethods(EncodingMethods):
 
         Nothing is dropped, and an empty sequence gives one window. `sequences` is as for `encode_flat`.
         """
-        added = self._stock_twin().num_special_tokens_to_add() if add_special_tokens else 0
+        added = self.num_special_tokens_to_add() if add_special_tokens else 0
         if not 0 <= stride < max_length - added:
             raise ValueError(
                 f"max_length ({max_length}) must exceed the {added} special tokens "

@@ -1,12 +1,16 @@
 """The stock methods that take ids: padding, templates and decoding."""
 
 import contextlib
-from collections.abc import Collection, Mapping
+import itertools
+import re
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from transformers import BatchEncoding
+from transformers.utils import to_py_obj
 
+from hf_dnatok.core.decoding import CLEANED_UP
 from hf_dnatok.core.integers import flatten
 from hf_dnatok.errors import Unsupported
 from hf_dnatok.hf.encoding import EncodingMethods
@@ -16,11 +20,18 @@ from hf_dnatok.passes.outputs import DERIVED
 from hf_dnatok.startup import LISTS
 
 _FEW_IDS = 64  # for which the stock methods are as quick
+_CLEANED_UP = re.compile(f"[{''.join(CLEANED_UP)}]").search
 
 
 def _length(ids: Any) -> int:
     """That of a list or a vector, and otherwise 0."""
     return len(ids) if type(ids) is list or getattr(ids, "ndim", 0) == 1 else 0
+
+
+def _are_few(rows: Any) -> bool:
+    """Whether these are rows of ids, by the first of which there are too few for a table to gain."""
+    listed = type(rows) is list or getattr(rows, "ndim", 0) == 2
+    return listed and len(rows) > 0 and 0 < len(rows) * _length(rows[0]) <= _FEW_IDS
 
 
 class IdMethods(EncodingMethods):
@@ -42,13 +53,35 @@ class IdMethods(EncodingMethods):
         ids = [token_ids] if isinstance(token_ids, int) else token_ids
         if skip_special_tokens and type(ids) is list and (skipped := self._skipped(True)) is not None:
             ids, skip_special_tokens = [id for id in ids if id not in skipped], False
-        clean_up = clean_up_tokenization_spaces
-        if type(ids) is list and not (self.clean_up_tokenization_spaces if clean_up is None else clean_up):
-            return self.__dict__["_tokenizer"].decode(ids, skip_special_tokens)
-        return self._stock_twin()._decode(ids, skip_special_tokens, clean_up, **kwargs)
+        if type(ids) is list:
+            text = self.__dict__["_tokenizer"].decode(ids, skip_special_tokens)
+            asked = clean_up_tokenization_spaces
+            if not (self.clean_up_tokenization_spaces if asked is None else asked) or not _CLEANED_UP(text):
+                return text
+        return self._stock_twin()._decode(ids, skip_special_tokens, clean_up_tokenization_spaces, **kwargs)
 
     def convert_tokens_to_string(self, tokens: list[str]) -> str:
-        return self._stock_twin().convert_tokens_to_string(tokens)
+        decoder = self.__dict__["_tokenizer"].decoder
+        return " ".join(tokens) if decoder is None else decoder.decode(tokens)
+
+    # The stock methods fetch the backend, some for each id, and after a fetch the next call looks for edits.
+
+    def __len__(self) -> int:
+        return self.__dict__["_tokenizer"].get_vocab_size(True)
+
+    def num_special_tokens_to_add(self, pair: bool = False) -> int:
+        """How many special tokens the template adds to a text, or to a `pair`."""
+        return self.__dict__["_tokenizer"].num_special_tokens_to_add(pair)
+
+    def convert_ids_to_tokens(self, ids: Any, skip_special_tokens: bool = False) -> Any:
+        """The token of an id, or those of several."""
+        token_of = self.__dict__["_tokenizer"].id_to_token
+        if isinstance(ids, int):
+            return token_of(ids)
+        numbers: Iterable[int] = map(int, ids.tolist() if getattr(ids, "ndim", 0) == 1 else ids)
+        if skip_special_tokens:
+            numbers = itertools.filterfalse(set(self.all_special_ids).__contains__, numbers)
+        return list(map(token_of, numbers))
 
     def pad(
         self,
@@ -127,12 +160,17 @@ class IdMethods(EncodingMethods):
 
     def decode(self, token_ids: Any, skip_special_tokens: bool = False, *args: Any, **kwargs: Any) -> Any:
         """The text of some ids."""
-        if _length(token_ids) > _FEW_IDS and not args:
+        if args or self._subclassed:
+            return super().decode(token_ids, skip_special_tokens, *args, **kwargs)
+        if _length(token_ids) > _FEW_IDS:
             with contextlib.suppress(Unsupported):
                 return self._decode_rows([token_ids], skip_special_tokens, **kwargs)[0]
-        if type(token_ids) is list and token_ids and type(token_ids[0]) is int and not args:
-            return self._decode(token_ids, skip_special_tokens=skip_special_tokens, **kwargs)
-        return super().decode(token_ids, skip_special_tokens, *args, **kwargs)
+        ids = (
+            token_ids.tolist() if type(token_ids) is not list and hasattr(token_ids, "tolist") else token_ids
+        )
+        if type(ids) is int or (type(ids) is list and ids and type(ids[0]) is int):
+            return self._decode(ids, skip_special_tokens, **kwargs)
+        return super().decode(token_ids, skip_special_tokens, **kwargs)
 
     def batch_decode(
         self,
@@ -143,6 +181,8 @@ class IdMethods(EncodingMethods):
     ) -> list[str]:
         """The text of each row of ids."""
         kwargs["clean_up_tokenization_spaces"] = clean_up_tokenization_spaces
+        if not self._subclassed and _are_few(sequences):
+            return [self.decode(row, skip_special_tokens, **kwargs) for row in to_py_obj(sequences)]
         with contextlib.suppress(Unsupported):
             return self._decode_rows(sequences, skip_special_tokens, **kwargs)
         return super().batch_decode(sequences, skip_special_tokens, **kwargs)

@@ -179,7 +179,7 @@ def test_encodings_are_made_on_demand_as_of_the_call(load):
 
 def test_result_is_a_whole_batch_encoding(load):
     result = load("bpe")(S)
-    assert vars(result).keys() == vars(transformers.BatchEncoding({})).keys()
+    assert vars(result).keys() - {"word_ids"} == vars(transformers.BatchEncoding({})).keys()
     result["labels"] = result.input_ids
     assert list(result)[-1] == "labels"
 

@@ -117,16 +117,26 @@ def test_decoding(name, load):
         assert tok.batch_decode(rows, skip_special_tokens=skip) == stock.batch_decode(
             rows, skip_special_tokens=skip
         )
-        for row in (rows[-1], torch.tensor(rows[-1]), rows[1], 3):
+        for row in (rows[-1], torch.tensor(rows[-1]), rows[1], 3, torch.tensor(3), np.array([5, 6])):
             assert tok.decode(row, skip) == stock.decode(row, skip)
-        matrix = np.array(rows[-1:] * 2)
-        assert tok.batch_decode(matrix, skip) == stock.batch_decode(matrix, skip)
+        for batch in (np.array(rows[-1:] * 2), torch.tensor([[5, 6], [1, 7]]), [[5], *rows[1:]]):
+            assert tok.batch_decode(batch, skip) == stock.batch_decode(batch, skip)
+        for known in (rows[0], torch.tensor(rows[-1]), 3, []):
+            assert tok.convert_ids_to_tokens(known, skip) == stock.convert_ids_to_tokens(known, skip)
 
     check()
     row = tok.encode("GAT " * 70 if tok.needs_spaced_kmers else "GATTAC" * 100, add_special_tokens=False)
     expected = stock.decode(row)
     with mock.patch.object(tok, "_decode", None):  # so only the kernel can
         assert [tok.decode(row)] == tok.batch_decode([row]) == [expected]
+
+
+def test_reading_the_vocabulary_gives_the_next_call_no_edits_to_look_for(load):
+    tok = load("bpe")
+    fetches = tok._tracker.fetches
+    assert (tok.convert_ids_to_tokens([1, 2]), tok.num_special_tokens_to_add()) == (["[CLS]", "[SEP]"], 2)
+    assert len(tok) == tok.vocab_size
+    assert tok._tracker.fetches == fetches
 
 
 def test_bytes_decode_controls_as_spaces(load):
