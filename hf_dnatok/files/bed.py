@@ -8,7 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_dnatok.files import batch, coordinates
+from hf_dnatok.files import batch, blocks, coordinates
 from hf_dnatok.files.coordinates import among
 from hf_dnatok.files.source import FormatError, open_text
 
@@ -21,6 +21,7 @@ SPELLINGS = {
 NEEDED = ("chrom", "start", "end")
 _BED_COLUMNS = (*NEEDED, "name", "score", "strand")
 STRANDS = ("+", "-", ".", "")
+BLOCK = 1 << 20  # Small, since one comment has all of it read line by line.
 _OPENING_LINES = 1000
 _OTHER_FORMATS = {
     "VCF, not BED; read_variants reads it": re.compile(
@@ -82,9 +83,11 @@ def _bed_header(path: Path, opening: list[str]) -> tuple[int, list[str]] | None:
     return None if separator else found
 
 
-def _rows(path: Path, lines: Iterable[str], header_line: int) -> Iterator[tuple[int, int, tuple[str, ...]]]:
-    """The line number, size and cells of each interval."""
-    for number, line in enumerate(itertools.islice(lines, header_line, None), header_line + 1):
+def _rows(
+    path: Path, lines: Iterable[str], first: int, named: bool
+) -> Iterator[tuple[int, int, tuple[str, ...]]]:
+    """The line number, size and cells of each interval. `named` says that a header gives their order."""
+    for number, line in enumerate(lines, first):
         if not _is_interval(cells := _cells(line)):
             if _is_note(cells) or _is_bed_header(cells):
                 continue
@@ -92,7 +95,7 @@ def _rows(path: Path, lines: Iterable[str], header_line: int) -> Iterator[tuple[
                 f"{path}, line {number}: expected a name, a start and an end, separated by tabs, or a header "
                 f"that names the columns chrom, start and end; found {line.strip()[:60]!r}"
             )
-        if not header_line and len(cells) > 3:
+        if not named and len(cells) > 3:
             # Reading past a misplaced strand would silently give the wrong sequence.
             strand = cells[5] if len(cells) > 5 else ""
             if strand not in STRANDS or (not strand and {"+", "-"} & set(cells[3:5])):
@@ -110,18 +113,45 @@ def _column_name(index: int, header: list[str]) -> str:
     return _BED_COLUMNS[index] if standard or index < 3 else f"bed_{index + 1}"
 
 
-def _runs(path: Path, lines: Iterable[str], header_line: int, header: list[str]) -> Iterator[batch.Cells]:
+def _regular(block: str, named: bool) -> list[pa.Array] | None:
+    """The columns of a block in which `_rows` would find an interval on every line, and change no cell."""
+    width = block.partition("\n")[0].count("\t") + 1
+    if width < 3 or " " in block or '"' in block or not (columns := blocks.split(block, "\t", width)):
+        return None
+    if "#" in block or not all(pc.all(pc.ascii_is_decimal(cells)).as_py() for cells in columns[1:3]):
+        return None
+    if not named and width > 3:
+        strands = set(columns[5].unique().to_pylist()) if width > 5 else {""}
+        misplaced = "" in strands and any(blocks.any_among(cells, "+-") for cells in columns[3:5])
+        if misplaced or not strands <= set(STRANDS):
+            return None
+    return columns
+
+
+def _filled(columns: list[pa.Array], header: list[str]) -> pa.Table:
     """The columns that hold anything. Past the name, a dot is a missing value."""
-    for numbers, rows in batch.grouped(_rows(path, lines, header_line)):
-        arrays, names = [], []
-        for index, cells in enumerate(itertools.zip_longest(*rows, fillvalue="")):
-            array = pa.array(cells, pa.large_string())
-            if index > 3:
-                array = pc.if_else(among(array, [".", ""]), None, array)
-            if index < 3 or not pc.all(among(array, [""])).as_py():
-                arrays.append(array)
-                names.append(_column_name(index, header))
-        yield batch.Cells(pa.table(arrays, names), numbers, 0)
+    arrays, names = [], []
+    for index, array in enumerate(columns):
+        if index > 3:
+            array = pc.if_else(among(array, [".", ""]), None, array)
+        if index < 3 or not pc.all(among(array, [""])).as_py():
+            arrays.append(array)
+            names.append(_column_name(index, header))
+    return pa.table(arrays, names)
+
+
+def _runs(path: Path, text: Iterable[str], header_line: int, header: list[str]) -> Iterator[batch.Cells]:
+    number = header_line + 1
+    for block in text:
+        if columns := _regular(block, header_line > 0):
+            yield from blocks.in_runs(_filled(columns, header), number, 0)
+            number += len(columns[0])
+            continue
+        lines = list(blocks.lines_of(block))
+        for numbers, rows in batch.grouped(_rows(path, lines, number, header_line > 0)):
+            columns = [batch.texts(list(cells)) for cells in itertools.zip_longest(*rows, fillvalue="")]
+            yield batch.Cells(_filled(columns, header), numbers, 0)
+        number += len(lines)
 
 
 def read(path: Path) -> Iterator[batch.Cells]:
@@ -130,6 +160,6 @@ def read(path: Path) -> Iterator[batch.Cells]:
         with open_text(path) as lines:
             opening = list(itertools.islice(lines, _OPENING_LINES))
             if (header := _bed_header(path, opening)) is not None:
-                yield from _runs(path, itertools.chain(opening, lines), *header)
+                yield from _runs(path, blocks.blocks(opening[header[0] :], lines, BLOCK), *header)
                 return
     yield from coordinates.read_table(path, SPELLINGS, NEEDED)

@@ -1,4 +1,4 @@
-"""JSON Lines, or one array. Arrow's own reader would turn text that looks like a date into a timestamp."""
+"""JSON Lines, or one array. Arrow reads only plain columns: it makes a timestamp of text like a date."""
 
 import contextlib
 import itertools
@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow.json import ReadOptions, read_json
 
-from hf_dnatok.files import batch
+from hf_dnatok.files import batch, blocks
 from hf_dnatok.files.header import Wanted
 from hf_dnatok.files.source import FormatError, NoSequenceError, open_text, share_read
 
@@ -51,21 +53,54 @@ def _array(values: list[Any]) -> pa.Array:
     )
 
 
+def _regular(block: str, wanted: Wanted, keys: Row, where: str) -> pa.Table | None:
+    """The wanted columns of a block that has an object on each line, if Arrow types them as `_array` does."""
+    try:
+        data = blocks.for_arrow(block)
+        table = read_json(pa.BufferReader(data), ReadOptions(use_threads=False, block_size=len(data) + 1))
+        table.validate(full=True)
+    except pa.ArrowException:
+        return None
+    ends = block.count("}\n") + (block.count("}\r\n") if "\r" in block else 0) + block.endswith("}")
+    if not len(table) == ends == block.count("\n") + (not block.endswith("\n")):
+        return None
+    keys.update(dict.fromkeys(table.column_names))
+    names = wanted.among(list(keys), where)
+    if not set(names) <= set(table.column_names):
+        return None
+    table = table.select(names)
+    return table if all(map(_is_plain, table.columns)) else None
+
+
+def _is_plain(cells: pa.ChunkedArray) -> bool:
+    if cells.type == pa.float64():  # Which Arrow also makes of an integer that is too large.
+        return (pc.max(pc.abs(cells)).as_py() or 0) < 2**53
+    return cells.type in (pa.string(), pa.int64(), pa.bool_(), pa.null())
+
+
 def read(path: Path, wanted: Wanted) -> Iterator[batch.Cells]:
     keys: Row = {}
-    with open_text(path) as stream:
-        lines = ((number, line) for number, line in enumerate(stream, 1) if not line.isspace())
-        number, line = next(lines, (1, "[]"))
-        if line.strip() == "{":
-            raise NoSequenceError(f"{path}, line {number}: {_EXPECTED}")
-        if line.lstrip().startswith("["):
-            unit, rows = "item", _items(path, line + stream.read(), number)
-        else:
-            every = itertools.chain([(number, line)], lines)
-            unit, rows = "line", ((number, len(line), _parsed(path, line, number)) for number, line in every)
+
+    def runs(unit: str, rows: Iterable[tuple[int, int, Any]]) -> Iterator[batch.Cells]:
         for places, run in batch.grouped(_objects(path, unit, rows)):
             for row in run:
                 keys.update(row)
             names = wanted.among(list(keys), f"{path}, {unit} {places[0]}")
             table = pa.table({name: _array([row.get(name) for row in run]) for name in names})
             yield batch.Cells(table, places, share_read(stream), unit)
+
+    with open_text(path) as stream:
+        number, line = next((pair for pair in enumerate(stream, 1) if not pair[1].isspace()), (1, "[]"))
+        if line.strip() == "{":
+            raise NoSequenceError(f"{path}, line {number}: {_EXPECTED}")
+        if line.lstrip().startswith("["):
+            yield from runs("item", _items(path, line + stream.read(), number))
+            return
+        for block in blocks.blocks([line], stream, batch.BASES):
+            if table := _regular(block, wanted, keys, f"{path}, line {number}"):
+                yield from blocks.in_runs(table, number, share_read(stream))
+                number += len(table)
+                continue
+            lines = list(enumerate(blocks.lines_of(block), number))
+            yield from runs("line", ((n, len(s), _parsed(path, s, n)) for n, s in lines if not s.isspace()))
+            number += len(lines)

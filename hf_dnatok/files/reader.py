@@ -1,5 +1,6 @@
 """The two ways to read sequence files: by record and by batch."""
 
+import itertools
 import os
 import re
 import warnings
@@ -110,4 +111,5 @@ def read_sequences(path: str | os.PathLike[str], *, column: str | int | None = N
     names the place.
     """
     for batch in read_batches(path, column=column):
-        yield from map(Record, batch.names.to_pylist(), batch.sequences.to_pylist())
+        fields = zip(batch.names.to_pylist(), batch.sequences.to_pylist(), strict=True)
+        yield from map(tuple.__new__, itertools.repeat(Record), fields)  # `Record` would run Python for each
