@@ -33,6 +33,7 @@ _MAP_OPTIONS = (
     "writer_batch_size",
 )
 _FIRST_ROWS = 100
+_FEW_CHUNKS = 16
 _MAX_LIST_VALUES = 2**31 - 1  # Arrow's lists have 32-bit offsets
 
 _ones: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
@@ -135,7 +136,7 @@ def _unnested(column: pa.ChunkedArray, name: str) -> tuple[Array, Array]:
 
 
 @dataclass
-class _Tokenizing:
+class _Mapper:
     """The function that `map` gets, and hashes for its cache."""
 
     tokenizer: DNATokenizerFast
@@ -146,6 +147,8 @@ class _Tokenizing:
     rows: int = 0  # in the dataset, if it says
 
     def __call__(self, table: pa.Table, indices: Sequence[int]) -> pa.Table:
+        if table.num_columns and table.column(0).num_chunks > _FEW_CHUNKS:  # a shuffle gives one for each row
+            table = table.combine_chunks()
         self.check(table, indices)
         options: dict[str, Any] = self.options | ({"return_offsets_mapping": True} if self.labelled else {})
         if np.ndim(options.get(REVERSE, False)):
@@ -193,7 +196,7 @@ class _Tokenizing:
         return columns
 
 
-def _labelled(dataset: Any, job: _Tokenizing, base_labels: Any) -> list[str]:
+def _labelled(dataset: Any, job: _Mapper, base_labels: Any) -> list[str]:
     """The columns that have a label for each base. Where nothing says, the first rows settle it for all."""
     if base_labels is None and (len(job.columns) > 1 or not job.options.get("return_overflowing_tokens")):
         return []
@@ -211,7 +214,7 @@ def _labelled(dataset: Any, job: _Tokenizing, base_labels: Any) -> list[str]:
     return []
 
 
-def _features(dataset: Any, job: _Tokenizing, schema: pa.Schema) -> Any:
+def _features(dataset: Any, job: _Mapper, schema: pa.Schema) -> Any:
     """Those of the result. A column that keeps its type keeps its feature, such as the names of classes."""
     features, before = type(dataset.features).from_arrow_schema(schema), dataset.features.arrow_schema
     for name in features:
@@ -224,7 +227,7 @@ def _features(dataset: Any, job: _Tokenizing, schema: pa.Schema) -> Any:
     return features
 
 
-def _in_memory(dataset: Any, job: _Tokenizing, map_options: dict[str, Any]) -> Any:
+def _in_memory(dataset: Any, job: _Mapper, map_options: dict[str, Any]) -> Any:
     """What `map` gives for a dataset that has no files. Its writer's copies would double the time."""
     datasets, size, tables, done = imported("datasets"), map_options.get("batch_size", 1000), [], 0
     with datasets.utils.tqdm(
@@ -239,7 +242,7 @@ def _in_memory(dataset: Any, job: _Tokenizing, map_options: dict[str, Any]) -> A
     return datasets.Dataset(pa.concat_tables(tables), info, dataset.split, fingerprint=fingerprint)
 
 
-def _on_disk(dataset: Any, job: _Tokenizing, map_options: dict[str, Any]) -> Any:
+def _on_disk(dataset: Any, job: _Mapper, map_options: dict[str, Any]) -> Any:
     """`map`, whose cache file holds only the new columns where the others can stay in their own files."""
     kept = [name for name in dataset.column_names if name not in job.removed]
     as_they_are = not (job.labelled or job.options.get("return_overflowing_tokens") or OUTPUTS.keys() & kept)
@@ -286,7 +289,7 @@ def tokenize_dataset(
         kwargs[REVERSE] = np.asarray(strands)
         if not streamed and len(strands) != len(dataset):
             raise ValueError(f"{REVERSE} has {len(strands)} entries, but there are {len(dataset)} rows")
-    job = _Tokenizing(tokenizer, [column, pair_column] if pair_column else [column], removed, kwargs)
+    job = _Mapper(tokenizer, [column, pair_column] if pair_column else [column], removed, kwargs)
     job.labelled, job.rows = _labelled(dataset, job, base_labels), 0 if streamed else len(dataset)
     if streamed:
         return _streamed(dataset, job, map_options)
@@ -302,7 +305,7 @@ def tokenize_dataset(
     return result.with_format(form["type"], columns, form["output_all_columns"], **form["format_kwargs"])
 
 
-def _streamed(dataset: Any, job: _Tokenizing, map_options: dict[str, Any]) -> Any:
+def _streamed(dataset: Any, job: _Mapper, map_options: dict[str, Any]) -> Any:
     tables = dataset.with_format("arrow")
     if dataset.features is not None:  # which `map` would forget
         nulls = {column.name: pa.nulls(1, column.type) for column in dataset.features.arrow_schema}

@@ -14,7 +14,7 @@ from hf_dnatok.collating.labels import LABELS, lengths_of, one_for_each, sizes_o
 from hf_dnatok.core.request import read_strands, strings_of
 from hf_dnatok.engines.tensors import SideStream, to_tensors
 from hf_dnatok.hf.arguments import REVERSE
-from hf_dnatok.hf.flat import as_text
+from hf_dnatok.hf.flat import sequence_of
 from hf_dnatok.hf.tokenizer import DNATokenizerFast
 from hf_dnatok.passes.outputs import OFFSETS, SAMPLES
 from hf_dnatok.prefetching import ahead
@@ -107,7 +107,7 @@ class _Tokenizing:
 
 def _holds_sequence(item: Any) -> bool:
     """As opposed to being text, or a pair of texts."""
-    if isinstance(item, Mapping) or (not isinstance(item, str) and as_text(item) is not None):
+    if isinstance(item, Mapping) or (not isinstance(item, str) and sequence_of(item) is not None):
         return True
     return is_labelled(item) and not isinstance(item[1], str | None)
 
@@ -133,9 +133,7 @@ def _prefetched(
     prefetch: int,
     options: dict[str, Any],
 ) -> Iterator[BatchEncoding]:
-    device = (
-        tokenize.tokenizer.device
-    )  # resolved here, since torch's current GPU belongs to the caller's thread
+    device = tokenize.tokenizer.device  # here, since torch's current GPU belongs to the caller's thread
     side = SideStream(device) if options["return_tensors"] == "pt" and device != "cpu" else None
 
     def batches() -> Iterator[tuple[BatchEncoding, Any]]:

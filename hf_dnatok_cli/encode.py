@@ -11,7 +11,7 @@ from hf_dnatok_cli.errors import reported
 from hf_dnatok_cli.sequences import Column, Inputs, print_summary, share
 
 
-class Format(enum.StrEnum):
+class ShardFormat(enum.StrEnum):
     parquet = "parquet"
     megatron = "megatron"
 
@@ -26,8 +26,8 @@ def encode(
     inputs: Inputs,
     output: Annotated[Path, Option("--output", "-o", help="A new folder, or that of a run to resume.")],
     format: Annotated[
-        Format, Option(help="Parquet shards, or Megatron .bin and .idx pairs.")
-    ] = Format.parquet,
+        ShardFormat, Option(help="Parquet shards, or Megatron .bin and .idx pairs.")
+    ] = ShardFormat.parquet,
     column: Column = None,
     bed: Annotated[
         Path | None,

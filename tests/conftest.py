@@ -73,3 +73,8 @@ def device(request):
 def chunking(monkeypatch):
     """Sets how the CPU engine cuts up its work."""
     return lambda *sizes: monkeypatch.setattr(CPU, "geometry", Geometry(*sizes))
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Workers must collect the same names, and the bytes of a gzip file hold the time of day."""
+    return argname if isinstance(val, bytes) else None

@@ -159,7 +159,7 @@ class DNACollator:
         if per_base:
             offsets = planes.per_token.pop(OFFSETS)
             planes.per_token[LABELS] = token_labels(
-                *joined(labels, LABELS), offsets, planes.bounds, request.reverse
+                *joined(labels, LABELS, narrow=True), offsets, planes.bounds, request.reverse
             )
         elif labels is not None:
             planes.per_row[LABELS] = stacked(labels)
@@ -265,7 +265,7 @@ class DNACollator:
             fills = {IDS: self._pad_id(), TYPES: tokenizer.pad_token_type_id}
             # A stand-in for the pad token goes on the right, where no token of a causal model sees it.
             left = (self.padding_side or tokenizer.padding_side) == "left" and tokenizer.pad_token is not None
-        return padded(planes, width, left, fills, self._wants(ATTENTION))
+        return padded(planes, lengths, width, left, fills, self._wants(ATTENTION))
 
     def _pack(self, planes: Planes) -> dict[str, Any]:
         whole = rounded_up(max(1, int(planes.bounds[-1])), self.pad_to_multiple_of)

@@ -10,7 +10,7 @@ from hf_dnatok.core.integers import flatten
 from hf_dnatok.core.request import Texts
 from hf_dnatok.errors import Unsupported
 from hf_dnatok.files.header import Wanted
-from hf_dnatok.hf.flat import as_text, read_texts
+from hf_dnatok.hf.flat import read_texts, sequence_of
 from hf_dnatok.kernels.formats import Array
 from hf_dnatok.passes.outputs import IDS
 from hf_dnatok.passes.rows import from_ranges
@@ -78,12 +78,12 @@ class Items:
 
 def is_labelled(item: Any) -> bool:
     """Whether it is a sequence and its label. A pair of strings looks the same."""
-    return isinstance(item, list | tuple) and len(item) == 2 and as_text(item[0]) is not None
+    return isinstance(item, list | tuple) and len(item) == 2 and sequence_of(item[0]) is not None
 
 
 def _columns_of(items: Any) -> dict[str, Any]:
     first = items[0]
-    if isinstance(first, bytes) or as_text(first) is not None:
+    if isinstance(first, bytes) or sequence_of(first) is not None:
         labels = {
             key: [getattr(item, key, None) for item in items] for key in LABEL_COLUMNS if hasattr(first, key)
         }
@@ -107,10 +107,10 @@ def for_torch(values: Array) -> Array:
     return values.astype(np.float32 if values.dtype.kind == "f" else np.int64, copy=False)
 
 
-def joined(rows: Any, key: str) -> tuple[Array, Array]:
-    """Rows of numbers end to end, as int64 or float32, and where each starts."""
+def joined(rows: Any, key: str, *, narrow: bool = False) -> tuple[Array, Array]:
+    """Rows of numbers end to end, as int64 or float32, and where each starts. See `flatten` for `narrow`."""
     with contextlib.suppress(Unsupported):
-        return flatten(rows)
+        return flatten(rows, narrow=narrow)
     arrays = [as_numbers(row, number, key) for number, row in enumerate(rows)]
     filled = [array for array in arrays if array.size]
     for number, array in enumerate(arrays):

@@ -13,8 +13,16 @@ from hf_dnatok.kernels.masking import IGNORED
 LABELS = "labels"
 
 
+def _are_scalars(rows: Any) -> bool:
+    return type(rows) in (list, tuple) and set(map(type, rows)) <= {int, float}
+
+
 def sizes_of(rows: Any) -> Array:
     """The length of each row's labels, or -1 for a scalar."""
+    if _are_scalars(rows):
+        return np.full(len(rows), -1)
+    if set(map(type, rows)) == {np.ndarray}:
+        return np.array([len(row) if row.ndim else -1 for row in rows])
     sized = (hasattr(row, "__len__") and getattr(row, "ndim", 1) and not isinstance(row, str) for row in rows)
     return np.array([len(row) if has else -1 for row, has in zip(rows, sized, strict=True)], np.int64)
 
@@ -45,6 +53,8 @@ def one_for_each(sizes: Array, lengths: Array, said: bool | None, unit: str, row
 
 def stacked(rows: Any) -> Array:
     """Labels that are for whole rows: a number or a vector each."""
+    if _are_scalars(rows) and (values := np.array(rows)).dtype != object:
+        return for_torch(values)
     arrays = [as_numbers(row, number, LABELS) for number, row in enumerate(rows)]
     for number, array in enumerate(arrays):
         if array.shape != arrays[0].shape:

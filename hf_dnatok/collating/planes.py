@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from hf_dnatok.collating.labels import LABELS
+from hf_dnatok.engines.cpu import CPU
 from hf_dnatok.kernels.formats import Array
 from hf_dnatok.kernels.masking import IGNORED
 from hf_dnatok.passes.outputs import ATTENTION, IDS
@@ -34,32 +35,45 @@ def rounded_up(width: int, multiple: int | None) -> int:
 
 
 def _as_matrices(
-    planes: dict[str, Array], shape: tuple[int, int], cells: Any, fills: dict[str, Any]
+    planes: dict[str, Array],
+    shape: tuple[int, int],
+    cells: Any,
+    fills: dict[str, Any],
+    with_mask: bool = False,
 ) -> dict[str, Array]:
     """`cells` selects where the values go, or is None if they fill `shape`."""
+    plain = [
+        key
+        for key, plane in planes.items()
+        if plane.dtype.kind != "f" and plane.ndim == 1 and cells is not None
+    ]
+    # One block, which if it is large comes from a pool, and so costs no page faults.
+    block = CPU.empty((len(plain) + with_mask) * shape[0] * shape[1], np.int64)
+    free = list(block.reshape(len(plain) + with_mask, *shape))
     matrices = {}
     for key, plane in planes.items():
         dtype, whole = np.float32 if plane.dtype.kind == "f" else np.int64, shape + plane.shape[1:]
         if cells is None:
             matrices[key] = plane.astype(dtype, copy=False).reshape(whole)
-        else:
-            matrices[key] = np.full(whole, IGNORED if key == LABELS else fills.get(key, 0), dtype)
-            matrices[key][cells] = plane
+            continue
+        matrix = matrices[key] = free.pop() if key in plain else np.empty(whole, dtype)
+        matrix.fill(IGNORED if key == LABELS else fills.get(key, 0))
+        matrix[cells] = plane
+    if with_mask:
+        matrices[ATTENTION] = free.pop()
+        matrices[ATTENTION][...] = 1 if cells is None else cells
     return matrices
 
 
 def padded(
-    planes: Planes, width: int, left: bool, fills: dict[str, Any], with_mask: bool
+    planes: Planes, lengths: Array, width: int, left: bool, fills: dict[str, Any], with_mask: bool
 ) -> dict[str, Array]:
-    """A row of `width` for each row."""
-    lengths = np.diff(planes.bounds)
+    """A row of `width` for each row, whose `lengths` are those of `planes`."""
     shape, cells = (len(lengths), width), None
     if planes.bounds[-1] < len(lengths) * width:
         cells = filled_cells(lengths, width, left)
-    batch = _as_matrices(planes.per_token, shape, cells, fills)
-    if with_mask and ATTENTION not in batch:
-        batch[ATTENTION] = np.ones(shape, np.int64) if cells is None else cells.astype(np.int64)
-    return batch | planes.per_row
+    with_mask = with_mask and ATTENTION not in planes.per_token
+    return _as_matrices(planes.per_token, shape, cells, fills, with_mask) | planes.per_row
 
 
 def packed(planes: Planes, width: int, pad_id: int, first_position: int) -> dict[str, Any]:

@@ -70,7 +70,7 @@ def mask(
         raise ValueError("this vocabulary has no token that is made of bases, so there is nothing to mask")
     shares = (masking.masked, masking.masked + masking.replaced, 1)
     size, block = len(tokens), engine.geometry.block
-    ids, labels = engine.empty(size, np.int64), engine.empty(size, np.int64)
+    ids, labels = engine.empty(2 * size, np.int64).reshape(2, size)
     engine.run(
         mask_tokens,
         -(-size // block),

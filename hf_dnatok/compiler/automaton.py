@@ -8,6 +8,7 @@ from hf_dnatok.compiler.context import FOREIGN, KEEP, PIECE_START, Context
 from hf_dnatok.compiler.models import Machine, check_size
 from hf_dnatok.errors import Unsupported
 from hf_dnatok.kernels.formats import (
+    BLANK,
     FRESH,
     FRESH_COLUMN,
     GLUE,
@@ -25,7 +26,6 @@ from hf_dnatok.kernels.formats import (
 
 MAX_CELLS = 1 << 26  # of the table, and of the pairs of states that it is chosen from
 MAX_DIRECT_K = 10
-_BLANK = ord(" ")
 
 
 @dataclass(eq=False)
@@ -84,9 +84,8 @@ def _product(context: Context, machine: Machine, inputs: list[int]) -> tuple[Arr
 def build_automaton(context: Context, machine: Machine, overlap: int = 0) -> Automaton:
     behaviours: dict[bytes, list[int]] = {}
     for code in range(PIECE_START + 1):
-        behaviours.setdefault(context.moves[code].tobytes() + context.actions[code].tobytes(), []).append(
-            code
-        )
+        behaviour = context.moves[code].tobytes() + context.actions[code].tobytes()
+        behaviours.setdefault(behaviour, []).append(code)
     groups = list(behaviours.values())
     outer, inner, moves = _product(context, machine, [group[0] for group in groups])
 
@@ -126,7 +125,7 @@ def _first_steps(automaton: Automaton, texts: Array) -> tuple[Array, Array]:
 
 
 def _add_byte_table(automaton: Automaton, plain: list[int], spaced: bool) -> None:
-    texts = np.array([[byte, _BLANK][: 1 + spaced] for byte in plain], np.uint8).reshape(-1, 1 + spaced)
+    texts = np.array([[byte, BLANK][: 1 + spaced] for byte in plain], np.uint8).reshape(-1, 1 + spaced)
     outputs, lengths = _first_steps(automaton, texts)
     odd = (lengths != 1) | (outputs & (SILENT | REFUSE | SUSPECT * spaced) != 0)
     codes, kmers = np.full(256, REFUSE, np.int32), np.zeros(0, np.int32)
@@ -142,7 +141,7 @@ def _add_kmer_tables(automaton: Automaton, plain: dict[int, str], bases: bytes, 
     codes = np.full(256, REFUSE, np.int32)
     for code, base in enumerate(bases):
         codes[[byte for byte, char in plain.items() if char == plain[base]]] = code
-    words = np.full((4**k, k + spaced), _BLANK, np.uint8)
+    words = np.full((4**k, k + spaced), BLANK, np.uint8)
     words[:, :k] = np.frombuffer(bases, np.uint8)[np.arange(4**k)[:, None] >> 2 * np.arange(k) & 3]
     outputs, lengths = _first_steps(automaton, words)
     length = 1 if outputs[0] & WIDE else k
@@ -175,7 +174,7 @@ def add_direct_tables(
         for raw, char in chars.items()
         if raw not in context.starters and char in machine.symbols
     }
-    if spaced and _BLANK not in plain:
+    if spaced and BLANK not in plain:
         return
     bases = b"ACGU" if chars.get("U") in machine.known and chars.get("T") not in machine.known else b"ACGT"
     if k == 1:

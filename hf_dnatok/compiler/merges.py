@@ -72,9 +72,8 @@ def merge_tables(model: Model, merges: Merges, *, tried_whole: bool) -> MergeTab
     spelled = [""] * (max(vocab.values()) + 1)
     for token in tokens:
         spelled[vocab[token]] = token
-        if [piece.value for piece in reference.tokenize(token)] == [
-            token
-        ]:  # of two with one key, the rarer is merged
+        if [piece.value for piece in reference.tokenize(token)] == [token]:
+            # Of two with one key, the rarer is merged.
             words.setdefault(with_size(reduce(roll, token.encode("latin-1")), len(token)), vocab[token])
     bounds = np.cumsum([0, *map(len, spelled)]).astype(np.int32)
     spellings = np.frombuffer("".join(spelled).encode("latin-1"), np.uint8).copy()

@@ -22,10 +22,12 @@ from hf_dnatok.startup import marks
 _LONG_PROBES = 3
 
 Trial = tuple[tuple[str, ...], Request]
-Run = Callable[[tuple[str, ...], Request], Result | None]  # None where a driver declines
+Driver = Callable[[tuple[str, ...], Request], Result | None]  # None where a driver declines
 
 
-def probe(reference: Reference, route: str, run: Run, request: Request, *, quick: bool, long: bool) -> None:
+def probe(
+    reference: Reference, route: str, run: Driver, request: Request, *, quick: bool, long: bool
+) -> None:
     """Raise `MismatchError` unless `run` gives what Rust does on probes, in the form of `request`.
 
     The `long` ones cross the seams of chunks. Rust takes longer over them than loading the kernels does, so

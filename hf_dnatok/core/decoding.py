@@ -1,6 +1,6 @@
 """Ids to text by table, for decoders that treat each token alone."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -13,8 +13,9 @@ from hf_dnatok.kernels.formats import Array, ix
 
 _TOKEN_WISE = {"Fuse", "BPEDecoder", "WordPiece", "ByteLevel", "ByteFallback", "Replace"}
 CLEANED_UP = frozenset(".?!,'")  # `clean_up_tokenization` acts only next to these
-_ASK_RUST = -1
+_UNKNOWN = -1
 _WORD = 8
+FEW_IDS = 64  # for which Python or Rust is as quick as a table
 
 
 @jit
@@ -25,7 +26,7 @@ def _join(ids: Array, bounds: Array, sizes: Array, firsts: Array, words: Array) 
     for row in range(len(unknown)):
         size = 0
         for token in ids[bounds[row] : bounds[row + 1]]:
-            if ix(token) >= ix(len(sizes)) or sizes[ix(token)] == _ASK_RUST:
+            if ix(token) >= ix(len(sizes)) or sizes[ix(token)] == _UNKNOWN:
                 unknown[row] = True
                 break
             size += sizes[ix(token)]
@@ -48,6 +49,23 @@ def _join(ids: Array, bounds: Array, sizes: Array, firsts: Array, words: Array) 
     return text, text_bounds, unknown
 
 
+class Pieces:
+    """The ASCII that each id stands for, or None where that is not known."""
+
+    def __init__(self, pieces: Sequence[str | None]) -> None:
+        self.sizes = np.array([_UNKNOWN if piece is None else len(piece) for piece in pieces], np.int32)
+        padded = [(piece or "").ljust((len(piece or "") // _WORD + 1) * _WORD) for piece in pieces]
+        self._words = np.frombuffer("".join(padded).encode(), "<i8").copy()
+        self._firsts = np.cumsum([0, *map(len, padded)]) // _WORD
+
+    def join(self, ids: Array, bounds: Array, sizes: Array, trim: int = 0) -> tuple[list[str], list[int]]:
+        """The text of each row but for its last `trim` bytes, and the rows that have an id with no piece."""
+        text, starts, unknown = _join(ids, bounds, sizes, self._firsts, self._words)
+        view = text.data
+        texts = [str(view[a : max(a, b - trim)], "ascii") for a, b in pairwise(starts.tolist())]
+        return texts, np.flatnonzero(unknown).tolist()
+
+
 class Decoder:
     """Holds each token's text followed by the separator, as Rust decodes it alone and between others."""
 
@@ -62,21 +80,16 @@ class Decoder:
                 raise Unsupported("decoder: no plain token")
             plain = rust.decode([anchor], False)
             self._separator = rust.decode([anchor, anchor], False)[len(plain) : -len(plain)]
-            pieces = [b""] * (max(vocab.values()) + 1)
-            sizes = np.full(len(pieces), _ASK_RUST, np.int32)
+            pieces: list[str | None] = [None] * (max(vocab.values()) + 1)
             for id in vocab.values():
                 piece = rust.decode([id], False)
                 alike = rust.decode([anchor, id, anchor], False) == self._separator.join(
                     [plain, piece, plain]
                 )
-                if alike and piece.isascii() and CLEANED_UP.isdisjoint(piece):
-                    pieces[id] = (piece + self._separator).encode()
-                    sizes[id] = len(pieces[id])
+                if alike and (piece + self._separator).isascii() and CLEANED_UP.isdisjoint(piece):
+                    pieces[id] = piece + self._separator
             self._added = {id: token.special for id, token in rust.get_added_tokens_decoder().items()}
-        pieces = [piece.ljust((len(piece) // _WORD + 1) * _WORD) for piece in pieces]
-        self._words = np.frombuffer(b"".join(pieces), "<i8").copy()
-        self._firsts = np.cumsum([0, *map(len, pieces)]) // _WORD
-        self._sizes = sizes
+        self._pieces = Pieces(pieces)
 
     def decode(
         self, ids: Array, bounds: Array, skipped: Collection[int] | None
@@ -86,12 +99,9 @@ class Decoder:
         None skips those that Rust does. It goes on skipping a token that was once special, which the
         definition does not show.
         """
-        sizes = self._sizes if skipped == () else self._sizes.copy()
+        sizes = self._pieces.sizes if skipped == () else self._pieces.sizes.copy()
         if skipped is None:
-            sizes[list(self._added)] = [0 if special else _ASK_RUST for special in self._added.values()]
+            sizes[list(self._added)] = [0 if special else _UNKNOWN for special in self._added.values()]
         elif skipped:
             sizes[list(skipped)] = 0
-        text, starts, unknown = _join(ids, bounds, sizes, self._firsts, self._words)
-        view, trim = text.data, len(self._separator)
-        texts = [str(view[a : max(a, b - trim)], "ascii") for a, b in pairwise(starts.tolist())]
-        return texts, np.flatnonzero(unknown).tolist()
+        return self._pieces.join(ids, bounds, sizes, len(self._separator))

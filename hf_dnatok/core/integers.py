@@ -1,6 +1,6 @@
 """Batches of ids, as Python holds them, to one flat array."""
 
-import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -39,28 +39,37 @@ _read_lists = jit(_read, nogil=False)
 
 
 def _on_host(values: Any) -> Any:
-    torch = sys.modules.get("torch")
-    return values.numpy(force=True) if torch and isinstance(values, torch.Tensor) else values
+    return values.numpy(force=True) if hasattr(values, "is_cuda") else values
 
 
-def flatten(rows: Any) -> tuple[Array, Array]:
-    """The int64 values of a matrix, or of lists or vectors of integers, and where each row starts."""
+def _joined_vectors(rows: Sequence[Any], narrow: bool) -> tuple[Array, Array]:
+    vectors = rows if set(map(type, rows)) == {np.ndarray} else list(map(_on_host, rows))
+    kinds: set[tuple[int, Any]] = {
+        (v.ndim, v.dtype) if isinstance(v, np.ndarray) else (0, None) for v in vectors
+    }
+    if not all(ndim == 1 and dtype.kind in "iu" for ndim, dtype in kinds):
+        raise Unsupported("not rows of integers")
+    wide = not narrow or any(dtype.itemsize > 1 for _, dtype in kinds)
+    values = np.concatenate(vectors, dtype=np.int64 if wide else np.int16, casting="unsafe")
+    return values, np.cumsum([0, *map(len, vectors)])
+
+
+def flatten(rows: Any, *, narrow: bool = False) -> tuple[Array, Array]:
+    """The int64 values of a matrix, or of lists or vectors of integers, and where each row starts.
+
+    With `narrow`, vectors of single bytes give int16.
+    """
     rows = _on_host(rows)
     if isinstance(rows, np.ndarray) and rows.ndim == 2 and rows.dtype.kind in "iu":
         return np.ascontiguousarray(rows, np.int64).ravel(), np.arange(len(rows) + 1) * rows.shape[1]
     if not isinstance(rows, list | tuple) or not rows:
         raise Unsupported("not a batch")
-    if isinstance(rows[0], list):
-        held = list(rows)
-        if not (LISTS.open or LISTS.ready(len(held) * len(held[0]), len(held))):
-            raise Unsupported("the kernels are not ready")
-        flat, bounds, good = _read_lists(id(held), len(held))
-        if good and all(type(row[0]) is int for row in held if row):
-            return flat, bounds
-    else:
-        vectors = [_on_host(row) for row in rows]
-        if all(isinstance(v, np.ndarray) and v.ndim == 1 and v.dtype.kind in "iu" for v in vectors):
-            return np.concatenate(vectors, dtype=np.int64, casting="unsafe"), np.cumsum(
-                [0, *map(len, vectors)]
-            )
-    raise Unsupported("not rows of integers")
+    if not isinstance(rows[0], list):
+        return _joined_vectors(rows, narrow)
+    held = list(rows)
+    if not (LISTS.open or LISTS.ready(len(held) * len(held[0]), len(held))):
+        raise Unsupported("the kernels are not ready")
+    flat, bounds, good = _read_lists(id(held), len(held))
+    if not (good and all(type(row[0]) is int for row in held if row)):
+        raise Unsupported("not rows of integers")
+    return flat, bounds

@@ -13,7 +13,7 @@ from hf_dnatok.engines.base import Engine
 from hf_dnatok.families.alphabet import Alphabet
 from hf_dnatok.kernels.formats import BOUNDARY, Array
 from hf_dnatok.kernels.text import UNMAPPED
-from hf_dnatok.passes.rows import Rows, all_letters, gather, not_text
+from hf_dnatok.passes.rows import Rows, all_letters, from_ranges, gather, not_text
 from hf_dnatok.passes.tokens import Omissions
 
 _BASES, _COMPLEMENTS = "ACGTRYKMBVDHU", "TGCAYRMKVBHDA"  # N, S, W and all else are their own
@@ -52,19 +52,17 @@ class Strands:
             return texts
         if self._protein:
             raise ValueError("a protein has no reverse complement, and this vocabulary is of amino acids")
-        reverse = np.broadcast_to(reverse, len(texts))
         if not isinstance(texts, Rows):
-            rows = zip(texts, reverse.tolist(), strict=True)
+            rows = zip(texts, np.full(len(texts), reverse).tolist(), strict=True)
             return tuple(
                 self._reverse(text) if flip and isinstance(text, str) else text for text, flip in rows
             )
         assert engine
-        text = engine.empty(int((texts.stops - texts.starts).sum()), np.uint8)
-        oriented, marks = gather(engine, texts, lambda size: text, self._table, reverse)
-        for row in np.flatnonzero(engine.download(marks) == UNMAPPED).tolist():
+        text, bounds, marks = gather(engine, texts, self._table, reverse)
+        for row in (engine.download(marks) == UNMAPPED).nonzero()[0].tolist():
             data = np.frombuffer(self._reverse(texts.string(row)).encode(), np.uint8)
-            text[oriented.starts[row] : oriented.stops[row]] = engine.upload(data)
-        return oriented
+            text[bounds[row] : bounds[row + 1]] = engine.upload(data)
+        return from_ranges(text, bounds[:-1], bounds[1:])
 
     def _trim_text(self, text: str, side: str) -> tuple[str, list[tuple[int, int]]]:
         """`text` with each stretch of sequence in whole k-mers, and its `Omissions`."""

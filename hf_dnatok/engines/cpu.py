@@ -17,7 +17,7 @@ from hf_dnatok.kernels.formats import Array
 LANES = 12  # 8 are a tenth slower on a table that misses the L2 cache, and 16 run out of registers
 # A multiple of every usual k-mer size and repeat period, so that a guessed frame is mostly right.
 GEOMETRY = Geometry(chunk=15360, warm=60, patience=3, block=8192)
-_WORK_PER_THREAD = 96 << 10  # waking a thread takes as long as about this many bytes
+_WORK_PER_THREAD = 32 << 10  # waking a thread takes its caller as long as about this many bytes
 _LARGE_BYTES = 30 << 20  # from about here, malloc maps new pages for every block
 _MOST_POOLED_BYTES = 1 << 30
 

@@ -26,7 +26,8 @@ _FREE, _OFFERED, _TAKEN, _DONE, _STAGE = 0, 1, 2, 3, 3
 
 _MOST_WORKERS = 1023
 _SPINS = 40_000  # about 150 us, which bridges the Python between two kernels of a call
-_LEAST_SHARE = 32  # a claim is at least this part of a thread's items
+_LEAST_SHARE = 32  # a claim is at least this part of a thread's items ...
+_FEW_ITEMS = 6  # ... and if it can be, this many, since the automaton interleaves them
 
 _new_lock = c_function("PyThread_allocate_lock", "intp")
 _acquire = c_function("PyThread_acquire_lock", "intc", "intp", "intc")
@@ -59,9 +60,11 @@ def _wake(seat: Any, who: int) -> None:
 def _work(job: Any, thread: int) -> None:
     """Claim items until none is left: many at first, and then few, so that all threads end together."""
     items, team, first = job[_ITEMS], job[_TEAM], 0
+    least = (
+        max(items // (team * _LEAST_SHARE), min(items // (2 * team), _FEW_ITEMS), 1) if team > 1 else items
+    )
     while first < items:
-        share = max((items - first) // (2 * team), items // (team * _LEAST_SHARE), 1) if team > 1 else items
-        last = min(first + share, items)
+        last = min(first + max((items - first) // (2 * team), least), items)
         claimed = swap_if(job, _CLAIMED, first, last)
         if claimed == first and enter(job[_ENTRY], first, last, thread, job[_ARGUMENTS]):
             job[_FAILED] = 1

@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from hf_dnatok.engines.jit import inlined, jit
+from hf_dnatok.kernels.formats import CASE_BIT, LETTERS, LOWER_A
 
 _SEQUENCE = (string.ascii_letters + "-.*?").encode()
 # As in Evo 2's training text: a lineage between bars, or a mark where contigs were joined.
 TAGS = {"|": r"\|[ -{}~]*\|", "#": "#", "@": "@"}
-LOWER_A, UPPER_CASE = ord("a"), 0xDF
+UPPER_CASE = 255 - CASE_BIT
 WIDE = 128  # Bytes in a loop with no exit, which is vectorized.
 
 
@@ -41,7 +42,7 @@ def refusal(byte: int) -> str:
 
 @inlined
 def is_letter(byte: int) -> bool:
-    return bool(np.uint8((byte | 32) - LOWER_A) < 26)
+    return bool(np.uint8((byte | CASE_BIT) - LOWER_A) < LETTERS)
 
 
 @inlined

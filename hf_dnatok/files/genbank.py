@@ -42,8 +42,7 @@ def _records(path: Path, lines: Iterable[str]) -> Iterator[tuple[str, bytes]]:
 
 def read(path: Path, uppercase: bool) -> Iterator[Batch]:
     with open_bytes(path) as stream:
-        lines = io.TextIOWrapper(
-            stream, "utf-8-sig", errors="replace"
-        )  # Authors' names come in any encoding.
+        # Authors' names come in any encoding.
+        lines = io.TextIOWrapper(stream, "utf-8-sig", errors="replace")
         for batch in tables.from_pairs(path, _records(path, lines), uppercase):
             yield batch._replace(progress=share_read(stream))

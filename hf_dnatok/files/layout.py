@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hf_dnatok.files import alphabet
+from hf_dnatok.files.formats import format_suffix
 from hf_dnatok.files.header import Wanted
-from hf_dnatok.files.source import FormatError, format_suffix
+from hf_dnatok.files.source import FormatError
 
 MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL")
 

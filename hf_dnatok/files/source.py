@@ -16,7 +16,6 @@ from isal import isal_zlib
 from xopen import xopen
 
 from hf_dnatok.files.formats import COMPRESSED
-from hf_dnatok.files.formats import format_suffix as format_suffix
 
 if sys.version_info >= (3, 14):
     from compression.zstd import ZstdError

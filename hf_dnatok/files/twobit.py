@@ -11,10 +11,11 @@ from hf_dnatok.engines.jit import inlined, jit
 from hf_dnatok.files import batch
 from hf_dnatok.files.mapping import map_file
 from hf_dnatok.files.source import FormatError
+from hf_dnatok.kernels.formats import CASE_BIT
 
 _BYTE_ORDERS = {b"\x43\x27\x41\x1a": "<", b"\x1a\x41\x27\x43": ">"}
 _FOUR_BASES = np.frombuffer(b"TCAG", np.uint8)[(np.arange(256)[:, None] >> [6, 4, 2, 0]) & 3].ravel()
-_N, _LOWER_CASE_BIT = ord("N"), 32
+_N = ord("N")
 # The columns of `TwoBit.layout`. The last three are places in the file.
 _LENGTH, _GAPS, _MASKS, _PACKED = range(4)
 
@@ -83,7 +84,7 @@ def _copy(
         _unpack(data[layout[row, _PACKED] :], start, bases, letters)
         _paint(data, big_endian, layout[row, _GAPS], start, bases, 0, _N)
         if soft_mask:
-            _paint(data, big_endian, layout[row, _MASKS], start, bases, 255, _LOWER_CASE_BIT)
+            _paint(data, big_endian, layout[row, _MASKS], start, bases, 255, CASE_BIT)
 
 
 class TwoBit:

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from hf_dnatok.files.batch import offsets_of, strings
-from hf_dnatok.files.coordinates import as_text
-from hf_dnatok.files.source import format_suffix
+from hf_dnatok.files.coordinates import as_text, without_nulls
+from hf_dnatok.files.formats import format_suffix
 from hf_dnatok.files.twobit import TwoBit
 from hf_dnatok.genome.faidx import open_fasta
 from hf_dnatok.genome.lines import Lines
@@ -64,7 +64,7 @@ class Contigs:
 
     def find_all(self, names: Any) -> np.ndarray:
         """`find` for a column of names in any container."""
-        encoded = as_text(names).fill_null("").dictionary_encode()
+        encoded = without_nulls(as_text(names)).dictionary_encode()
         numbers = np.array([self.find(name) for name in encoded.dictionary.to_pylist()], np.int64)
         return numbers.take(encoded.indices.to_numpy())
 
@@ -106,6 +106,12 @@ class Contigs:
             starts, ends = starts.clip(0, lengths), ends.clip(0, lengths)
         self.copy(contigs, starts, ends, out, places)
         return out, offsets
+
+    def read_one(self, contig: int, start: int, end: int) -> str:
+        """A region that lies within its contig, in a fifth of the time that `read` takes for one."""
+        contigs, starts, ends, places = np.array([[contig], [start], [end], [0]])
+        self.copy(contigs, starts, ends, out := np.empty(end - start, np.uint8), places)
+        return str(out.data, "ascii")
 
     def sequences(self, contigs: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> pa.LargeStringArray:
         return strings(*self.read(contigs, starts, ends))

@@ -10,6 +10,7 @@ import numpy as np
 from hf_dnatok.files.batch import offsets_of
 from hf_dnatok.genome import once
 from hf_dnatok.genome.genome import Genome
+from hf_dnatok.kernels.formats import CASE_BIT
 
 _BLOCK = 1 << 19  # small enough for the CPU's cache
 
@@ -26,7 +27,7 @@ def _scan(genome: Genome) -> np.ndarray:
                 (edge - origins[numbers]).clip(0, contigs.lengths[numbers]) for edge in (first, stop)
             )
             bases, _ = contigs.read(numbers, starts, ends)
-            bases |= 32
+            bases |= CASE_BIT
             if (is_n := bases == ord("n")).any():
                 edges.append(first + np.flatnonzero(np.diff(is_n, prepend=False, append=False)))
             bar.update(int(stop - first))

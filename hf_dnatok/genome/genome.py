@@ -18,6 +18,8 @@ from hf_dnatok.genome import once
 from hf_dnatok.genome.contigs import Contigs, open_in_place
 from hf_dnatok.genome.unpacking import unpacked
 
+_INTEGERS = (int, np.int32, np.int64)
+
 
 def _positions(values: Any, what: str) -> np.ndarray:
     numbers = np.asarray(values)
@@ -93,6 +95,10 @@ class Genome:
         One region gives a `str`. If any argument is a column, the result is an Arrow array, and the
         others may be single values. Past either end of a contig is an error, or `N` with `pad=True`.
         """
+        if type(names) is str and type(starts) in _INTEGERS and type(ends) in _INTEGERS:
+            contig = self._contigs.find(names)
+            if contig >= 0 and 0 <= starts <= ends <= self._contigs.lengths[contig]:
+                return self._contigs.read_one(contig, int(starts), int(ends))
         fields = (self._find(names), _positions(starts, "starts"), _positions(ends, "ends"))
         if len(sizes := {len(field) for field in fields if field.ndim}) > 1:
             raise ValueError(

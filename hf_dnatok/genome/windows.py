@@ -15,12 +15,9 @@ from hf_dnatok.genome.gaps import Gaps
 from hf_dnatok.genome.genome import Genome
 from hf_dnatok.genome.regions import Regions, resolve
 from hf_dnatok.genome.stretches import Stretches, every_start, tiles
+from hf_dnatok.kernels.masking import splitmix
 
 _BASES_AT_ONCE = 1 << 20
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-_ROUNDS = [
-    (np.uint64(s), np.uint64(m)) for s, m in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1))
-]
 
 
 class Window(NamedTuple):
@@ -72,12 +69,10 @@ class WindowBatch(Sequence[Window]):
         return list, (list(self),)
 
 
-def _splitmix(key: np.ndarray | np.uint64, indices: np.ndarray) -> np.ndarray:
-    """The outputs of SplitMix64 at `indices`. It is written out so that no NumPy release changes a sample."""
-    bits = indices.view(np.uint64) * _GOLDEN + key
-    for shift, factor in _ROUNDS:
-        bits = (bits ^ bits >> shift) * factor
-    return bits
+def _random(key: Any, indices: np.ndarray) -> np.ndarray:
+    """The outputs of SplitMix64 at `indices`. NumPy's generators could change a sample with any release."""
+    bits = splitmix(key, indices)
+    return bits ^ bits >> np.uint64(31)
 
 
 def whole_number(name: str, value: Any, least: int, most: int = 2**62) -> int:
@@ -117,7 +112,7 @@ class GenomeWindows:
         overlap = whole_number("overlap", overlap, 0, self.length - 1)
         self._step = self.length - overlap if samples is None else 1
         seed = whole_number("seed", seed, -(2**63), 2**64 - 1)
-        self._key = _splitmix(np.uint64(seed % 2**64), np.ones(1, np.int64))
+        self._key = _random(np.uint64(seed % 2**64), np.ones(1, np.int64))
         if not self.genomes:
             raise ValueError("there must be at least one genome")
         if samples is not None and overlap:
@@ -171,7 +166,7 @@ class GenomeWindows:
         """The windows at `indices`, read at once. A `DataLoader` calls this for each batch."""
         numbers = self._indices(indices)
         if self.samples is not None:
-            numbers = (_splitmix(self._key, numbers) % np.uint64(self._before[-1])).view(np.int64)
+            numbers = (_random(self._key, numbers) % np.uint64(self._before[-1])).view(np.int64)
         stretch = self._before.searchsorted(numbers, "right") - 1
         starts = self._stretches.firsts[stretch] + (numbers - self._before[stretch]) * self._step
         ends = np.minimum(starts + self.length, self._stretches.limits[stretch])

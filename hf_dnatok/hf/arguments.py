@@ -128,15 +128,7 @@ def read_request(
     if padded:
         _pad(shape, tokenizer, padding_strategy, max_length, pad_to_multiple_of, padding_side)
 
-    tensors = (
-        None
-        if return_tensors is None
-        else "pt"
-        if return_tensors == "pt"
-        else "np"
-        if return_tensors == "np"
-        else None
-    )
+    tensors = "pt" if return_tensors == "pt" else "np" if return_tensors == "np" else None
     split = bool(tokenizer.split_special_tokens if split_special_tokens is None else split_special_tokens)
     request = Request(shape, tuple(keys), tensors, False, bool(add_special_tokens), split, pair)
     if reverse_complement is not False and reverse_complement is not None:

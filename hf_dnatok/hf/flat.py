@@ -40,7 +40,7 @@ def _is_a(value: Any, module: str, *names: str) -> bool:
     )
 
 
-def as_text(value: Any) -> str | None:
+def sequence_of(value: Any) -> str | None:
     """The sequence of a string, a record, or an object like Biopython's `Seq` that prints as its letters."""
     for field in ("sequence", "seq"):
         value = getattr(value, field, value) if not hasattr(value, "shape") else value
@@ -90,7 +90,7 @@ def read_texts(sequences: Any, offsets: Any = None) -> Texts:
         return sequences
     if _is_a(sequences, "pyarrow", "Array", "ChunkedArray"):
         return from_arrow(sequences)
-    if type(sequences) is not list and (text := as_text(sequences)) is not None:
+    if type(sequences) is not list and (text := sequence_of(sequences)) is not None:
         return (text,)
     rows = tuple(sequences)
     if not rows or isinstance(rows[0], str):
@@ -100,7 +100,7 @@ def read_texts(sequences: Any, offsets: Any = None) -> Texts:
             if not isinstance(row, bytes):
                 raise TypeError(f"row {number} must be bytes like the first, not {type(row).__name__}")
         return from_bytes(np.frombuffer(b"".join(rows), np.uint8), np.cumsum([0, *map(len, rows)]))
-    return tuple(row if (text := as_text(row)) is None else text for row in rows)
+    return tuple(row if (text := sequence_of(row)) is None else text for row in rows)
 
 
 class FlatMethods(EncodingMethods):

@@ -10,7 +10,7 @@ import numpy as np
 from transformers import BatchEncoding
 from transformers.utils import to_py_obj
 
-from hf_dnatok.core.decoding import CLEANED_UP
+from hf_dnatok.core.decoding import CLEANED_UP, FEW_IDS
 from hf_dnatok.core.integers import flatten
 from hf_dnatok.errors import Unsupported
 from hf_dnatok.hf.encoding import EncodingMethods
@@ -19,7 +19,6 @@ from hf_dnatok.hf.padding import by_key, pad_to_arrays, with_derived
 from hf_dnatok.passes.outputs import DERIVED
 from hf_dnatok.startup import LISTS
 
-_FEW_IDS = 64  # for which the stock methods are as quick
 _CLEANED_UP = re.compile(f"[{''.join(CLEANED_UP)}]").search
 
 
@@ -31,7 +30,7 @@ def _length(ids: Any) -> int:
 def _are_few(rows: Any) -> bool:
     """Whether these are rows of ids, by the first of which there are too few for a table to gain."""
     listed = type(rows) is list or getattr(rows, "ndim", 0) == 2
-    return listed and len(rows) > 0 and 0 < len(rows) * _length(rows[0]) <= _FEW_IDS
+    return listed and len(rows) > 0 and 0 < len(rows) * _length(rows[0]) <= FEW_IDS
 
 
 class IdMethods(EncodingMethods):
@@ -138,7 +137,7 @@ class IdMethods(EncodingMethods):
             return [int(id >= 0) for id in self.build_inputs_with_special_tokens(blanks[0] or [], blanks[1])]
         if (
             token_ids_1 is None
-            and len(token_ids_0) > _FEW_IDS
+            and len(token_ids_0) > FEW_IDS
             and None not in (special := self.all_special_ids)
         ):
             with contextlib.suppress(Unsupported):
@@ -149,7 +148,7 @@ class IdMethods(EncodingMethods):
         if self._subclassed or not isinstance(skip_special_tokens, bool):
             raise Unsupported("the stock method must decide")
         ids, bounds = flatten(rows)
-        if len(ids) <= _FEW_IDS or not (LISTS.open or LISTS.ready(len(ids), len(bounds))):
+        if len(ids) <= FEW_IDS or not (LISTS.open or LISTS.ready(len(ids), len(bounds))):
             raise Unsupported("too few ids to gain")
         texts, left = self._encoder().decoder().decode(ids, bounds, self._skipped(skip_special_tokens))
         for row in left:
@@ -162,7 +161,7 @@ class IdMethods(EncodingMethods):
         """The text of some ids."""
         if args or self._subclassed:
             return super().decode(token_ids, skip_special_tokens, *args, **kwargs)
-        if _length(token_ids) > _FEW_IDS:
+        if _length(token_ids) > FEW_IDS:
             with contextlib.suppress(Unsupported):
                 return self._decode_rows([token_ids], skip_special_tokens, **kwargs)[0]
         ids = (

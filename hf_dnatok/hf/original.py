@@ -63,10 +63,8 @@ def own_class_twin(tokenizer: Any) -> Any:
             **roles,
             **{key: getattr(tokenizer, key) for key in settings},
         )
-    for (
-        role,
-        token,
-    ) in tokenizer.special_tokens_map.items():  # the constructor would add those that are missing
+    # The constructor would add those that are missing.
+    for role, token in tokenizer.special_tokens_map.items():
         setattr(twin, role, token)
     return twin
 

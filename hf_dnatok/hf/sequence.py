@@ -1,15 +1,20 @@
 """What a tokenizer does with sequence, as opposed to text: preparing it, and giving it back."""
 
+import contextlib
 from dataclasses import replace
 from typing import Any, Self
 
 from tokenizers import Tokenizer
 
 from hf_dnatok.core.bases import join_bases, spell_bases
+from hf_dnatok.core.decoding import FEW_IDS, Pieces
+from hf_dnatok.core.integers import flatten
+from hf_dnatok.errors import Unsupported
 from hf_dnatok.families.alphabet import Alphabet, read_alphabet
 from hf_dnatok.families.preparation import ADJACENT, OVERLAPPING, Preparation, reprepared, upper_cases
 from hf_dnatok.hf.flat import FlatMethods
 from hf_dnatok.hf.tracking import Settled
+from hf_dnatok.startup import LISTS
 
 RAW_KEY, CUT_KEY, OVERLAP_KEY = "dnatok_raw_sequence", "dnatok_adjacent_kmers", "dnatok_overlapping_kmers"
 
@@ -119,15 +124,27 @@ class SequenceMethods(FlatMethods):
         overlap = (
             self._for_sequence(kmers)._overlap if kmers or self._alphabet().word_size > 1 else self._overlap
         )
-        rows = ids.tolist() if hasattr(ids, "tolist") else ids
-        single = isinstance(rows, int) or not any(
-            hasattr(row, "__len__") and getattr(row, "ndim", 1) for row in rows[:1]
-        )
-        bases, mask = self._bases(), self._special_tokens_map.get("mask_token")
-        masked = None if mask is None else self.convert_tokens_to_ids(str(mask))
-        if single:
-            return join_bases(bases, [rows] if isinstance(rows, int) else rows, overlap, masked)
-        return [join_bases(bases, row, overlap, masked) for row in rows]
+        rows = ids if getattr(ids, "ndim", 0) else ids.tolist() if hasattr(ids, "tolist") else ids
+        rows = [rows] if isinstance(rows, int) else rows
+        single = not any(hasattr(row, "__len__") and getattr(row, "ndim", 1) for row in rows[:1])
+        rows = [rows] if single else rows
+        if overlap or not (texts := self._join_in_bulk(rows)):
+            bases, mask = self._bases(), self._special_tokens_map.get("mask_token")
+            masked = None if mask is None else self.convert_tokens_to_ids(str(mask))
+            texts = [join_bases(bases, row, overlap, masked) for row in rows]
+        return texts[0] if single else texts
+
+    def _join_in_bulk(self, rows: Any) -> list[str]:
+        """The bases of each row; or none if they are few, or are not all ids of the vocabulary."""
+        with contextlib.suppress(Unsupported):
+            ids, bounds = flatten(rows)
+            if len(ids) > FEW_IDS and (LISTS.open or LISTS.ready(len(ids), len(bounds))):
+                bases, made = self._bases(), self._encoder().derived
+                if made.get(Pieces, (None,))[0] is not bases:
+                    made[Pieces] = bases, Pieces(bases)
+                texts, unknown = made[Pieces][1].join(ids, bounds, made[Pieces][1].sizes)
+                return [] if unknown else texts
+        return []
 
 
 def _read_unprepared(copy: Tokenizer) -> Alphabet:

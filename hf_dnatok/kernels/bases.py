@@ -20,7 +20,7 @@ from hf_dnatok.kernels.formats import (
     ix,
     uint8,
 )
-from hf_dnatok.kernels.layout import fill
+from hf_dnatok.kernels.layout import fill_cells
 from hf_dnatok.kernels.seams import find
 
 # A segment is the tokens of one sequence in one output row. Its columns are those of a window, and then:
@@ -123,7 +123,7 @@ def map_bases(
     end = min(last * block, len(plane))
     for s in range(find(edges, 0, len(segments), begin), find(edges, 0, len(segments), end - 1) + 1):
         edge, size = edges[s], segments[s, SIZE]
-        fill(plane, max(edge + size, begin) + lane, min(edges[s + 1], end), NO_TOKEN)
+        fill_cells(plane, max(edge + size, begin) + lane, min(edges[s + 1], end), NO_TOKEN)
         low, high, target, step = max(begin - edge, 0), min(end - edge, size), edge, 1
         if segments[s, MIRRORED]:
             low, high, target, step = size - high, size - low, edge + size - 1, -1
@@ -224,8 +224,8 @@ def share_lower_case(
     for s in range(find(edges, 0, len(segments), begin), find(edges, 0, len(segments), end - 1) + 1):
         start = segments[s, CELL]
         stop = start + segments[s, KEEP]
-        fill(plane, max(edges[s], begin) + lane, min(start, end), 0)
-        fill(plane, max(stop, begin) + lane, min(edges[s + 1], end), 0)
+        fill_cells(plane, max(edges[s], begin) + lane, min(start, end), 0)
+        fill_cells(plane, max(stop, begin) + lane, min(edges[s + 1], end), 0)
         c, last_chunk = row_chunks[segments[s, ROW]], row_chunks[segments[s, ROW] + 1]
         shift = before[c] + segments[s, SKIP] - start  # from a cell to its token
         cell = max(start, begin)

@@ -2,6 +2,7 @@
 
 from hf_dnatok.kernels.formats import (
     ATOM,
+    BLANK,
     BREAK,
     CHECK,
     DIGIT,
@@ -22,7 +23,7 @@ from hf_dnatok.kernels.formats import (
 )
 from hf_dnatok.kernels.seams import continues
 
-BLANK, APOSTROPHE, DELETE = b" '\x7f"
+APOSTROPHE, DELETE = b"'\x7f"
 D, E, L, M, R, S, T, V = b"delmrstv"
 
 

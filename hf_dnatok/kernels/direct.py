@@ -3,6 +3,7 @@
 from hf_dnatok.kernels import cooperative
 from hf_dnatok.kernels.automaton import advance
 from hf_dnatok.kernels.formats import (
+    BLANK,
     CASE_BIT,
     COUNT,
     DIRTY,
@@ -30,7 +31,11 @@ from hf_dnatok.kernels.formats import (
     SUSPECT,
     WIDE,
     WIDTH,
+    A,
     Array,
+    C,
+    G,
+    T,
     bytes_at,
     int16,
     int64,
@@ -39,7 +44,6 @@ from hf_dnatok.kernels.formats import (
 )
 from hf_dnatok.kernels.seams import continues, notify
 
-A, C, G, T, BLANK = b"ACGT "
 LONG = 64  # tokens from which `_select` gains
 BURST = 256  # tokens between looks at whether they were all clean
 STRAY_SHARE = 4  # the automaton is quicker where strays cost scans of over this part of the text

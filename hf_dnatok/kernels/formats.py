@@ -22,6 +22,7 @@ LENGTH_BITS = 11
 LENGTH_MASK = (1 << LENGTH_BITS) - 1
 MAX_STATES = 1 << 20
 BOUNDARY = np.uint8(255)  # never part of UTF-8; it takes the automaton back to state 0
+A, C, G, T, N, BLANK = b"ACGTN "
 LOWER_A, LETTERS = 97, 26
 CASE_BIT = 32  # which is set in a lower-case letter
 PAIRS = 256  # where the codes of two bytes follow those of one

@@ -17,7 +17,7 @@ from hf_dnatok.kernels.formats import (
 from hf_dnatok.kernels.seams import find
 
 
-def fill(plane: Array, low: int, high: int, value: int) -> None:
+def fill_cells(plane: Array, low: int, high: int, value: int) -> None:
     if len(plane) > 0:
         for cell in range(low, high, WIDTH):
             plane[ix(cell)] = value
@@ -102,16 +102,16 @@ def lay_out(
 
         start = cell + padding * pad_left
         stop = bounds[ix(r + 1)] - padding * (1 - pad_left)
-        fill(attention, max(start, low) + lane, min(stop, high), 1)
+        fill_cells(attention, max(start, low) + lane, min(stop, high), 1)
         if padding > 0:
             a = cell if pad_left else stop
             b = min(a + padding, high)
             a = max(a, low)
-            fill(ids, a + lane, b, pad_id)
-            fill(attention, a + lane, b, 0)
-            fill(types, a + lane, b, pad_type)
-            fill(special, a + lane, b, 1)
-            fill(offsets, 2 * a + lane, 2 * b, 0)
+            fill_cells(ids, a + lane, b, pad_id)
+            fill_cells(attention, a + lane, b, 0)
+            fill_cells(types, a + lane, b, pad_type)
+            fill_cells(special, a + lane, b, 1)
+            fill_cells(offsets, 2 * a + lane, 2 * b, 0)
 
         for part in range(len(parts)):
             token = parts[ix(part), 0]
@@ -119,12 +119,12 @@ def lay_out(
             stop = start + (1 if token >= 0 else windows[ix(r), ix(window + KEEP)])
             a = max(start, low)
             b = min(stop, high)
-            fill(types, a + lane, b, parts[ix(part), 1])
-            fill(special, a + lane, b, 1 if token >= 0 else 0)
+            fill_cells(types, a + lane, b, parts[ix(part), 1])
+            fill_cells(special, a + lane, b, 1 if token >= 0 else 0)
             if token >= 0:
                 if a < b:
                     ids[ix(a)] = token
-                fill(offsets, 2 * a + lane, 2 * b, 0)
+                fill_cells(offsets, 2 * a + lane, 2 * b, 0)
             else:
                 row = windows[ix(r), ix(window + ROW)]
                 c = row_chunks[ix(row)]

@@ -17,12 +17,16 @@ _FIRST_FACTOR = np.uint64(0xBF58476D1CE4E5B9)
 _SECOND_FACTOR = np.uint64(0x94D049BB133111EB)
 
 
-def draw(key: int, counter: Array) -> Array:
-    """The high `DRAW_BITS` of SplitMix64's output at `counter`."""
+def splitmix(key: int, counter: Array) -> Array:
+    """SplitMix64's output at `counter`, but for its last step, `bits ^ bits >> 31`."""
     bits = ix(counter) * _GOLDEN + ix(key)
     bits = (bits ^ (bits >> ix(30))) * _FIRST_FACTOR
-    bits = (bits ^ (bits >> ix(27))) * _SECOND_FACTOR
-    return int64(bits >> ix(64 - DRAW_BITS))
+    return (bits ^ (bits >> ix(27))) * _SECOND_FACTOR
+
+
+def draw(key: int, counter: Array) -> Array:
+    """A number of `DRAW_BITS` random bits."""
+    return int64(splitmix(key, counter) >> ix(64 - DRAW_BITS))
 
 
 def mask_tokens(

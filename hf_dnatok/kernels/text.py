@@ -3,12 +3,11 @@
 import numpy as np
 
 from hf_dnatok.kernels import cooperative
-from hf_dnatok.kernels.formats import BOUNDARY, CASE_BIT, WIDTH, Array, ix, uint8
+from hf_dnatok.kernels.formats import BOUNDARY, CASE_BIT, WIDTH, A, Array, C, G, N, T, ix, uint8
 from hf_dnatok.kernels.seams import find
 
 REVERSED = np.uint8(1)
 UNMAPPED = np.uint8(2)
-A, C, G, T, N = b"ACGTN"
 
 
 def _mirror_bases(text: Array, mirror: int, complements: Array, gathered: Array, low: int, high: int) -> bool:

@@ -100,7 +100,7 @@ def not_text(row: int, value: object) -> NotText:
 
 def from_ranges(text: Array, starts: Array, stops: Array) -> Rows:
     """Ranges of a contiguous array of bytes, which the caller knows to lie within it."""
-    return Rows(_read_only(text), *(np.require(side, np.int64, ["C", "W"]) for side in (starts, stops)))
+    return Rows(_read_only(text), np.array(starts, np.int64), np.array(stops, np.int64))
 
 
 def from_strings(strings: Sequence[str]) -> Rows:
@@ -189,27 +189,27 @@ def all_ascii(rows: Rows) -> bool:
 
 
 def gather(
-    engine: Engine, rows: Rows, into: Any = None, complements: Array = NO_COMPLEMENTS, reverse: Array = None
-) -> tuple[Rows, Array]:
-    """Copy the rows end to end into `into(size)`, those that `reverse` marks through `complements`.
+    engine: Engine, rows: Rows, complements: Array = NO_COMPLEMENTS, reverse: Array = False
+) -> tuple[Array, Array, Array]:
+    """The rows end to end, those that `reverse` marks through `complements`; their bounds, and their marks.
 
-    Also returns the marks of `gather_rows`.
+    The marks are those of `gather_rows`.
     """
-    bounds = np.concatenate([[0], np.cumsum(rows.stops - rows.starts)])
-    size = int(bounds[-1])
-    text = into(size) if into else engine.empty(size, np.uint8)
-    marks = engine.upload(
-        np.zeros(len(rows), np.uint8) if reverse is None else reverse.astype(np.uint8) * REVERSED
+    bounds = np.zeros(len(rows) + 1, np.int64)
+    (rows.stops - rows.starts).cumsum(out=bounds[1:])
+    size, block = int(bounds[-1]), engine.geometry.block
+    text, marks = (
+        engine.empty(size, np.uint8),
+        engine.upload(np.full(len(rows), reverse, np.uint8) * REVERSED),
     )
-    block = engine.geometry.block
-    arguments = (rows.text, engine.upload(rows.starts), engine.upload(bounds), engine.upload(complements))
-    engine.run(gather_rows, -(-size // block), size // 2, block, *arguments, text, marks)
-    return Rows(_read_only(text), bounds[:-1], bounds[1:]), marks
+    arguments = engine.upload_all(rows.starts, bounds, complements)
+    engine.run(gather_rows, -(-size // block), size // 4, block, rows.text, *arguments, text, marks)
+    return text, bounds, marks
 
 
-def to_engine(engine: Any, rows: Rows) -> Rows:
+def to_engine(engine: Engine, rows: Rows) -> Rows:
     """The rows where `engine` can read them: for a GPU, end to end and on their way."""
     if engine.on_host or not rows.on_host:
         return rows
-    staged, _ = gather(CPU, rows)
-    return Rows(engine.upload(staged.text), staged.starts, staged.stops)
+    text, bounds, _ = gather(CPU, rows)
+    return Rows(engine.upload(text), bounds[:-1], bounds[1:])

@@ -4,13 +4,12 @@ import numpy as np
 
 from hf_dnatok.compiler.program import MergeProgram, Program, ScanProgram
 from hf_dnatok.engines.base import Engine
-from hf_dnatok.kernels.formats import Array
+from hf_dnatok.kernels.formats import BLANK, Array
 from hf_dnatok.passes.merge import merge
 from hf_dnatok.passes.rows import Rows, all_ascii
 from hf_dnatok.passes.scan import forgets_entry, scan
 from hf_dnatok.passes.tokens import SHORT_SPANS, Omissions, Tokens, restore_spans
 
-_SPACE = 32
 _MEETING = 64  # bytes within which walks from different starts meet, unless they are in a repeat
 
 
@@ -21,7 +20,7 @@ def first_reach(program: ScanProgram, enough: int) -> int:
 
 def cut_too_soon(count: Array, enough: int, next_byte: Array) -> Array:
     """Whether a cut may have cost tokens. White space may be stripped by what lies beyond any look-ahead."""
-    return (count <= enough) | (next_byte <= _SPACE)
+    return (count <= enough) | (next_byte <= BLANK)
 
 
 def _first_tokens(
@@ -57,7 +56,7 @@ def _last_tokens(engine: Engine, program: ScanProgram, rows: Rows, spans: bool, 
         ends = Rows(rows.text, starts[clipped], rows.stops[clipped])
         sure = forgets_entry(engine, automaton, ends, head, dtype)
         # An added token further left could strip any amount of white space.
-        sure &= rows.text[ends.starts[:, None] + np.arange(head)].min(axis=1) > _SPACE
+        sure &= rows.text[ends.starts[:, None] + np.arange(head)].min(axis=1) > BLANK
         if sure.all():
             tokens = scan(engine, automaton, Rows(rows.text, starts, rows.stops), rows.stops, dtype, spans)
             sure = tokens.counts[clipped] > enough

@@ -29,6 +29,5 @@ def pair_cells(key: int) -> tuple[int, int]:
 @jit
 def slot_of(key: int, slots: int) -> np.uint64:
     """Hash a key to one of `slots` places, at most 2**32 of them."""
-    return (np.uint64(key) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)) * np.uint64(slots) >> np.uint64(
-        32
-    )
+    high = np.uint64(key) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)
+    return high * np.uint64(slots) >> np.uint64(32)

@@ -65,7 +65,7 @@ def _store(blocks: list[bytes | memoryview]) -> list[Bytes]:
     return pieces
 
 
-def gather(blocks: Iterable[bytes | memoryview], most_shares: int) -> list[deque[Bytes]]:
+def deal(blocks: Iterable[bytes | memoryview], most_shares: int) -> list[deque[Bytes]]:
     """Read blocks of whole words, and deal them out in shares as equal as the words allow."""
     pieces, waiting, size = [], [], 0
     for block in blocks:

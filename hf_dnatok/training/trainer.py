@@ -11,7 +11,7 @@ from hf_dnatok.engines.threads import thread_count
 from hf_dnatok.training.cells import FIRST, pair_cells
 from hf_dnatok.training.counts import PairCounts
 from hf_dnatok.training.merging import Merger
-from hf_dnatok.training.text import count_characters, gather, to_cells
+from hf_dnatok.training.text import count_characters, deal, to_cells
 
 _PAIRS_PER_TOKEN = 8  # pairs counted for each token asked for; with fewer, genomes need recounts
 
@@ -48,7 +48,7 @@ def train_bpe(
     often each token occurs in the words at the end.
     """
     uses = Counter() if uses is None else uses
-    shares = gather(_with_progress(blocks) if show_progress else blocks, thread_count())
+    shares = deal(_with_progress(blocks) if show_progress else blocks, thread_count())
     with ThreadPoolExecutor(thread_count(), "hf_dnatok_training") as pool:
         characters = sum(pool.map(count_characters, shares), Counter[str]())
         tokens = list(

@@ -40,7 +40,7 @@ def read_sites(table: pa.Table, contigs: Contigs, window: int | None, position: 
     found = coordinates.require_columns(table.column_names, _COLUMNS, NEEDED, "variants")
     place = coordinates.numbered("variants", range(len(table)), "row")
     names, refs, alts = (
-        coordinates.as_text(table[found[role]]).fill_null("") for role in ("chrom", "ref", "alt")
+        coordinates.without_nulls(coordinates.as_text(table[found[role]])) for role in ("chrom", "ref", "alt")
     )
     places = coordinates.whole_numbers(table[found["pos"]], "pos", place) - 1
     if window is not None:

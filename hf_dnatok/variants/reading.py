@@ -44,7 +44,7 @@ def _count_kinds(
 
 
 def _tidied(cells: pa.ChunkedArray) -> pa.Array:
-    return pc.ascii_upper(pc.ascii_trim_whitespace(coordinates.as_text(cells).fill_null("")))
+    return pc.ascii_upper(pc.ascii_trim_whitespace(coordinates.without_nulls(coordinates.as_text(cells))))
 
 
 def _alleles(table: pa.Table, place: Place, left_out: Counter[str]) -> tuple[pa.Array, pa.Array, np.ndarray]:

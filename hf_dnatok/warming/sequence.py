@@ -61,7 +61,8 @@ def _make_batches(folder: Path, model: str) -> None:
         Genome(folder / name).fetch(["chr1"], [0], [8])
     variants = read_variants(folder / "variants.vcf")
     tokenize_variants(tok, Genome(folder / "genome.fa"), variants, 16, return_tensors="np")
-    DNACollator(tok, return_tensors="np")([{"sequence": "ACGT", "labels": [0, 1, 0, 1]}])
+    for dtype in (np.int8, np.int64):
+        DNACollator(tok, return_tensors="np")([{"sequence": "ACGT", "labels": np.arange(4, dtype=dtype)}])
     # The collator itself would need torch for its seed.
     mask(
         CPU, np.arange(9, dtype=np.int32), np.array([0, 9]), Targets.of(tok), Masking(0.15, 0.8, 0.1, 2, 4), 1

@@ -188,6 +188,17 @@ def test_unknown_and_gap_tokens_decode_as_n(name, text, bases, load):
     assert tok.decode_sequence(tok.encode(text)) == bases
 
 
+@pytest.mark.parametrize("name", ["bpe", "kmers", "hyena"])
+def test_many_ids_are_decoded_by_the_kernel(name, load, monkeypatch):
+    tok, rows = load(name), [dna(2000), dna(700) + "N", ""]
+    ids = tok(rows, padding=True, return_tensors="pt")["input_ids"]
+    with pytest.raises(ValueError, match="id -100 at position 99"):
+        tok.decode_sequence([[5] * 99 + [-100]])
+    monkeypatch.setattr("hf_dnatok.hf.sequence.join_bases", None)
+    assert tok.decode_sequence(ids) == tok.decode_sequence(tok(rows)["input_ids"]) == rows
+    assert tok.decode_sequence(ids[0]) == rows[0]
+
+
 def test_decoding_masked_kmers_and_bad_ids(load):
     tok = load("spaced-kmers")
     assert tok.decode_sequence(tok.encode("GAT [MASK] TTA", "CCG")) == "GATTACCG"
