@@ -207,12 +207,18 @@ def _shapes(mask: str) -> dict[str, tuple[Draw, dict[str, Any]]]:
 
 
 def shapes() -> None:
+    def cell(name: str, draw: Draw, options: dict[str, Any]) -> str:
+        ours, stock = race_call(name, draw, **options)
+        return f"{bases(draw(0)) / ours / 1e6:,.0f} ({times(stock / ours)})"
+
     def row(label: str) -> list[str]:
-        cells = [label]
-        for name in KINDS:
-            draw, options = _shapes(pair_of(name)[0].mask_token)[label]
-            ours, stock = race_call(name, draw, **options)
-            cells.append(f"{bases(draw(0)) / ours / 1e6:,.0f} ({times(stock / ours)})")
-        return cells
+        return [label, *(cell(name, *_shapes(pair_of(name)[0].mask_token)[label]) for name in KINDS)]
 
     table("Shapes of input: Mbp/s, and times the stock tokenizer", ["Input", *KINDS], map(row, _shapes("")))
+    rows = rows_from(genome("ecoli"), 256, 999)
+    cuts = {"dnabert1-6mer": spaced(rows, 6, 1), "mistral-codon": spaced(rows, 3, 3)}
+    table(
+        "Spaced k-mers of 256 x 1 kb: MB/s, and times the stock tokenizer",
+        ["Tokenizer", 'Padded "pt"'],
+        ([name, cell(name, draw, PADDED)] for name, draw in cuts.items()),
+    )

@@ -41,11 +41,13 @@ def _usual(dataset: Any, tokenizer: Any) -> Any:
     return dataset.map(lambda batch: tokenizer(batch["sequence"]), batched=True)
 
 
-def _first_run(name: str, path: str, in_memory: bool) -> float:
+def _first_run(name: str, path: str, in_memory: bool, loaded: bool = False) -> float:
     """The seconds of a process's only call, checked against the stock tokenizer afterwards."""
     datasets.disable_progress_bars()
     dataset = datasets.load_from_disk(path, keep_in_memory=in_memory)
     ours = DNATokenizerFast.from_pretrained(folder(name))
+    if loaded:
+        ours.explain()
     taken, found = _timed(lambda: tokenize_dataset(dataset, ours), 1)
     require_equal(found[-50:]["input_ids"], pair_of(name)[1](dataset[-50:]["sequence"])["input_ids"])
     dataset.cleanup_cache_files()
@@ -65,7 +67,7 @@ def _dataset_row(name: str, dataset: Any, sample: Any, path: str) -> list[str]:
     for result in (mapped, found):
         require_equal(result.data.table.slice(0, SAMPLE).equals(expected.data.table), True)
     del found, result
-    whole = [*(_in_a_new_process(name, path, in_memory) for in_memory in (True, False)), warm]
+    whole = [*(_in_a_new_process(name, path, *case) for case in ((True,), (False,), (True, True))), warm]
     ratios = [baseline / lists, *(baseline * ROWS / SAMPLE / taken for taken in whole)]
     return [name, f"{SAMPLE / baseline:,.0f}", *map(times, ratios)]
 
@@ -81,6 +83,7 @@ def datasets_routes() -> None:
         "Usual `map`",
         "`tokenize_dataset`, new process",
         "On disk",
+        "In memory, once the kernels are loaded",
         "Later calls",
     ]
     with tempfile.TemporaryDirectory() as path:
