@@ -7,7 +7,7 @@ import numpy as np
 
 from hf_dnatok.compiler.stages import steps_of
 from hf_dnatok.core.reference import Reference
-from hf_dnatok.engines.jit import jit
+from hf_dnatok.engines.jit import allocating
 from hf_dnatok.errors import Unsupported
 from hf_dnatok.kernels.formats import Array, ix
 
@@ -18,7 +18,7 @@ _WORD = 8
 FEW_IDS = 64  # for which Python or Rust is as quick as a table
 
 
-@jit
+@allocating
 def _join(ids: Array, bounds: Array, sizes: Array, firsts: Array, words: Array) -> tuple[Array, Array, Array]:
     """Each row's pieces end to end, where each row starts, and which rows have a piece that is not known."""
     unknown = np.zeros(len(bounds) - 1, np.bool_)

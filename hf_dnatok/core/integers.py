@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hf_dnatok.engines.jit import c_function, jit
+from hf_dnatok.engines.jit import allocating, c_function
 from hf_dnatok.errors import Unsupported
 from hf_dnatok.kernels.formats import Array
 from hf_dnatok.startup import LISTS
@@ -35,7 +35,7 @@ def _read(rows: int, count: int) -> tuple[Array, Array, bool]:
     return flat, bounds, good
 
 
-_read_lists = jit(_read, nogil=False)
+_read_lists = allocating(_read, nogil=False)
 
 
 def _on_host(values: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hf_dnatok.engines.jit import jit
+from hf_dnatok.engines.jit import allocating
 from hf_dnatok.files import interpreting
 from hf_dnatok.passes.outputs import BOUNDS, IDS, SAMPLES
 
@@ -27,7 +27,7 @@ def is_dense(prepared: Any) -> bool:
     return bool(prepared._overlap or np.isin(_sizes(prepared), (1, _SPELLS_NOTHING)).all())
 
 
-@jit
+@allocating
 def _sums(ids: np.ndarray, starts: np.ndarray, stops: np.ndarray, values: np.ndarray) -> np.ndarray:
     sums = np.empty(len(starts), np.int64)
     for row in range(len(starts)):

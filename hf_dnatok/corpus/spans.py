@@ -7,7 +7,7 @@ import numpy as np
 
 from hf_dnatok.corpus.inputs import Records
 from hf_dnatok.corpus.job import Options
-from hf_dnatok.engines.jit import jit
+from hf_dnatok.engines.jit import allocating
 from hf_dnatok.files import batch, interpreting
 from hf_dnatok.kernels.formats import CASE_BIT, KEEP, LOWER_A, ROW, SKIP
 from hf_dnatok.passes.windows import LONGEST_FIRST, Shape, plan_rows
@@ -75,7 +75,7 @@ def cut(records: Records, options: Options, weight: int) -> Iterator[Spans]:
             yield spans.take(run)
 
 
-@jit
+@allocating
 def _shares(
     data: np.ndarray, starts: np.ndarray, ends: np.ndarray, fold: int, low: int, high: int
 ) -> np.ndarray:

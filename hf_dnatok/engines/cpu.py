@@ -56,16 +56,14 @@ def _drive(seats: int, workers: int, items: int, team: int, *arguments: Any) -> 
     return run_job(job, seats, workers)
 
 
-# Without reference counts, threads do not contend for the arrays that they share.
-_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
-for_cpu = Rebuilder(functools.partial(inlined, **_OPTIONS), WIDTH=1, LANES=LANES, fill_eight=_fill_eight)
+for_cpu = Rebuilder(inlined, WIDTH=1, LANES=LANES, fill_eight=_fill_eight)
 
 
 @functools.cache
 def _driver(kernel: Function) -> Any:
     drive = types.FunctionType(_drive.__code__, globals() | {"_kernel": for_cpu(kernel)})
     drive.__qualname__ = f"drive_{kernel.__name__}"
-    return jit(drive, **_OPTIONS)
+    return jit(drive)
 
 
 class CpuEngine(Engine):

@@ -13,6 +13,9 @@ from hf_dnatok.engines.waiting import undisturbed
 
 Function = Callable[..., Any]
 
+# No counting of references to arrays: it takes a third of a short record's time, and threads contend for it.
+_OPTIONS = {"_nrt": False, "error_model": "numpy"}
+
 
 class Deferred:
     """Something for compiled code to call, which `make` builds with Numba once such code is compiled."""
@@ -54,14 +57,19 @@ def _compiling() -> Any:
 def jit(function: Function, **options: Any) -> Any:
     """Compile `function` on its first call. It runs without the GIL unless `nogil=False`.
 
-    It may call, by a global name, whatever this module returns.
+    It may call, by a global name, whatever this module returns. See also `allocating`.
     """
-    return Compiled(function, {"nogil": True, "error_model": "numpy", **options})
+    return Compiled(function, {"nogil": True, **_OPTIONS, **options})
 
 
-def inlined(function: Function, **options: Any) -> Any:
+def allocating(function: Function, **options: Any) -> Any:
+    """`jit` for a function that makes or returns an array, or calls one that does."""
+    return jit(function, _nrt=True, **options)
+
+
+def inlined(function: Function) -> Any:
     """A function that only compiled code calls, and that becomes part of its caller."""
-    return Deferred(lambda: _compiling().callee(function, {"forceinline": True, **options}), function)
+    return Deferred(lambda: _compiling().callee(function, {"forceinline": True, **_OPTIONS}), function)
 
 
 def c_function(name: str, result: str, *parameters: str) -> Any:

@@ -5,7 +5,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from hf_dnatok.engines.jit import jit
+from hf_dnatok.engines.jit import inlined, jit
 from hf_dnatok.files import alphabet, batch, scanning
 from hf_dnatok.files.alphabet import copy_bases
 from hf_dnatok.files.scanning import BASES, COUNT, CR, LF, LINE, NAME_BYTES, SPACE, TAB
@@ -20,7 +20,7 @@ _FAULTS = {
 }
 
 
-@jit
+@inlined
 def _line(text: np.ndarray, start: int) -> tuple[int, int]:
     """Where the line's content ends, without trailing blanks, and where the next line starts."""
     end = start
@@ -39,7 +39,7 @@ def _line(text: np.ndarray, start: int) -> tuple[int, int]:
     return end, following
 
 
-@jit
+@inlined
 def _record(
     text: np.ndarray, i: int, letters: np.ndarray, bases: np.ndarray
 ) -> tuple[int, int, int, int, int]:
@@ -63,12 +63,11 @@ def _record(
         return scanning.NEEDS_INPUT, i, 0, 0, 0
     if repeat_end > repeat:  # It may repeat the title, or only its first words.
         shared_end = title + repeat_end - repeat
-        if (
-            shared_end > title_end
-            or text[shared_end] > SPACE
-            or not np.array_equal(text[title:shared_end], text[repeat:repeat_end])
-        ):
+        if shared_end > title_end or text[shared_end] > SPACE:
             return _OTHER_TITLE, i, 0, 0, 0
+        for j in range(repeat_end - repeat):
+            if text[title + j] != text[repeat + j]:
+                return _OTHER_TITLE, i, 0, 0, 0
     # A quality line may start with @ or +, so only its length says where it ends.
     quality = 0
     while quality < size:

@@ -7,12 +7,14 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow.json import ReadOptions, read_json
 
 from hf_dnatok.files import batch, blocks
 from hf_dnatok.files.header import Wanted
+from hf_dnatok.files.scanning import CR, LF
 from hf_dnatok.files.source import FormatError, NoSequenceError, open_text, share_read
 
 Row = dict[str, Any]
@@ -61,8 +63,7 @@ def _regular(block: str, wanted: Wanted, keys: Row, where: str) -> pa.Table | No
         table.validate(full=True)
     except pa.ArrowException:
         return None
-    ends = block.count("}\n") + (block.count("}\r\n") if "\r" in block else 0) + block.endswith("}")
-    if not len(table) == ends == block.count("\n") + (not block.endswith("\n")):
+    if len(table) != _closed_lines(np.frombuffer(data, np.uint8)):
         return None
     keys.update(dict.fromkeys(table.column_names))
     names = wanted.among(list(keys), where)
@@ -70,6 +71,13 @@ def _regular(block: str, wanted: Wanted, keys: Row, where: str) -> pa.Table | No
         return None
     table = table.select(names)
     return table if all(map(_is_plain, table.columns)) else None
+
+
+def _closed_lines(text: np.ndarray) -> int | None:
+    """The number of lines, if each ends with a brace."""
+    lasts = np.append(np.flatnonzero(text[:-1] == LF), len(text) - (text[-1] == LF)) - 1
+    lasts -= text[lasts] == CR
+    return len(lasts) if lasts[0] >= 0 and (text[lasts] == ord("}")).all() else None
 
 
 def _is_plain(cells: pa.ChunkedArray) -> bool:

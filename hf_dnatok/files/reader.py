@@ -17,6 +17,7 @@ from hf_dnatok.files.source import NoSequenceError, open_bytes
 
 _LINE_OF_SEQUENCE = re.compile(rb"[A-Za-z]+\s*([\r\n]|$)")
 _INDEXES = (".fai", ".gzi", ".bai", ".pbi", ".dict", ".md5", ".md")
+_STRINGS = 2048  # made at a time: few enough for Python to use the same memory again
 
 
 class Record(NamedTuple):
@@ -111,5 +112,7 @@ def read_sequences(path: str | os.PathLike[str], *, column: str | int | None = N
     names the place.
     """
     for batch in read_batches(path, column=column):
-        fields = zip(batch.names.to_pylist(), batch.sequences.to_pylist(), strict=True)
-        yield from map(tuple.__new__, itertools.repeat(Record), fields)  # `Record` would run Python for each
+        for start in range(0, len(batch.names), _STRINGS):
+            names, sequences = (cells.slice(start, _STRINGS).to_pylist() for cells in batch[:2])
+            fields = zip(names, sequences, strict=True)
+            yield from map(tuple.__new__, itertools.repeat(Record), fields)  # `Record` would run Python code

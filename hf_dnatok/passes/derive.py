@@ -6,7 +6,7 @@ import numpy as np
 
 from hf_dnatok.compiler.template import Template
 from hf_dnatok.engines.base import Engine
-from hf_dnatok.engines.jit import jit
+from hf_dnatok.engines.jit import allocating
 from hf_dnatok.kernels.bases import CELL, MIRRORED, PLACE, SEGMENT_FIELDS, SIZE, SOURCE
 from hf_dnatok.kernels.formats import KEEP, ROW, WINDOW_FIELDS, Array
 from hf_dnatok.passes.outputs import BASE, OUTPUTS
@@ -15,7 +15,7 @@ from hf_dnatok.passes.tokens import Tokens
 from hf_dnatok.passes.windows import NO_PADDING, Plan, Shape
 
 
-@jit
+@allocating
 def _plan_segments(
     windows: Array,
     bounds: Array,

@@ -7,7 +7,7 @@ import numpy as np
 from hf_dnatok.compiler.program import ScanProgram
 from hf_dnatok.compiler.template import Template
 from hf_dnatok.engines.cpu import CPU, LANES, for_cpu
-from hf_dnatok.engines.jit import jit
+from hf_dnatok.engines.jit import allocating
 from hf_dnatok.kernels.automaton import encode_chunks
 from hf_dnatok.kernels.formats import (
     BOUNDARY,
@@ -140,7 +140,7 @@ def _encode(
     return block, windows, bounds, narrowest, widest, flags
 
 
-_encode_compiled = jit(_encode, nogil=False)
+_encode_compiled = allocating(_encode, nogil=False)
 
 
 def fits_small(texts: tuple[str, ...]) -> bool:

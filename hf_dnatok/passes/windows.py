@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hf_dnatok.engines.jit import jit
+from hf_dnatok.engines.jit import allocating, jit
 from hf_dnatok.errors import Unsupported
 from hf_dnatok.kernels.formats import KEEP, ROW, SKIP, WINDOW_FIELDS, Array
 
@@ -86,7 +86,7 @@ def _window_count(count: int, keep: int, stride: int, overflow: bool) -> int:
     return 1 + (count - stride - 1) // (keep - stride) if overflow else 1
 
 
-@jit
+@allocating
 def plan_rows(
     counts: Array,
     pair: bool,

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from hf_dnatok.engines.jit import jit
+from hf_dnatok.engines.jit import allocating, jit
 from hf_dnatok.training.cells import BREAK, FIRST, Cells, Integers, pair_key, slot_of
 from hf_dnatok.training.tally import LEFT, RIGHT, clear, entries
 
@@ -72,7 +72,7 @@ def _count_in_parts(shards: list[Cells], rows: int, mask: int = 0, part: int = 0
             yield from _count_in_parts(shards, rows, 2 * mask + 1, half)
 
 
-@jit
+@allocating
 def _settle(
     table: Integers,
     tally: Integers,

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hf_dnatok.engines.jit import jit
+from hf_dnatok.engines.jit import allocating
 from hf_dnatok.training.cells import Cells, Integers, pair_cells, slot_of
 from hf_dnatok.training.counts import PairCounts
 from hf_dnatok.training.shard import Buckets, Shard
@@ -20,7 +20,7 @@ _COUNT_SPREAD = 4  # a batch's first count over its last, which bounds the place
 _THREADED_COUNT = 10_000  # a merge with fewer occurrences is over before a thread has woken
 
 
-@jit
+@allocating
 def _assign_buckets(keys: Integers, bucket_of: Buckets) -> Integers:
     """Give each key's slot a bucket, and return the keys' buckets. Keys that collide share one."""
     buckets = np.empty(len(keys), np.int64)

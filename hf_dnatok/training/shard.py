@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hf_dnatok.engines.jit import emit_prefetch, intrinsic, jit
+from hf_dnatok.engines.jit import allocating, emit_prefetch, intrinsic, jit
 from hf_dnatok.training.cells import HOLE, Cells, Integers, pair_key, slot_of
 from hf_dnatok.training.tally import LEFT, RIGHT, note
 
@@ -35,7 +35,7 @@ def _close_holes(cells: Cells) -> int:
     return kept
 
 
-@jit
+@allocating
 def _search(cells: Cells, bucket_of: Buckets, cursors: Integers, places: Cells) -> None:
     """Advance the cursor of each pair's bucket, writing the pair's place there unless `places` is empty."""
     hits = np.empty(_BLOCK, np.int64)

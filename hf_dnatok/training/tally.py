@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hf_dnatok.engines.jit import jit
+from hf_dnatok.engines.jit import allocating, jit
 from hf_dnatok.training.cells import Integers
 
 LEFT, RIGHT = 0, 1
@@ -17,19 +17,19 @@ def note(tally: Integers, listed: int, entry: int, times: int) -> int:
     return listed
 
 
-@jit
+@allocating
 def entries(tally: Integers) -> Integers:
     return tally[1, 1 : tally[1, 0] + 1]
 
 
-@jit
+@allocating
 def clear(tally: Integers) -> None:
     for entry in entries(tally):
         tally[0, entry] = 0
     tally[1, 0] = 0
 
 
-@jit
+@allocating
 def pour(source: Integers, target: Integers) -> None:
     """Move everything in `source` to `target`."""
     for entry in entries(source):
