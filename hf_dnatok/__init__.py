@@ -5,9 +5,8 @@ Importing it lets `AutoTokenizer.from_pretrained` take `tokenizer_type="dnatok"`
 
 from typing import TYPE_CHECKING, Any
 
-from hf_dnatok.engines.threads import imported
-from hf_dnatok.engines.waiting import undisturbed
 from hf_dnatok.errors import MismatchError, UnknownBasesWarning
+from hf_dnatok.runtime.threads import imported, undisturbed
 
 with undisturbed():
     from hf_dnatok.hf.tokenizer import DNATokenizerFast

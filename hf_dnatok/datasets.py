@@ -13,14 +13,14 @@ import pyarrow.compute as pc
 from hf_dnatok.collating.items import LABEL_COLUMNS, for_torch
 from hf_dnatok.collating.labels import one_for_each, token_labels
 from hf_dnatok.core.request import read_strands
-from hf_dnatok.engines.threads import imported
 from hf_dnatok.errors import Unsupported
 from hf_dnatok.hf.arguments import REVERSE, read_request
 from hf_dnatok.hf.tokenizer import DNATokenizerFast
-from hf_dnatok.kernels.formats import Array
-from hf_dnatok.passes.outputs import ATTENTION, BASE, OFFSETS, OUTPUTS, ROW, SAMPLES
+from hf_dnatok.kernels.fields import Array
+from hf_dnatok.passes.outputs import ATTENTION, OFFSETS, OUTPUTS, PER_BASE, PER_ROW, SAMPLES
+from hf_dnatok.passes.plan import NO_PADDING
 from hf_dnatok.passes.rows import from_arrow
-from hf_dnatok.passes.windows import NO_PADDING
+from hf_dnatok.runtime.threads import imported
 
 _MAP_OPTIONS = (
     "batch_size",
@@ -45,7 +45,7 @@ def _arrow_type(key: str) -> pa.DataType | None:
         return None
     output = OUTPUTS[key]
     kind = pa.float64() if np.dtype(output.dtype).kind == "f" else pa.from_numpy_dtype(output.dtype)
-    for _ in range((output.per != ROW) + (output.columns > 1)):
+    for _ in range((output.per != PER_ROW) + (output.columns > 1)):
         kind = pa.list_(kind)
     return kind
 
@@ -97,8 +97,8 @@ def _encode(
         per = OUTPUTS[key].per
         chunks = (
             [plane]
-            if per == ROW
-            else _lists(plane, result.plan.base_bounds if per == BASE else result.plan.bounds)
+            if per == PER_ROW
+            else _lists(plane, result.plan.base_bounds if per == PER_BASE else result.plan.bounds)
         )
         columns[key] = pa.chunked_array(chunks).cast(_arrow_type(key))
     return columns

@@ -17,7 +17,7 @@ from hf_dnatok.hf.arguments import REVERSE
 from hf_dnatok.hf.flat import sequence_of
 from hf_dnatok.hf.tokenizer import DNATokenizerFast
 from hf_dnatok.passes.outputs import OFFSETS, SAMPLES
-from hf_dnatok.prefetching import ahead
+from hf_dnatok.runtime.threads import ahead
 
 
 def stream(

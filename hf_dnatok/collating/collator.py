@@ -19,7 +19,7 @@ from hf_dnatok.errors import Unsupported
 from hf_dnatok.hf.arguments import read_request
 from hf_dnatok.hf.batches import batch_encoding
 from hf_dnatok.hf.tokenizer import DNATokenizerFast
-from hf_dnatok.kernels.formats import Array
+from hf_dnatok.kernels.fields import Array
 from hf_dnatok.kernels.masking import DRAW_BITS, draw
 from hf_dnatok.passes.outputs import ATTENTION, IDS, OFFSETS, SOFT_MASK, TYPES
 

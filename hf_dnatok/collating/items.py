@@ -11,7 +11,7 @@ from hf_dnatok.core.request import Texts
 from hf_dnatok.errors import Unsupported
 from hf_dnatok.files.header import Wanted
 from hf_dnatok.hf.flat import read_texts, sequence_of
-from hf_dnatok.kernels.formats import Array
+from hf_dnatok.kernels.fields import Array
 from hf_dnatok.passes.outputs import IDS
 from hf_dnatok.passes.rows import from_ranges
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from hf_dnatok.collating.items import as_numbers, for_torch
 from hf_dnatok.core.request import Texts
-from hf_dnatok.engines.jit import jit
-from hf_dnatok.kernels.formats import Array, ix
+from hf_dnatok.kernels.fields import Array, ix
 from hf_dnatok.kernels.masking import IGNORED
+from hf_dnatok.runtime.jit import jit
 
 LABELS = "labels"
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from hf_dnatok.collating.labels import LABELS
 from hf_dnatok.engines.cpu import CPU
-from hf_dnatok.kernels.formats import Array
+from hf_dnatok.kernels.fields import Array
 from hf_dnatok.kernels.masking import IGNORED
 from hf_dnatok.passes.outputs import ATTENTION, IDS
-from hf_dnatok.passes.windows import filled_cells
+from hf_dnatok.passes.plan import filled_cells
 
 LOSS_WEIGHT = "loss_weight"
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hf_dnatok.engines.base import Engine
-from hf_dnatok.kernels.formats import Array
+from hf_dnatok.kernels.fields import Array
 from hf_dnatok.kernels.masking import DRAW_BITS, IGNORED, mask_tokens
 
 _BASES, _AMINO_ACIDS, _RARE_AMINO_ACIDS = "ACGTU", "ACDEFGHIKLMNPQRSTVWY", "UO"

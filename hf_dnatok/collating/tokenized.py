@@ -7,7 +7,7 @@ import numpy as np
 from hf_dnatok.collating.items import Items, joined
 from hf_dnatok.collating.planes import Planes
 from hf_dnatok.collating.targets import HAS_U, Targets
-from hf_dnatok.kernels.formats import Array
+from hf_dnatok.kernels.fields import Array
 from hf_dnatok.passes.outputs import ATTENTION, IDS
 
 

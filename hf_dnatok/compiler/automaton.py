@@ -7,7 +7,7 @@ import numpy as np
 from hf_dnatok.compiler.context import FOREIGN, KEEP, PIECE_START, Context
 from hf_dnatok.compiler.models import Machine, check_size
 from hf_dnatok.errors import Unsupported
-from hf_dnatok.kernels.formats import (
+from hf_dnatok.kernels.fields import (
     BLANK,
     FRESH,
     FRESH_COLUMN,

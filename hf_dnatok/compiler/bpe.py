@@ -14,7 +14,7 @@ import numpy as np
 from hf_dnatok.compiler.models import Machine, Model, explore, group_chars
 from hf_dnatok.compiler.stages import ASCII, Splitting
 from hf_dnatok.errors import Unsupported
-from hf_dnatok.kernels.formats import GLUE, SILENT, UNIT
+from hf_dnatok.kernels.fields import GLUE, SILENT, UNIT
 
 MAX_TOKENS = 1 << 16  # the sets of compatible tokens take up to 3/8 of its square in bytes
 MAX_LETTERS = 32  # that take part in merges; each is a column of the table

@@ -10,7 +10,7 @@ from tokenizers import Regex, pre_tokenizers
 
 from hf_dnatok.compiler.stages import WHITE_SPACE, AddedToken, Json, steps_of
 from hf_dnatok.errors import Unsupported
-from hf_dnatok.kernels.formats import CHECK, DIGIT, INVALID, LETTER, NUMBER, OTHER, SPACE, Array
+from hf_dnatok.kernels.fields import CHECK, DIGIT, INVALID, LETTER, NUMBER, OTHER, SPACE, Array
 
 _SURROGATES = slice(0xD800, 0xE000)
 

@@ -12,7 +12,7 @@ import numpy as np
 from hf_dnatok.compiler.models import Machine, explore
 from hf_dnatok.compiler.stages import WHITE_SPACE, AddedToken, Normalization
 from hf_dnatok.errors import Unsupported
-from hf_dnatok.kernels.formats import FRESH, GLUE, PREFIXED, REFUSE, SILENT, SUSPECT, UNIT, Array
+from hf_dnatok.kernels.fields import FRESH, GLUE, PREFIXED, REFUSE, SILENT, SUSPECT, UNIT, Array
 
 FOREIGN, PIECE_START = 128, 129  # the inputs after the ASCII characters
 KEEP, RESET = -1, -2  # what the model does instead of reading a symbol

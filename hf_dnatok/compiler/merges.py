@@ -11,7 +11,7 @@ from hf_dnatok.compiler.bpe import Merges, bpe_machine
 from hf_dnatok.compiler.models import Model
 from hf_dnatok.compiler.stages import Run, Splitting
 from hf_dnatok.errors import Unsupported
-from hf_dnatok.kernels.formats import BREAK, ID_BITS, LENGTH_BITS, LENGTH_MASK, PLACE_BITS, Array
+from hf_dnatok.kernels.fields import BREAK, ID_BITS, LENGTH_BITS, LENGTH_MASK, PLACE_BITS, Array
 from hf_dnatok.kernels.merge import roll, spread, with_size
 
 MAX_MERGES = (1 << (31 - PLACE_BITS)) - 1

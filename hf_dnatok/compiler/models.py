@@ -8,7 +8,7 @@ import numpy as np
 
 from hf_dnatok.compiler.stages import Json
 from hf_dnatok.errors import Unsupported
-from hf_dnatok.kernels.formats import ID_MASK, MAX_STATES, Array
+from hf_dnatok.kernels.fields import ID_MASK, MAX_STATES, Array
 
 MAX_ID = ID_MASK // 2  # which leaves room for added tokens
 State = TypeVar("State", bound=Hashable)

@@ -10,7 +10,7 @@ import numpy as np
 from hf_dnatok.compiler.models import Machine, Model, check_size, group_chars
 from hf_dnatok.compiler.stages import ASCII, Json, Normalization, steps_of
 from hf_dnatok.errors import Unsupported
-from hf_dnatok.kernels.formats import GLUE, REFUSE, SILENT, UNIT, Array
+from hf_dnatok.kernels.fields import GLUE, REFUSE, SILENT, UNIT, Array
 
 SPACE = r"\s\x1c-\x1f"  # Python's `str.split` also splits at the four separator controls
 # Syntax that Python and Rust read alike: a literal or a list of them, perhaps repeated.

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 import tokenizers
 
-from hf_dnatok import cache
 from hf_dnatok.compiler import storage
 from hf_dnatok.compiler.automaton import Automaton, add_direct_tables, build_automaton
 from hf_dnatok.compiler.bpe import Merges, bpe_machine, merges_within_words
@@ -29,7 +28,8 @@ from hf_dnatok.compiler.stages import (
 )
 from hf_dnatok.compiler.words import word_machine
 from hf_dnatok.errors import Unsupported
-from hf_dnatok.kernels.formats import ATOM, BREAK, GLUE, ID_MASK, SILENT
+from hf_dnatok.kernels.fields import ATOM, BREAK, GLUE, ID_MASK, SILENT
+from hf_dnatok.runtime import cache
 
 _WORTH_CACHING_SECONDS = 0.05
 _SOURCES = cache.source_digest(cache.PACKAGE / "compiler")

@@ -5,7 +5,7 @@ import numpy as np
 from hf_dnatok.compiler.models import Machine, Model, explore, group_chars
 from hf_dnatok.compiler.stages import ASCII, WHITE_SPACE, Run, Splitting
 from hf_dnatok.errors import Unsupported
-from hf_dnatok.kernels.formats import GLUE, REFUSE, SILENT, SUSPECT, UNIT, WIDE
+from hf_dnatok.kernels.fields import GLUE, REFUSE, SILENT, SUSPECT, UNIT, WIDE
 
 # A state is the text from here on, as far as a word could reach, and how much of an unlimited word is
 # past saving: 0 while it may still end a known word, 1 at the character that rules that out, then 2.

@@ -14,10 +14,10 @@ from hf_dnatok.core.reference import Reference
 from hf_dnatok.core.request import Request, Texts, select
 from hf_dnatok.core.results import Result
 from hf_dnatok.engines.cpu import CPU
-from hf_dnatok.kernels.formats import ROW
+from hf_dnatok.kernels.fields import ROW
 from hf_dnatok.passes.outputs import ATTENTION, IDS, OFFSETS, OUTPUTS, SPECIAL, TYPES
-from hf_dnatok.passes.windows import LONGEST, LONGEST_FIRST, Shape
-from hf_dnatok.startup import marks
+from hf_dnatok.passes.plan import LONGEST, LONGEST_FIRST, Shape
+from hf_dnatok.runtime import marks
 
 _LONG_PROBES = 3
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from hf_dnatok.compiler.stages import steps_of
 from hf_dnatok.core.reference import Reference
-from hf_dnatok.engines.jit import allocating
 from hf_dnatok.errors import Unsupported
-from hf_dnatok.kernels.formats import Array, ix
+from hf_dnatok.kernels.fields import Array, ix
+from hf_dnatok.runtime.jit import allocating
 
 _TOKEN_WISE = {"Fuse", "BPEDecoder", "WordPiece", "ByteLevel", "ByteFallback", "Replace"}
 CLEANED_UP = frozenset(".?!,'")  # `clean_up_tokenization` acts only next to these

@@ -4,16 +4,15 @@ from itertools import chain
 
 import numpy as np
 
+from hf_dnatok.compiler.definition import Template
 from hf_dnatok.compiler.program import Program, ScanProgram
-from hf_dnatok.compiler.template import Template
 from hf_dnatok.core.reference import Reference
 from hf_dnatok.core.request import Request, Texts, strings_of
 from hf_dnatok.core.results import Result, deliver
 from hf_dnatok.engines.base import Engine
 from hf_dnatok.engines.cpu import CPU
-from hf_dnatok.kernels.formats import SUSPECT, Array
-from hf_dnatok.passes.derive import derive
-from hf_dnatok.passes.layout import lay_out_planes, split_block, window_ranges
+from hf_dnatok.kernels.fields import SUSPECT, Array
+from hf_dnatok.passes.layout import derive, lay_out_planes, split_block, window_ranges
 from hf_dnatok.passes.outputs import (
     BASE_TO_TOKEN,
     BEYOND_RUST,
@@ -24,11 +23,11 @@ from hf_dnatok.passes.outputs import (
     OUTPUTS,
     RANGES,
 )
+from hf_dnatok.passes.plan import Plan, Shape, plan_windows
 from hf_dnatok.passes.rows import Rows, all_ascii, from_strings, to_engine
-from hf_dnatok.passes.small import encode_small, fits_small
-from hf_dnatok.passes.tokenize import tokenize
+from hf_dnatok.passes.small_batch import encode_small, fits_small
 from hf_dnatok.passes.tokens import Tokens, no_tokens, restore_spans, splice
-from hf_dnatok.passes.windows import Plan, Shape, plan_windows
+from hf_dnatok.passes.truncation import tokenize
 
 
 def rust_can(reference: Reference, request: Request) -> bool:

@@ -17,7 +17,7 @@ from hf_dnatok.engines.devices import resolve_device
 from hf_dnatok.engines.tensors import torch_module
 from hf_dnatok.errors import Unsupported
 from hf_dnatok.passes.rows import Rows
-from hf_dnatok.startup import Gate
+from hf_dnatok.runtime.gate import Gate
 
 
 @dataclass

@@ -8,7 +8,7 @@ from hf_dnatok.core.reference import Reference
 from hf_dnatok.core.request import Request, Texts, select
 from hf_dnatok.core.results import Result
 from hf_dnatok.errors import UnknownBasesWarning
-from hf_dnatok.passes.windows import Shape
+from hf_dnatok.passes.plan import Shape
 
 # Texts are read only once a driver has seen a suspect token. If that goes on, only one call in many is.
 _BUDGET_BYTES = 8 << 20

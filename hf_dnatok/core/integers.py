@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from hf_dnatok.engines.jit import allocating, c_function
 from hf_dnatok.errors import Unsupported
-from hf_dnatok.kernels.formats import Array
-from hf_dnatok.startup import LISTS
+from hf_dnatok.kernels.fields import Array
+from hf_dnatok.runtime.gate import LISTS
+from hf_dnatok.runtime.jit import allocating, c_function
 
 # NumPy takes six times as long to read a list.
 _size = c_function("PyList_Size", "intp", "intp")

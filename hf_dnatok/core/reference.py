@@ -6,8 +6,7 @@ from typing import Any
 
 from tokenizers import Encoding, Tokenizer
 
-from hf_dnatok.compiler.definition import Definition
-from hf_dnatok.compiler.template import Template, read_template
+from hf_dnatok.compiler.definition import Definition, Template, read_template
 from hf_dnatok.core.kmers import Cutter, Span
 from hf_dnatok.core.probes import probes
 from hf_dnatok.core.request import Request
@@ -15,8 +14,8 @@ from hf_dnatok.core.strands import Strands
 from hf_dnatok.errors import Unsupported
 from hf_dnatok.families.alphabet import Alphabet, read_alphabet, unknown_id
 from hf_dnatok.passes.outputs import TYPES
+from hf_dnatok.passes.plan import LONGEST, NO_PADDING, NO_TRUNCATION, RUST, STRATEGIES, Shape, allowances
 from hf_dnatok.passes.rows import not_text
-from hf_dnatok.passes.windows import LONGEST, NO_PADDING, NO_TRUNCATION, RUST, STRATEGIES, Shape, allowances
 
 # Rust's batch calls start a thread pool, after which it warns at every fork, so little work avoids them.
 _FEW_BYTES = 8192

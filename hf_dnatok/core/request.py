@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from hf_dnatok.kernels.formats import Array
+from hf_dnatok.kernels.fields import Array
 from hf_dnatok.passes.outputs import IDS
+from hf_dnatok.passes.plan import Shape
 from hf_dnatok.passes.rows import Rows
-from hf_dnatok.passes.windows import Shape
 
 Texts = tuple[str, ...] | Rows
 

@@ -12,10 +12,20 @@ from hf_dnatok.compiler.program import Program
 from hf_dnatok.core.request import Request
 from hf_dnatok.engines.devices import engine_on
 from hf_dnatok.engines.tensors import to_tensors
-from hf_dnatok.kernels.formats import ROW as SOURCE_ROW
-from hf_dnatok.kernels.formats import Array
-from hf_dnatok.passes.outputs import ATTENTION, BASE, BOUNDS, IDS, LENGTH, OUTPUTS, ROW, SAMPLES, TOKEN
-from hf_dnatok.passes.windows import NO_PADDING, Plan
+from hf_dnatok.kernels.fields import ROW as SOURCE_ROW
+from hf_dnatok.kernels.fields import Array
+from hf_dnatok.passes.outputs import (
+    ATTENTION,
+    BOUNDS,
+    IDS,
+    LENGTH,
+    OUTPUTS,
+    PER_BASE,
+    PER_ROW,
+    PER_TOKEN,
+    SAMPLES,
+)
+from hf_dnatok.passes.plan import NO_PADDING, Plan
 
 _PAIR = np.dtype("i8,i8")  # whose `tolist` gives tuples
 _SMALL = 256  # Python keeps one object for each integer up to this
@@ -119,7 +129,7 @@ def _as_lists(planes: dict[str, Array], plan: Plan, request: Request) -> dict[st
             data[key] = plane
         elif key == ATTENTION and request.shape.pad_to == NO_PADDING:
             data[key] = [[1] * (stop - start) for start, stop in pairwise(bounds)]
-        elif OUTPUTS[key].per == BASE:
+        elif OUTPUTS[key].per == PER_BASE:
             data[key] = _to_lists(_on_host(plane), plan.base_bounds.tolist(), False)
         else:
             data[key] = _to_lists(_on_host(plane), bounds, plan.rectangular)
@@ -147,12 +157,13 @@ def deliver(planes: dict[str, Array], plan: Plan, request: Request, device: str)
         plane, per = planes.get(key), OUTPUTS[key].per
         if plane is None:
             plane = _FROM_PLAN[key](plan)
-        elif request.flat or per is ROW:
+        elif request.flat or per is PER_ROW:
             pass
-        elif width and per is TOKEN and plane.ndim == 1:  # as below, without looking at every row
+        elif width and per is PER_TOKEN and plane.ndim == 1:  # as below, without looking at every row
             plane = plane.reshape(-1, width)
         elif (
-            type(plane := _as_rows(plane, plan.base_bounds if per is BASE else plan.bounds, tensors)) is list
+            type(plane := _as_rows(plane, plan.base_bounds if per is PER_BASE else plan.bounds, tensors))
+            is list
         ):
             lists[key] = plane
             continue

@@ -6,8 +6,8 @@ A route is "cuda:N", QUICK or "cpu". One that fails its check, or cannot run, is
 import contextlib
 import warnings
 
+from hf_dnatok.compiler.definition import Template
 from hf_dnatok.compiler.program import MergeProgram, Program, ScanProgram
-from hf_dnatok.compiler.template import Template
 from hf_dnatok.core import checks, drivers
 from hf_dnatok.core.reference import Reference
 from hf_dnatok.core.request import Request, Texts, size_of
@@ -15,13 +15,13 @@ from hf_dnatok.core.results import Result
 from hf_dnatok.engines.base import DeviceError
 from hf_dnatok.engines.devices import device_of, engine_on
 from hf_dnatok.engines.tensors import torch_module
-from hf_dnatok.engines.threads import NO_FORK
 from hf_dnatok.errors import MismatchError, Unsupported
 from hf_dnatok.passes.outputs import BEYOND_RUST, NEED_SPANS
+from hf_dnatok.passes.plan import Shape
 from hf_dnatok.passes.rows import Rows
-from hf_dnatok.passes.small import MAX_ROWS, fits_small
-from hf_dnatok.passes.windows import Shape
-from hf_dnatok.startup import Gate
+from hf_dnatok.passes.small_batch import MAX_ROWS, fits_small
+from hf_dnatok.runtime.gate import Gate
+from hf_dnatok.runtime.threads import NO_FORK
 
 REFUSED_ROW = "the row holds a character or an added token that the tables leave to Rust"
 QUICK = "the quick driver"

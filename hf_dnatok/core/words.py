@@ -1,10 +1,10 @@
 """Which word each token is of, where that needs no pre-tokenizer."""
 
+from hf_dnatok.compiler.definition import Template
 from hf_dnatok.compiler.program import ScanProgram
-from hf_dnatok.compiler.template import Template
 from hf_dnatok.core.request import Request
-from hf_dnatok.kernels.formats import FIRST_SEQUENCE, WINDOW_FIELDS
-from hf_dnatok.passes.windows import Plan
+from hf_dnatok.kernels.fields import FIRST_SEQUENCE, WINDOW_FIELDS
+from hf_dnatok.passes.plan import Plan
 
 
 def word_ids(

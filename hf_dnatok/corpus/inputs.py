@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from hf_dnatok.corpus.job import Job
-from hf_dnatok.engines.threads import imported
-from hf_dnatok.files import folders
+from hf_dnatok.files import source
 from hf_dnatok.files.alphabet import Spelling
 from hf_dnatok.files.batch import Batch, buffers, offsets_of
 from hf_dnatok.files.header import Wanted
 from hf_dnatok.files.reader import format_of, read_file
+from hf_dnatok.runtime.threads import imported
 
 
 class Records(NamedTuple):
@@ -75,9 +75,9 @@ class Inputs:
         paths = self._job.inputs
         tables = [path for path in paths if self._job.options.format == "parquet" and format_of(path).table]
         # Importing this takes a tenth of the time of a run on a small FASTA file.
-        columns = imported("hf_dnatok.files.columns") if tables else None
+        columns = imported("hf_dnatok.files.column_types") if tables else None
         schema = columns and columns.common_schema(tables, self._wanted)
-        sizes = [sum(file.stat().st_size for file in folders.members(path)) for path in paths]
+        sizes = [sum(file.stat().st_size for file in source.members(path)) for path in paths]
         before = bases = 0
         for path, size in zip(paths, sizes, strict=True):
             for batch in self._batches(path, bool(schema)):

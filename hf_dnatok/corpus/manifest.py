@@ -8,7 +8,7 @@ from typing import Any
 
 from hf_dnatok.corpus.job import Job, Options
 from hf_dnatok.corpus.recipe import Recipe
-from hf_dnatok.files import folders
+from hf_dnatok.files import source
 
 FORMAT_VERSION = 2
 
@@ -36,7 +36,7 @@ def identity(job: Job, recipe: Recipe) -> Json:
         },
         "eod_id": recipe.eod_id,
         "options": dataclasses.asdict(job.options),
-        "inputs": [_stamp(file) for path in job.inputs for file in folders.members(path)],
+        "inputs": [_stamp(file) for path in job.inputs for file in source.members(path)],
         "bed": job.bed and _stamp(job.bed),
     }
 

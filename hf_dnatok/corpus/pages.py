@@ -6,7 +6,7 @@ varint: twice its length and then the value, or twice its groups of 8 values plu
 
 import numpy as np
 
-from hf_dnatok.engines.jit import inlined, jit
+from hf_dnatok.runtime.jit import inlined, jit
 
 _RUN = 64  # Values to a packed run, and the fewest equal ones that get a run of their own.
 MOST_IDS = 1 << 16  # Four indices must fit in 64 bits.

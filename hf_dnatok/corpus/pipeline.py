@@ -17,10 +17,9 @@ from hf_dnatok.corpus.job import Counts, Job, Options
 from hf_dnatok.corpus.recipe import Recipe
 from hf_dnatok.corpus.rows import Encoded, encode_records
 from hf_dnatok.corpus.writers import write_shard
-from hf_dnatok.engines.threads import imported
 from hf_dnatok.files.reader import find_inputs
 from hf_dnatok.hf.tokenizer import DNATokenizerFast
-from hf_dnatok.prefetching import ahead
+from hf_dnatok.runtime.threads import ahead, imported
 
 Numbered = Iterable[tuple[int, Records]]
 

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from hf_dnatok.engines.jit import allocating
-from hf_dnatok.files import interpreting
 from hf_dnatok.passes.outputs import BOUNDS, IDS, SAMPLES
+from hf_dnatok.runtime.jit import allocating
 
 _SPELLS_NOTHING = 1 << 31  # No sum with this in it fits a text that is cut this way.
 
@@ -42,7 +41,7 @@ def sums(ids: np.ndarray, starts: np.ndarray, stops: np.ndarray, values: np.ndar
     """For each range of `ids`, the sum of their uint32 `values`."""
     ids = ids.view(np.uint32)
     ids.flags.writeable = False
-    return interpreting.run(_sums, int((stops - starts).sum()), ids, starts, stops, values)
+    return _sums(ids, starts, stops, values)
 
 
 def ranges(

@@ -11,8 +11,8 @@ from hf_dnatok.corpus.job import Options
 from hf_dnatok.corpus.spans import Spans, overlapping
 from hf_dnatok.files.alphabet import TAGS, Spelling
 from hf_dnatok.passes.outputs import BOUNDS, IDS, OUTPUTS
+from hf_dnatok.passes.plan import Shape
 from hf_dnatok.passes.rows import from_ranges
-from hf_dnatok.passes.windows import Shape
 
 _MOST_FOR_RUST = 1 << 21  # Bases in a call before the kernels are compiled. Rust takes 500 bytes a token.
 

@@ -7,13 +7,12 @@ import numpy as np
 
 from hf_dnatok.corpus.inputs import Records
 from hf_dnatok.corpus.job import Options
-from hf_dnatok.engines.jit import allocating
-from hf_dnatok.files import batch, interpreting
-from hf_dnatok.kernels.formats import CASE_BIT, KEEP, LOWER_A, ROW, SKIP
-from hf_dnatok.passes.windows import LONGEST_FIRST, Shape, plan_rows
+from hf_dnatok.files import batch
+from hf_dnatok.kernels.fields import CASE_BIT, KEEP, LOWER_A, ROW, SKIP
+from hf_dnatok.passes.plan import LONGEST_FIRST, Shape, plan_rows
+from hf_dnatok.runtime.jit import allocating
 
 _LOWER_N, _LOWER_Z = b"nz"
-_BYTES_PER_WINDOW = 5  # Python takes as long to plan one as to scan these.
 
 
 class Spans(NamedTuple):
@@ -47,10 +46,7 @@ def overlapping(size: int, overlap: int) -> Shape:
 def _cut_up(spans: Spans, size: int, overlap: int) -> Spans:
     if spans.lengths.max() <= size:
         return spans
-    work = _BYTES_PER_WINDOW * int((spans.lengths // (size - overlap) + 1).sum())
-    windows, *_ = interpreting.run(
-        plan_rows, work, spans.lengths, False, 0, *overlapping(size, overlap).rules()
-    )
+    windows, *_ = plan_rows(spans.lengths, False, 0, *overlapping(size, overlap).rules())
     return spans.take(windows[:, ROW]).narrow(windows[:, SKIP], windows[:, SKIP] + windows[:, KEEP])
 
 
@@ -91,10 +87,8 @@ def _shares(
 def shares_of_n(data: np.ndarray, spans: Spans) -> np.ndarray:
     """The share of each span that is N or n."""
     bounds = spans.starts, spans.ends
-    return interpreting.run(_shares, spans.lengths.sum(), data, *bounds, CASE_BIT, _LOWER_N, _LOWER_N)
+    return _shares(data, *bounds, CASE_BIT, _LOWER_N, _LOWER_N)
 
 
 def shares_of_lower_case(data: np.ndarray, spans: Spans) -> np.ndarray:
-    return interpreting.run(
-        _shares, spans.lengths.sum(), data, spans.starts, spans.ends, 0, LOWER_A, _LOWER_Z
-    )
+    return _shares(data, spans.starts, spans.ends, 0, LOWER_A, _LOWER_Z)

@@ -4,9 +4,8 @@ import numpy as np
 
 from hf_dnatok.corpus.job import Counts, Options
 from hf_dnatok.corpus.spans import Spans
-from hf_dnatok.engines.jit import jit
-from hf_dnatok.files import interpreting
 from hf_dnatok.files.alphabet import UPPER_CASE
+from hf_dnatok.runtime.jit import jit
 
 _MOST_STRAY = 0.05
 _ENOUGH_TO_JUDGE = 4_000_000  # Bases. The first few records need not be like the rest.
@@ -41,7 +40,7 @@ def count(data: np.ndarray, tokens: Spans, reach: np.ndarray, reached: int) -> C
     """
     before = np.maximum.accumulate(np.concatenate([[reached], reach[:-1]]))
     sizes, seen = np.clip(reach - before, 0, tokens.lengths), np.zeros(256, bool)
-    stray = interpreting.run(_strays, tokens.lengths.sum(), data, tokens.starts, tokens.ends, sizes, seen)
+    stray = _strays(data, tokens.starts, tokens.ends, sizes, seen)
     letters = bytes(np.flatnonzero(seen).tolist()).decode().upper()
     return Counts(unknown_bases=int(sizes.sum()), stray_bases=int(stray), stray_letters=letters)
 

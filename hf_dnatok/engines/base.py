@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from hf_dnatok.kernels.formats import Array
+from hf_dnatok.kernels.fields import Array
 
 Function = Callable[..., Any]
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from hf_dnatok.engines import threads
 from hf_dnatok.engines.base import Engine, Function, Geometry, Rebuilder
-from hf_dnatok.engines.jit import inlined, intrinsic, jit
 from hf_dnatok.engines.pointers import entry_of, on_stack
 from hf_dnatok.engines.workers import WORKERS, run_job
-from hf_dnatok.kernels.formats import Array
+from hf_dnatok.kernels.fields import Array
+from hf_dnatok.runtime import threads
+from hf_dnatok.runtime.jit import inlined, intrinsic, jit
 
 LANES = 12  # 8 are a tenth slower on a table that misses the L2 cache, and 16 run out of registers
 # A multiple of every usual k-mer size and repeat period, so that a guessed frame is mostly right.

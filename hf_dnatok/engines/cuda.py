@@ -15,7 +15,7 @@ from cupy.cuda.compiler import CompileException
 from hf_dnatok.engines.base import GPU_GEOMETRY, DeviceError, Engine, Function, Geometry
 from hf_dnatok.engines.tensors import loaded_torch, pack, packed_size
 from hf_dnatok.engines.translation import BLOCK, Signature, share, translate
-from hf_dnatok.kernels.formats import Array
+from hf_dnatok.kernels.fields import Array
 
 _SCRATCH_THREADS = 1 << 16  # each has about 3 KB of scratch
 _THREADS = 1 << 20

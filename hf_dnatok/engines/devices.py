@@ -10,7 +10,7 @@ from typing import Any
 
 from hf_dnatok.engines.base import DeviceError, Engine
 from hf_dnatok.engines.cpu import CPU
-from hf_dnatok.engines.threads import imported, loader_workers
+from hf_dnatok.runtime.threads import imported, loader_workers
 
 _INSTALL = "install CuPy with the extra for your CUDA version, hf-dnatok[cuda12] or hf-dnatok[cuda13]"
 _SURVEY = """

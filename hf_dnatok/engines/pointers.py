@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from hf_dnatok.engines.jit import intrinsic
+from hf_dnatok.runtime.jit import intrinsic
 
 
 @intrinsic

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from hf_dnatok.engines.threads import imported
-from hf_dnatok.kernels.formats import Array
+from hf_dnatok.kernels.fields import Array
+from hf_dnatok.runtime.threads import imported
 
 _ALIGNMENT = 16
 

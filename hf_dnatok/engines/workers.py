@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from hf_dnatok.engines.jit import c_function, jit
 from hf_dnatok.engines.pointers import cells_at, enter, swap_if
-from hf_dnatok.engines.threads import NO_FORK
+from hf_dnatok.runtime.jit import c_function, jit
+from hf_dnatok.runtime.threads import NO_FORK
 
 # A job's cells. The last three start as 0.
 _ENTRY, _ARGUMENTS, _ITEMS, _TEAM, _CLAIMED, _JOINED, _FAILED = range(7)

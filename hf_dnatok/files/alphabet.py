@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hf_dnatok.engines.jit import inlined, jit
-from hf_dnatok.kernels.formats import CASE_BIT, LETTERS, LOWER_A
+from hf_dnatok.kernels.fields import CASE_BIT, LETTERS, LOWER_A
+from hf_dnatok.runtime.jit import inlined, jit
 
 _SEQUENCE = (string.ascii_letters + "-.*?").encode()
 # As in Evo 2's training text: a lineage between bars, or a mark where contigs were joined.

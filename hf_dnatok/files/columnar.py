@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from hf_dnatok.files import batch, folders, formats
+from hf_dnatok.files import batch, formats, source
 from hf_dnatok.files.header import Wanted
 from hf_dnatok.files.source import FormatError
 
@@ -57,7 +57,7 @@ def _opened(path: Path, name: str) -> Iterator[pa.NativeFile]:
 
 def read(path: Path, wanted: Wanted) -> Iterator[batch.Cells]:
     runs, name = (_arrow, "Arrow") if formats.by_suffix(path) is formats.ARROW else (_parquet, "Parquet")
-    files, done = folders.members(path), 0
+    files, done = source.members(path), 0
     for index, file in enumerate(files):
         with _opened(file, name) as raw:
             # `datasets` stores runs of 1,000 rows, which one by one would cost more than their bases.

@@ -5,11 +5,11 @@ from typing import BinaryIO
 
 import numpy as np
 
-from hf_dnatok.engines.jit import inlined, jit
 from hf_dnatok.files import alphabet, batch, scanning
 from hf_dnatok.files.alphabet import UPPER_CASE, WIDE, copy_bases, is_letter
 from hf_dnatok.files.scanning import BASES, COUNT, CR, LF, LINE, MODE, NAME_BYTES, SPACE, TAB
-from hf_dnatok.kernels.formats import LOWER_A
+from hf_dnatok.kernels.fields import LOWER_A
+from hf_dnatok.runtime.jit import inlined, jit
 
 _LINE_START, _AFTER_CR, _BEFORE_NAME, _NAME, _IGNORED, _POSITION, _SEQUENCE = range(7)
 _HEADER, _SEMICOLON, _HASH, _ZERO, _NINE = b">;#09"

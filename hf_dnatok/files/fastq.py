@@ -5,10 +5,10 @@ from typing import BinaryIO
 
 import numpy as np
 
-from hf_dnatok.engines.jit import inlined, jit
 from hf_dnatok.files import alphabet, batch, scanning
 from hf_dnatok.files.alphabet import copy_bases
 from hf_dnatok.files.scanning import BASES, COUNT, CR, LF, LINE, NAME_BYTES, SPACE, TAB
+from hf_dnatok.runtime.jit import inlined, jit
 
 _AT, _PLUS = b"@+"
 _RECORD, _NO_HEADER, _OTHER_TITLE, _QUALITY_LENGTH = range(3, 7)

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_dnatok.files import bed, columns, coordinates
+from hf_dnatok.files import bed, column_types, coordinates
 from hf_dnatok.files.coordinates import Place, among, as_text
 from hf_dnatok.files.source import FormatError
 
@@ -52,11 +52,13 @@ def from_table(table: pa.Table, place: Place, source: str) -> Intervals:
 
 def _other_columns(path: Path, parts: list[Intervals]) -> pa.Table | None:
     """Those of all the parts, with one set of types. A name stays text, and BED's own two are marked."""
-    schema = columns.schema_of(path, [part.columns for part in parts if part.columns is not None])
+    schema = column_types.schema_of(path, [part.columns for part in parts if part.columns is not None])
     if not schema.names:
         return None
     schema = pa.schema(field.with_type(pa.string()) if field.name == "name" else field for field in schema)
-    table = pa.concat_tables(columns.conform(path, part.columns, len(part.starts), schema) for part in parts)
+    table = pa.concat_tables(
+        column_types.conform(path, part.columns, len(part.starts), schema) for part in parts
+    )
     if (index := schema.get_field_index("name")) >= 0:
         table = table.set_column(index, "name", table["name"].fill_null(""))
     marked = {name: f"bed_{name}" for name in ("name", "score") if f"bed_{name}" not in schema.names}

@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from hf_dnatok.engines.threads import imported
-from hf_dnatok.files import fastx, folders, formats
+from hf_dnatok.files import fastx, formats, source
 from hf_dnatok.files.alphabet import Spelling
 from hf_dnatok.files.batch import Batch
 from hf_dnatok.files.header import Wanted
 from hf_dnatok.files.source import NoSequenceError, open_bytes
+from hf_dnatok.runtime.threads import imported
 
 _LINE_OF_SEQUENCE = re.compile(rb"[A-Za-z]+\s*([\r\n]|$)")
 _INDEXES = (".fai", ".gzi", ".bai", ".pbi", ".dict", ".md5", ".md")
@@ -43,7 +43,7 @@ def format_of(path: Path) -> formats.Format:
 
 def _holds_sequence(path: Path, wanted: Wanted) -> bool:
     if path.is_dir():
-        return folders.is_dataset(path)
+        return source.is_dataset(path)
     if formats.by_suffix(path) is None:
         return False
     try:
@@ -60,7 +60,7 @@ def find_inputs(paths: Iterable[str | os.PathLike[str]], column: str | int | Non
     """`paths`, with each folder or pattern replaced by its sequence files."""
     found, wanted = [], Wanted.of(column)
     for path in map(Path, paths):
-        if (entries := folders.listed(path)) is None:
+        if (entries := source.listed(path)) is None:
             path.stat()  # A mistyped last name should not wait for the other files to be read.
             found.append(path)
             continue

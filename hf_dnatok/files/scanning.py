@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from hf_dnatok.engines.jit import Compiled
-from hf_dnatok.files import batch, interpreting
+from hf_dnatok.files import batch
 from hf_dnatok.files.source import FormatError
+from hf_dnatok.runtime.jit import Compiled
 
 BLOCK = 1 << 18
 _CHROMOSOME = 1 << 28  # Room for a human one, so that it is not copied as it grows. Untouched pages are free.
@@ -41,7 +41,7 @@ class Builder:
         self.bases = _with_room(self.bases, self.state[BASES], len(text))
         self.names = _with_room(self.names, self.state[NAME_BYTES], len(text))
         arrays = self.state, self.bases, self.base_offsets, self.names, self.name_offsets
-        return interpreting.run(scanner, len(text), text, letters, batch.BASES, *arrays)
+        return scanner(text, letters, batch.BASES, *arrays)
 
     def take(self) -> batch.Batch:
         """Hand over the records so far, and start on new arrays."""

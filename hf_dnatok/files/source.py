@@ -2,7 +2,9 @@
 
 import bz2
 import contextlib
+import glob
 import io
+import json
 import lzma
 import os
 import stat
@@ -10,8 +12,10 @@ import sys
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, Any, BinaryIO, TextIO
+from typing import IO, Any, BinaryIO, NamedTuple, TextIO
 
+import numpy as np
+import pyarrow as pa
 from isal import isal_zlib
 from xopen import xopen
 
@@ -116,3 +120,58 @@ def open_text(path: Path) -> Iterator[TextIO]:
             yield io.TextIOWrapper(stream, "utf-8-sig", newline="")
         except UnicodeDecodeError as error:
             raise FormatError(f"{path}: the file is not UTF-8 text; save it as UTF-8 ({error})") from error
+
+
+def is_dataset(path: Path) -> bool:
+    """Whether `save_to_disk` wrote this folder."""
+    return (path / "dataset_dict.json").is_file() or all(
+        (path / name).is_file() for name in ("state.json", "dataset_info.json")
+    )
+
+
+def members(path: Path) -> list[Path]:
+    """The files that hold an input: itself, or those of a saved dataset in the order of its rows."""
+    if not path.is_dir():
+        return [path]
+    try:
+        if not (listing := path / "dataset_dict.json").is_file():
+            return [
+                path / file["filename"]
+                for file in json.loads((path / "state.json").read_bytes())["_data_files"]
+            ]
+        splits = json.loads(listing.read_bytes())["splits"]
+    except (ValueError, LookupError, TypeError, FileNotFoundError) as error:
+        raise FormatError(f"{path} is not a whole folder of save_to_disk ({error!r})") from error
+    if len(splits) != 1:  # Mixing them would put test rows among the training rows.
+        raise FormatError(f"{path} has the splits {splits}; name those to read, as in {path / 'train'}")
+    return members(path / splits[0])
+
+
+def listed(path: Path) -> list[Path] | None:
+    """The entries of a folder or the matches of a pattern, in name order. None for a single input."""
+    if path.is_dir() and not is_dataset(path):
+        return sorted(entry for entry in path.iterdir() if not entry.name.startswith("."))
+    if not path.exists() and glob.escape(str(path)) != str(path):
+        return sorted(map(Path, glob.glob(str(path), recursive=True)))
+    return None
+
+
+class Mapped(NamedTuple):
+    path: Path
+    data: np.ndarray
+    status: os.stat_result | None = None
+    """The file as it was mapped. None if nobody else can reach it."""
+
+    def intact(self) -> np.ndarray:
+        """The bytes, unless the file was written over: reading past its new end would kill the process."""
+        with contextlib.suppress(OSError):
+            now = os.stat(self.path)
+            if self.status and now.st_size != len(self.data) and os.path.samestat(now, self.status):
+                raise FormatError(f"{self.path}: the file has changed since it was opened; open it again")
+        return self.data
+
+
+def map_file(path: Path) -> Mapped:
+    """Unlike `mmap`, this keeps no descriptor, so thousands of files can be open."""
+    with pa.memory_map(str(path)) as file:
+        return Mapped(path, np.frombuffer(memoryview(file.read_buffer()).toreadonly(), np.uint8), path.stat())

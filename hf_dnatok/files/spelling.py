@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_dnatok.files import alphabet, batch, interpreting
+from hf_dnatok.files import alphabet, batch
 from hf_dnatok.files.alphabet import Spelling
 
 _HINTS = {" ": " (spaced k-mers are for a vocabulary that expects them)"} | dict.fromkeys(
@@ -24,7 +24,7 @@ def _checked(cells: pa.LargeStringArray, letters: np.ndarray) -> pa.LargeStringA
     data, offsets = batch.buffers(cells)
     text, offsets = data[offsets[0] : offsets[-1]], offsets - offsets[0]
     bases = np.empty(len(text), np.uint8)
-    if (copied := interpreting.run(alphabet.copy_all, len(text), text, letters, bases)) < len(text):
+    if (copied := alphabet.copy_all(text, letters, bases)) < len(text):
         hint = _HINTS.get(chr(text[copied]), "")
         raise BadCell(np.searchsorted(offsets, copied, "right") - 1, alphabet.refusal(text[copied]) + hint)
     return batch.strings(bases, offsets)

@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_dnatok.engines.threads import imported
 from hf_dnatok.files import alphabet, batch, formats, header
 from hf_dnatok.files.alphabet import Spelling
 from hf_dnatok.files.source import FormatError
 from hf_dnatok.files.spelling import BadCell, read_cells
+from hf_dnatok.runtime.threads import imported
 
 
 def read_runs(path: Path, wanted: header.Wanted) -> Iterator[batch.Cells]:

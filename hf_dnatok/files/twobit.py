@@ -7,11 +7,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from hf_dnatok.engines.jit import inlined, jit
 from hf_dnatok.files import batch
-from hf_dnatok.files.mapping import map_file
-from hf_dnatok.files.source import FormatError
-from hf_dnatok.kernels.formats import CASE_BIT
+from hf_dnatok.files.source import FormatError, map_file
+from hf_dnatok.kernels.fields import CASE_BIT
+from hf_dnatok.runtime.jit import inlined, jit
 
 _BYTE_ORDERS = {b"\x43\x27\x41\x1a": "<", b"\x1a\x41\x27\x43": ">"}
 _FOUR_BASES = np.frombuffer(b"TCAG", np.uint8)[(np.arange(256)[:, None] >> [6, 4, 2, 0]) & 3].ravel()

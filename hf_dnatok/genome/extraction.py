@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from hf_dnatok.files import batch
 from hf_dnatok.files.intervals import read_intervals
-from hf_dnatok.files.mapping import Mapped
+from hf_dnatok.files.source import Mapped
 from hf_dnatok.genome.contigs import MISSING, Contigs, Store, bare_name, open_in_place
 from hf_dnatok.genome.regions import locate
 from hf_dnatok.genome.unpacking import open_copy, write_copy

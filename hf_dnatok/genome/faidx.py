@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from hf_dnatok.engines.jit import inlined, jit
 from hf_dnatok.files import alphabet
-from hf_dnatok.files.mapping import Mapped, map_file
+from hf_dnatok.files.source import Mapped, map_file
 from hf_dnatok.genome import once
 from hf_dnatok.genome.lines import Lines
+from hf_dnatok.runtime.jit import inlined, jit
 
 Entry = tuple[str, int, int, int, int]  # a line of a .fai file
 

@@ -10,7 +10,7 @@ import numpy as np
 from hf_dnatok.files.batch import offsets_of
 from hf_dnatok.genome import once
 from hf_dnatok.genome.genome import Genome
-from hf_dnatok.kernels.formats import CASE_BIT
+from hf_dnatok.kernels.fields import CASE_BIT
 
 _BLOCK = 1 << 19  # small enough for the CPU's cache
 

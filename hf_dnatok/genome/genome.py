@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from hf_dnatok import cache
 from hf_dnatok.files.batch import strings
 from hf_dnatok.files.coordinates import FARTHEST, as_text
 from hf_dnatok.files.source import FormatError
 from hf_dnatok.genome import once
 from hf_dnatok.genome.contigs import Contigs, open_in_place
 from hf_dnatok.genome.unpacking import unpacked
+from hf_dnatok.runtime import cache
 
 _INTEGERS = (int, np.int32, np.int64)
 

@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from hf_dnatok.engines.jit import emit_prefetch, inlined, intrinsic, jit
-from hf_dnatok.files.mapping import Mapped
-from hf_dnatok.files.source import FormatError
+from hf_dnatok.files.source import FormatError, Mapped
+from hf_dnatok.runtime.jit import emit_prefetch, inlined, intrinsic, jit
 
 # The columns of a layout, which are those of a .fai file: the contig's bases and the place of the
 # first, and the bases and bytes of a line.

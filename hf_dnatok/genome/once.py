@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from hf_dnatok import cache
+from hf_dnatok.runtime import cache
 
 _WORTH_KEEPING = 1 << 24  # bytes of a file that takes over 10 ms to scan
 

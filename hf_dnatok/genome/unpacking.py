@@ -15,7 +15,7 @@ from filelock import FileLock
 
 from hf_dnatok.files import Batch, read_batches
 from hf_dnatok.files.batch import buffers
-from hf_dnatok.files.mapping import Mapped, map_file
+from hf_dnatok.files.source import Mapped, map_file
 from hf_dnatok.genome import once
 from hf_dnatok.genome.lines import Lines
 

@@ -12,7 +12,7 @@ from hf_dnatok.errors import Unsupported
 from hf_dnatok.hf import versions
 from hf_dnatok.hf.following import FAMILY_KEY
 from hf_dnatok.passes.outputs import ATTENTION, DERIVED, IDS, LENGTH, OFFSETS, SAMPLES, SPECIAL, TYPES
-from hf_dnatok.passes.windows import LONGEST, PYTHON_4, PYTHON_5, STRATEGIES, Shape
+from hf_dnatok.passes.plan import LONGEST, PYTHON_4, PYTHON_5, STRATEGIES, Shape
 
 LOAD_OPTIONS = (
     "device",

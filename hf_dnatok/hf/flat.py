@@ -11,8 +11,8 @@ from hf_dnatok.engines.devices import device_of, engine_on
 from hf_dnatok.errors import Unsupported
 from hf_dnatok.hf.encoding import EncodingMethods
 from hf_dnatok.passes.outputs import BOUNDS, IDS, RANGES, SAMPLES
+from hf_dnatok.passes.plan import LONGEST_FIRST, Shape
 from hf_dnatok.passes.rows import Rows, from_arrow, from_bytes, from_device
-from hf_dnatok.passes.windows import LONGEST_FIRST, Shape
 
 _LETTERS = re.compile(r"[A-Za-z*.-]*")
 

@@ -17,7 +17,7 @@ from hf_dnatok.hf.encoding import EncodingMethods
 from hf_dnatok.hf.following import FAMILY_KEY
 from hf_dnatok.hf.padding import by_key, pad_to_arrays, with_derived
 from hf_dnatok.passes.outputs import DERIVED
-from hf_dnatok.startup import LISTS
+from hf_dnatok.runtime.gate import LISTS
 
 _CLEANED_UP = re.compile(f"[{''.join(CLEANED_UP)}]").search
 

@@ -13,7 +13,7 @@ from hf_dnatok.families.longest_match import is_longest_match
 from hf_dnatok.families.published import ESM, FAMILIES
 from hf_dnatok.hf.following import base_vocab, family_of, template
 from hf_dnatok.passes.outputs import IDS
-from hf_dnatok.passes.windows import LONGEST, NO_PADDING, STRATEGIES
+from hf_dnatok.passes.plan import LONGEST, NO_PADDING, STRATEGIES
 
 
 def compare(ours: Any, original: Any) -> None:

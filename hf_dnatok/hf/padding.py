@@ -10,8 +10,8 @@ from transformers.utils import to_py_obj
 from hf_dnatok.core.integers import flatten
 from hf_dnatok.engines.tensors import torch_module
 from hf_dnatok.errors import Unsupported
-from hf_dnatok.passes.outputs import ATTENTION, BASE, BASE_TO_TOKEN, DERIVED, OUTPUTS, SPECIAL, TYPES
-from hf_dnatok.passes.windows import filled_cells
+from hf_dnatok.passes.outputs import ATTENTION, BASE_TO_TOKEN, DERIVED, OUTPUTS, PER_BASE, SPECIAL, TYPES
+from hf_dnatok.passes.plan import filled_cells
 
 
 def by_key(features: Any) -> Any:
@@ -37,7 +37,7 @@ def with_derived(features: Mapping[str, Any], padded: Any, main: str, left: bool
             ahead, size = gain * left, len(row) + gain
             if key == BASE_TO_TOKEN:
                 row = np.where(row < 0, row, row + ahead)
-            if output.per == BASE:
+            if output.per == PER_BASE:
                 ahead, size = 0, longest if padding else len(row)
             rows[number] = np.full(
                 size, output.fill, float if isinstance(after, list) and row.dtype == float else output.dtype

@@ -14,7 +14,7 @@ from hf_dnatok.families.alphabet import Alphabet, read_alphabet
 from hf_dnatok.families.preparation import ADJACENT, OVERLAPPING, Preparation, reprepared, upper_cases
 from hf_dnatok.hf.flat import FlatMethods
 from hf_dnatok.hf.tracking import Settled
-from hf_dnatok.startup import LISTS
+from hf_dnatok.runtime.gate import LISTS
 
 RAW_KEY, CUT_KEY, OVERLAP_KEY = "dnatok_raw_sequence", "dnatok_adjacent_kmers", "dnatok_overlapping_kmers"
 

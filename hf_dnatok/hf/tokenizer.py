@@ -6,7 +6,6 @@ from typing import Any, Self
 
 from transformers import PreTrainedTokenizerFast
 
-from hf_dnatok.engines.threads import imported
 from hf_dnatok.families.published import overlaps
 from hf_dnatok.hf import following, loading, original, registration, saving
 from hf_dnatok.hf.arguments import LOAD_OPTIONS, reject_misspelt
@@ -14,6 +13,7 @@ from hf_dnatok.hf.checkpoint import without_hub_options
 from hf_dnatok.hf.editing import EditingMethods
 from hf_dnatok.hf.ids import IdMethods
 from hf_dnatok.hf.sequence import SequenceMethods
+from hf_dnatok.runtime.threads import imported
 
 _CLASS_SETTINGS = ("padding_side", "truncation_side", "model_input_names")
 

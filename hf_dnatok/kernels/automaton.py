@@ -1,6 +1,6 @@
 """Scan right to left for the token that starts at each byte, then walk left to right over those tokens."""
 
-from hf_dnatok.kernels.formats import (
+from hf_dnatok.kernels.fields import (
     BOUNDARY,
     COUNT,
     DIRTY,

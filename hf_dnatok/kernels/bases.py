@@ -5,7 +5,7 @@ All take the same arguments. An item is `block` cells of the plane, of which seg
 """
 
 from hf_dnatok.kernels import cooperative
-from hf_dnatok.kernels.formats import (
+from hf_dnatok.kernels.fields import (
     KEEP,
     LETTERS,
     LOWER_A,

@@ -1,6 +1,6 @@
 """GPT-2's pre-tokenizer, from a table of character classes: UTF-8 in, one symbol for each byte out."""
 
-from hf_dnatok.kernels.formats import (
+from hf_dnatok.kernels.fields import (
     ATOM,
     BLANK,
     BREAK,

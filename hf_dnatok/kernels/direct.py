@@ -2,7 +2,7 @@
 
 from hf_dnatok.kernels import cooperative
 from hf_dnatok.kernels.automaton import advance
-from hf_dnatok.kernels.formats import (
+from hf_dnatok.kernels.fields import (
     BLANK,
     CASE_BIT,
     COUNT,

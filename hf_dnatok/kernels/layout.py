@@ -1,7 +1,7 @@
 """Lay tokens out as rows: template, truncation, padding and masks, written once to the final arrays."""
 
 from hf_dnatok.kernels import cooperative
-from hf_dnatok.kernels.formats import (
+from hf_dnatok.kernels.fields import (
     FIRST_SEQUENCE,
     ID_MASK,
     KEEP,

@@ -6,7 +6,7 @@ Each draw is a function of the key and a position, so neither the engine nor the
 import numpy as np
 
 from hf_dnatok.kernels import cooperative
-from hf_dnatok.kernels.formats import WIDTH, Array, int64, ix
+from hf_dnatok.kernels.fields import WIDTH, Array, int64, ix
 from hf_dnatok.kernels.seams import find
 
 IGNORED = -100  # the label that torch's cross-entropy leaves out

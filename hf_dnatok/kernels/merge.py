@@ -4,7 +4,7 @@ A long word is encoded a piece at a time. Each piece starts over from a few toke
 first token comes out as before: all neighbouring tokens are then compatible, which makes them the encoding.
 """
 
-from hf_dnatok.kernels.formats import (
+from hf_dnatok.kernels.fields import (
     ATOM,
     BREAK,
     COUNT,

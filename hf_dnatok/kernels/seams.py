@@ -4,7 +4,7 @@ A chunk guesses two things about its neighbours: the step at its right end and i
 guess equals what the neighbour found, the tokens are those of the whole row, by induction from its ends.
 """
 
-from hf_dnatok.kernels.formats import (
+from hf_dnatok.kernels.fields import (
     ALL_CHUNKS,
     CHUNK_FIELDS,
     COUNT,

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hf_dnatok.kernels import cooperative
-from hf_dnatok.kernels.formats import BOUNDARY, CASE_BIT, WIDTH, A, Array, C, G, N, T, ix, uint8
+from hf_dnatok.kernels.fields import BOUNDARY, CASE_BIT, WIDTH, A, Array, C, G, N, T, ix, uint8
 from hf_dnatok.kernels.seams import find
 
 REVERSED = np.uint8(1)

@@ -6,8 +6,7 @@ import numpy as np
 
 from hf_dnatok.engines.base import Engine
 from hf_dnatok.engines.cpu import CPU
-from hf_dnatok.engines.jit import jit
-from hf_dnatok.kernels.formats import (
+from hf_dnatok.kernels.fields import (
     CHUNK_FIELDS,
     FIRST_CHUNK,
     FIRST_SLOT,
@@ -26,6 +25,7 @@ from hf_dnatok.kernels.seams import count_tokens, plan_chunks
 from hf_dnatok.kernels.text import gather_rows
 from hf_dnatok.passes.rows import NO_COMPLEMENTS, Rows
 from hf_dnatok.passes.tokens import Tokens
+from hf_dnatok.runtime.jit import jit
 
 
 @jit

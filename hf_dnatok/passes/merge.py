@@ -3,19 +3,19 @@
 import numpy as np
 
 from hf_dnatok.compiler.byte_level import WordTables
+from hf_dnatok.compiler.definition import BARE
 from hf_dnatok.compiler.program import MergeProgram
-from hf_dnatok.compiler.template import BARE
 from hf_dnatok.engines.base import Engine
 from hf_dnatok.kernels.byte_level import split_words
-from hf_dnatok.kernels.formats import PLACE_BITS
+from hf_dnatok.kernels.fields import PLACE_BITS
 from hf_dnatok.kernels.merge import ARRAYS, find_words, merge_words
 from hf_dnatok.passes.chunks import Chunks
 from hf_dnatok.passes.layout import lay_out_planes
 from hf_dnatok.passes.outputs import IDS
+from hf_dnatok.passes.plan import Shape, plan_windows
 from hf_dnatok.passes.rows import Rows
 from hf_dnatok.passes.scan import scan
 from hf_dnatok.passes.tokens import Tokens
-from hf_dnatok.passes.windows import Shape, plan_windows
 
 _TO_ROW_END = 1 << 60
 _LEAST_ROOM = 384

@@ -11,11 +11,11 @@ IDS, ATTENTION, TYPES, SPECIAL = "input_ids", "attention_mask", "token_type_ids"
 OFFSETS, BASE_TO_TOKEN, SOFT_MASK = "offset_mapping", "base_to_token", "soft_mask"
 LENGTH, SAMPLES, BOUNDS, RANGES = "length", "overflow_to_sample_mapping", "row_offsets", "ranges"
 
-TOKEN, BASE, ROW = "token", "base", "row"
+PER_TOKEN, PER_BASE, PER_ROW = "token", "base", "row"
 
 
 class Output(NamedTuple):
-    per: str  # it has a value for each TOKEN, BASE or ROW of the result
+    per: str  # it has a value for each token, base or row of the result
     dtype: Any  # in flat arrays; in matrices, integers are int64
     attribute: str = ""  # of a Rust `Encoding`, if that has it
     fill: int = 0  # in padding. The tokenizer has its own for IDS and TYPES.
@@ -24,17 +24,17 @@ class Output(NamedTuple):
 
 
 OUTPUTS = {
-    IDS: Output(TOKEN, np.int32, "ids"),
-    TYPES: Output(TOKEN, np.int8, "type_ids"),
-    ATTENTION: Output(TOKEN, np.int8, "attention_mask"),
-    SPECIAL: Output(TOKEN, np.int8, "special_tokens_mask", fill=1),
-    OFFSETS: Output(TOKEN, np.int64, "offsets", columns=2),
-    LENGTH: Output(ROW, np.int64),
-    SAMPLES: Output(ROW, np.int64),
-    BOUNDS: Output(ROW, np.int64),  # where each row starts in the flat ids, and one more
-    RANGES: Output(ROW, np.int64, columns=2),  # of the text that each row's tokens cover
-    BASE_TO_TOKEN: Output(BASE, np.int64, fill=NO_TOKEN, kernel=map_bases),
-    SOFT_MASK: Output(TOKEN, np.float32, kernel=share_lower_case),
+    IDS: Output(PER_TOKEN, np.int32, "ids"),
+    TYPES: Output(PER_TOKEN, np.int8, "type_ids"),
+    ATTENTION: Output(PER_TOKEN, np.int8, "attention_mask"),
+    SPECIAL: Output(PER_TOKEN, np.int8, "special_tokens_mask", fill=1),
+    OFFSETS: Output(PER_TOKEN, np.int64, "offsets", columns=2),
+    LENGTH: Output(PER_ROW, np.int64),
+    SAMPLES: Output(PER_ROW, np.int64),
+    BOUNDS: Output(PER_ROW, np.int64),  # where each row starts in the flat ids, and one more
+    RANGES: Output(PER_ROW, np.int64, columns=2),  # of the text that each row's tokens cover
+    BASE_TO_TOKEN: Output(PER_BASE, np.int64, fill=NO_TOKEN, kernel=map_bases),
+    SOFT_MASK: Output(PER_TOKEN, np.float32, kernel=share_lower_case),
 }
 DERIVED = tuple(key for key, output in OUTPUTS.items() if output.kernel)
 BEYOND_RUST = frozenset({*DERIVED, RANGES})

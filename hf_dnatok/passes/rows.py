@@ -8,11 +8,11 @@ import numpy as np
 
 from hf_dnatok.engines.base import Engine
 from hf_dnatok.engines.cpu import CPU
-from hf_dnatok.engines.jit import c_function, jit
-from hf_dnatok.engines.threads import imported
 from hf_dnatok.errors import NotText
-from hf_dnatok.kernels.formats import CASE_BIT, LETTERS, LOWER_A, Array, ix, uint8
+from hf_dnatok.kernels.fields import CASE_BIT, LETTERS, LOWER_A, Array, ix, uint8
 from hf_dnatok.kernels.text import REVERSED, gather_rows
+from hf_dnatok.runtime.jit import c_function, jit
+from hf_dnatok.runtime.threads import imported
 
 NO_COMPLEMENTS = np.zeros(0, np.uint8)
 

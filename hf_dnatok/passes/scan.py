@@ -13,7 +13,7 @@ from hf_dnatok.engines.base import Engine
 from hf_dnatok.kernels import seams
 from hf_dnatok.kernels.automaton import FULL_TILE, TOGETHER, encode_chunks
 from hf_dnatok.kernels.direct import look_up_chunks
-from hf_dnatok.kernels.formats import ALL_CHUNKS, NO_CHUNKS, REPEATS, WRONG_STEP, Array
+from hf_dnatok.kernels.fields import ALL_CHUNKS, NO_CHUNKS, REPEATS, WRONG_STEP, Array
 from hf_dnatok.passes.chunks import Chunks
 from hf_dnatok.passes.rows import Rows
 from hf_dnatok.passes.tokens import SHORT_SPANS, Tokens

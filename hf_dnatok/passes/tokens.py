@@ -7,9 +7,9 @@ import numpy as np
 
 from hf_dnatok.engines.base import Engine
 from hf_dnatok.engines.cpu import for_cpu
-from hf_dnatok.engines.jit import jit
-from hf_dnatok.kernels.formats import SINGLE_BYTES, Array
+from hf_dnatok.kernels.fields import SINGLE_BYTES, Array
 from hf_dnatok.kernels.seams import find
+from hf_dnatok.runtime.jit import jit
 
 SHORT_SPANS = 2**31 - 2**11  # the spans in a row of fewer bytes are int32
 _find = for_cpu(find)

@@ -7,7 +7,7 @@ so keys sort as the Rust trainer breaks ties.
 import numpy as np
 from numpy.typing import NDArray
 
-from hf_dnatok.engines.jit import jit
+from hf_dnatok.runtime.jit import jit
 
 HOLE = 0  # left behind by a merge until the next pass
 BREAK = 1  # before and after every word

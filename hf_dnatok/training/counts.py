@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from hf_dnatok.engines.jit import allocating, jit
+from hf_dnatok.runtime.jit import allocating, jit
 from hf_dnatok.training.cells import BREAK, FIRST, Cells, Integers, pair_key, slot_of
 from hf_dnatok.training.tally import LEFT, RIGHT, clear, entries
 

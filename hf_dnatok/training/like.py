@@ -10,8 +10,8 @@ from tokenizers import Tokenizer
 from tokenizers.models import BPE
 
 from hf_dnatok.errors import Unsupported
+from hf_dnatok.training.corpus_words import WordCutter
 from hf_dnatok.training.trainer import train_bpe
-from hf_dnatok.training.words import WordCutter
 
 _logger = logging.getLogger(__name__)
 _OPTIONS = {"min_frequency", "max_token_length", "initial_alphabet", "limit_alphabet", "show_progress"}

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hf_dnatok.engines.jit import allocating
+from hf_dnatok.runtime.jit import allocating
 from hf_dnatok.training.cells import Cells, Integers, pair_cells, slot_of
 from hf_dnatok.training.counts import PairCounts
 from hf_dnatok.training.shard import Buckets, Shard

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from hf_dnatok.engines.jit import jit
 from hf_dnatok.files import read_batches
 from hf_dnatok.files.batch import buffers
+from hf_dnatok.runtime.jit import jit
 from hf_dnatok.training.cells import Integers
 from hf_dnatok.training.text import WORD_END, Bytes
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hf_dnatok.engines.jit import allocating, emit_prefetch, intrinsic, jit
+from hf_dnatok.runtime.jit import allocating, emit_prefetch, intrinsic, jit
 from hf_dnatok.training.cells import HOLE, Cells, Integers, pair_key, slot_of
 from hf_dnatok.training.tally import LEFT, RIGHT, note
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hf_dnatok.engines.jit import allocating, jit
+from hf_dnatok.runtime.jit import allocating, jit
 from hf_dnatok.training.cells import Integers
 
 LEFT, RIGHT = 0, 1

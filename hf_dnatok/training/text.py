@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from hf_dnatok.engines.jit import jit
+from hf_dnatok.runtime.jit import jit
 from hf_dnatok.training.cells import BREAK, HOLE, Cells, Integers
 
 WORD_END = b"\xff"

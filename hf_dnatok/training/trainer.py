@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from tqdm.auto import tqdm
 
-from hf_dnatok.engines.threads import thread_count
+from hf_dnatok.runtime.threads import thread_count
 from hf_dnatok.training.cells import FIRST, pair_cells
 from hf_dnatok.training.counts import PairCounts
 from hf_dnatok.training.merging import Merger

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_dnatok.files import columns, coordinates
+from hf_dnatok.files import column_types, coordinates
 from hf_dnatok.files.coordinates import Place
 from hf_dnatok.files.source import FormatError, open_bytes
 from hf_dnatok.variants import vcf
@@ -103,10 +103,10 @@ def _other_columns(path: Path) -> Iterator[pa.Table]:
 
 def _table_records(path: Path) -> Iterator[tuple[pa.Table, Place]]:
     """The table is read twice, so that every batch has the same types."""
-    schema = columns.schema_of(path, _other_columns(path))
+    schema = column_types.schema_of(path, _other_columns(path))
     for table, numbers, _, unit in coordinates.read_table(path, SPELLINGS, NEEDED):
         own, others = _split(path, table)
-        if typed := columns.conform(path, others, len(table), schema):
+        if typed := column_types.conform(path, others, len(table), schema):
             own |= zip(schema.names, typed.columns, strict=True)
         yield pa.table(own), coordinates.numbered(path, numbers, unit)
 

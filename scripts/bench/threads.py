@@ -6,7 +6,7 @@ import statistics
 from typing import Any
 from unittest import mock
 
-from hf_dnatok.engines.threads import thread_count
+from hf_dnatok.runtime.threads import thread_count
 from scripts.bench.common import KINDS, PADDED, genome, pair_of, require_equal, rows_from, seconds, table
 
 # The source, rows, bases in each, and options.

@@ -21,7 +21,7 @@ from transformers import (
 )
 
 from hf_dnatok import DNACollator, GenomeWindows
-from hf_dnatok.engines.threads import thread_count
+from hf_dnatok.runtime.threads import thread_count
 from tests.checkpoints import dna
 from tests.collating import rules
 

@@ -15,7 +15,7 @@ import cupyx
 import numpy as np
 from cupyx.jit import _builtin_funcs
 
-from hf_dnatok import cache
+from hf_dnatok.runtime import cache
 from tests.cuda.machine import bytes_at
 
 HEADER = Path(__file__).with_name("device.h").read_text()

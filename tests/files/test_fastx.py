@@ -6,14 +6,13 @@ import struct
 import textwrap
 import threading
 import zlib
-from unittest import mock
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from xopen import xopen
 
-from hf_dnatok.files import interpreting, read_batches, read_sequences
+from hf_dnatok.files import read_batches, read_sequences
 from tests.files.helpers import quick, read, saved, tiny
 
 LONG = st.builds(lambda a, b, c: a * 40 + b + c * 40, *[st.text("ACGTNacgtz*", max_size=9)] * 3)
@@ -52,26 +51,6 @@ def test_fastq_round_trip(tmp_path_factory, records, quality, repeat, width, end
 
 
 @quick
-@given(
-    text=st.lists(
-        st.sampled_from([">a b", "@a", "+", "", " 1 ac", "IIII", "ACgt", "N-" * 70, "acgtz" * 30, "é"])
-    )
-)
-def test_python_reads_a_small_file_as_the_compiled_scanners_do(tmp_path_factory, text):
-    def outcome(content):
-        try:
-            return read(tmp_path_factory.getbasetemp(), "a.fa", content)
-        except ValueError as error:
-            return str(error)
-
-    for content in ("\n".join([">r", *text]), "\r\n".join(["@r", "ACgt", "+", "IIII", *text])):
-        spy = mock.patch.object(interpreting, "_plain", wraps=interpreting._plain)
-        with mock.patch.multiple(interpreting, always_wait=bool, _budget=10**9), spy as plain:
-            found = outcome(content)
-        assert plain.called
-        assert found == outcome(content)
-
-
 def test_genbank_positions_are_left_out(tmp_path):
     assert read(tmp_path, "a.fa", ">a\n   1 acgt acgt\n 121 gg\n") == [("a", "acgtacgtgg")]
 

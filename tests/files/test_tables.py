@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hf_dnatok.files import columns, read_batches, read_sequences
+from hf_dnatok.files import column_types, read_batches, read_sequences
 from hf_dnatok.files.alphabet import Spelling
 from hf_dnatok.files.header import Wanted
 from hf_dnatok.files.reader import read_file
@@ -190,9 +190,9 @@ def test_other_columns_get_types_that_fit_every_row(tmp_path):
         saved(tmp_path, "b.jsonl", '{"seq": "G", "chrom": 2, "day": "2024-01-02", "label": 3}\n'),
     ]
     with tiny(records=1):
-        schema = columns.common_schema(paths, Wanted())
+        schema = column_types.common_schema(paths, Wanted())
         batches = [(path, batch) for path in paths for batch in read_batches(path, others=True)]
-    table = pa.concat_tables(columns.conform(path, batch.columns, 1, schema) for path, batch in batches)
+    table = pa.concat_tables(column_types.conform(path, batch.columns, 1, schema) for path, batch in batches)
     assert table.schema.types[:2] == [pa.int64(), pa.float64()]
     assert table.to_pydict() == {
         "label": [1, None, 3],

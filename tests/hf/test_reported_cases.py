@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from hf_dnatok.passes import tokenize
+from hf_dnatok.passes import truncation
 from tests.checkpoints import dna
 from tests.equivalence import on_kernels, rows_of, rust_form
 from tests.shared import needs_shared
@@ -17,11 +17,11 @@ def test_the_cost_of_truncation_is_set_by_max_length(name, load, monkeypatch):
     tok, batch, read = load(name), [dna(100_000)] * 70, []
     tok([S] * 70), tok.explain()  # which bring the checks on first use
 
-    def scan(engine, automaton, rows, *rest, real=tokenize.scan):
+    def scan(engine, automaton, rows, *rest, real=truncation.scan):
         read.append((rows.stops - rows.starts).max())
         return real(engine, automaton, rows, *rest)
 
-    monkeypatch.setattr(tokenize, "scan", scan)
+    monkeypatch.setattr(truncation, "scan", scan)
     expected = rust_form(tok)(batch[0], truncation=True, max_length=512)["input_ids"]
     with on_kernels(tok):
         assert tok(batch, truncation=True, max_length=512)["input_ids"] == [expected] * 70

@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 from hf_dnatok import DNATokenizerFast, MismatchError
 from hf_dnatok.core import drivers
 from hf_dnatok.core.routes import Routes
-from hf_dnatok.startup import Gate
+from hf_dnatok.runtime.gate import Gate
 from hf_dnatok_cli import app
 from tests.checkpoints import dna
 from tests.equivalence import any_texts, on_kernels, outcome, rows_of, rust_form, texts

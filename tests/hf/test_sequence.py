@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
 from hf_dnatok import DNATokenizerFast, UnknownBasesWarning
-from hf_dnatok.startup import Gate
+from hf_dnatok.runtime.gate import Gate
 from tests.checkpoints import dna
 from tests.equivalence import PUBLISHED, any_texts, on_kernels, rows_of, rust_form
 from tests.shared import needs_shared

@@ -12,8 +12,8 @@ import pytest
 from tokenizers import AddedToken, Regex, models, normalizers, pre_tokenizers, processors, trainers
 
 from hf_dnatok import MismatchError
-from hf_dnatok.engines import threads
 from hf_dnatok.hf import tracking
+from hf_dnatok.runtime import threads
 from tests.checkpoints import SPECIAL, dna, from_merges, trained_merges
 from tests.equivalence import on_kernels, outcome, rust_form
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tokenizers import AddedToken, Tokenizer, models
 
 from hf_dnatok import DNATokenizerFast
-from hf_dnatok.passes import tokenize
+from hf_dnatok.passes import truncation
 from tests.checkpoints import dna
 from tests.equivalence import any_texts, long_texts, on_kernels, outcome, rust_form
 
@@ -42,11 +42,11 @@ def test_truncation_on_the_left_after_added_tokens_that_rust_must_match(name, lo
 @pytest.mark.parametrize("name", ["bpe", "bpe-gaps", "hyena"])
 @pytest.mark.parametrize("offsets", [False, True])
 def test_truncation_on_the_left_reads_only_the_end(name, offsets, load, monkeypatch):
-    tok, scan, read = load(name, truncation_side="left"), tokenize.scan, []
+    tok, scan, read = load(name, truncation_side="left"), truncation.scan, []
     tok.explain()
     tok([BASES], truncation=True, max_length=64)
     monkeypatch.setattr(
-        tokenize, "scan", lambda *args: read.append(args[2].stops - args[2].starts) or scan(*args)
+        truncation, "scan", lambda *args: read.append(args[2].stops - args[2].starts) or scan(*args)
     )
     with on_kernels(tok):
         tok([BASES, "ACGT"], truncation=True, max_length=64, return_offsets_mapping=offsets)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from tokenizers import AddedToken
 
 from hf_dnatok.engines.cpu import CpuEngine
-from hf_dnatok.passes import small
+from hf_dnatok.passes import small_batch
 from tests.checkpoints import dna
 from tests.equivalence import on_kernels, rust_form, texts
 
@@ -22,7 +22,7 @@ def spaced(text, k):
 def launched(monkeypatch):
     """The kernels that run. The quick driver, which has no lookup, takes no call."""
     names, launch = [], CpuEngine.launch
-    monkeypatch.setattr(small, "MAX_ROWS", 0)
+    monkeypatch.setattr(small_batch, "MAX_ROWS", 0)
     monkeypatch.setattr(
         CpuEngine,
         "launch",

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from hf_dnatok.engines.cpu import CPU
-from tests.startup.helpers import python
+from tests.runtime.helpers import python
 
 
 def _visit(first, last, thread, visits, threads, effort):

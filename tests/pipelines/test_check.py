@@ -5,7 +5,7 @@ import pytest
 from typer.testing import CliRunner
 
 from hf_dnatok.core.routes import Routes
-from hf_dnatok.startup import Gate
+from hf_dnatok.runtime.gate import Gate
 from hf_dnatok_cli import app
 
 

@@ -7,7 +7,7 @@ import pkgutil
 
 import hf_dnatok
 from hf_dnatok.engines import cpu
-from hf_dnatok.engines.jit import Compiled, Deferred
+from hf_dnatok.runtime.jit import Compiled, Deferred
 
 
 def _all_globals():

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import hf_dnatok
-from tests.startup.helpers import python
+from tests.runtime.helpers import python
 
 CALLS = """
     import os, sys, threading, time, warnings, hf_dnatok
@@ -45,7 +45,7 @@ def test_a_fork_at_any_moment_of_another_threads_first_calls(folder_of):
 
 def test_calls_import_nothing_while_a_fork_could_happen(folder_of):
     script = """
-        from hf_dnatok.engines.threads import NO_FORK
+        from hf_dnatok.runtime.threads import NO_FORK
         tok = hf_dnatok.DNATokenizerFast.from_pretrained(sys.argv[1])
 
         class Watch:

@@ -9,17 +9,17 @@ from types import SimpleNamespace
 
 import filelock
 import pytest
+from hf_dnatok.startup import LISTS, Gate
+from hf_dnatok.warming import __main__ as child
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hf_dnatok import cache
 from hf_dnatok.compiler.definition import Definition
 from hf_dnatok.core.probes import probes, random_bases
-from hf_dnatok.startup import LISTS, Gate, background, marks
-from hf_dnatok.startup.background import Background
-from hf_dnatok.warming import __main__ as child
+from hf_dnatok.runtime import background, cache, marks
+from hf_dnatok.runtime.background import Background
 from tests.equivalence import outcome, rust_form
-from tests.startup.helpers import python
+from tests.runtime.helpers import python
 
 ROWS = [random_bases(random.Random(seed), 1000) for seed in range(400)]  # enough to start the background
 GENOME = 3 * 10**9
@@ -204,8 +204,8 @@ def test_a_short_script_loads_neither_numba_nor_pyarrow(folder_of, tmp_path):
 def test_it_runs_nothing_of_its_parent_and_ends_with_it(empty_cache, folder_of, ending):
     script = f"""
         import os, sys, time, filelock, hf_dnatok
-        from hf_dnatok import cache
-        from hf_dnatok.startup import background
+        from hf_dnatok.runtime import cache
+        from hf_dnatok.runtime import background
         if os.fork():
             os.wait()
             sys.exit()

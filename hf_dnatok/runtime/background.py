@@ -10,7 +10,7 @@ from typing import Any
 
 import filelock
 
-from hf_dnatok import cache
+from hf_dnatok.runtime import cache
 
 LOCK = "the background process"
 BUSY = 75  # the exit status of one that found another at work
@@ -34,7 +34,7 @@ class Process:
             orders.seek(0)
             # In a group of its own, Ctrl-C does not reach it. A session of its own would undo `nice`.
             self.popen = subprocess.Popen(
-                [sys.executable, "-P", str(cache.PACKAGE / "warming" / "__main__.py")],
+                [sys.executable, "-P", str(cache.PACKAGE / "runtime" / "warmup" / "__main__.py")],
                 stdin=orders,
                 stdout=self._log,
                 stderr=self._log,

@@ -11,12 +11,11 @@ import zlib
 import numpy as np
 import pytest
 
-from hf_dnatok import cache
 from hf_dnatok.compiler import program, storage
 from hf_dnatok.compiler.definition import Definition
-from hf_dnatok.engines import compiling, internals, processors
-from hf_dnatok.engines.jit import jit
-from hf_dnatok.engines.waiting import announce_wait
+from hf_dnatok.runtime import cache, dispatchers, numba_internals, processors
+from hf_dnatok.runtime.jit import jit
+from hf_dnatok.runtime.threads import announce_wait
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give files away")
 FACTOR = 2
@@ -129,14 +128,14 @@ def test_other_users_read_what_root_published(tmp_path_factory, monkeypatch):
 
 def test_portable_code_is_loaded_on_any_processor(folder, monkeypatch):
     with monkeypatch.context() as build_step:
-        build_step.setattr(internals, "target", lambda dispatcher: processors.targets()[1])
+        build_step.setattr(numba_internals, "target", lambda dispatcher: processors.targets()[1])
         assert compiled_afresh()
     assert not compiled_afresh()
 
 
 def test_code_for_another_processor_is_not(folder, monkeypatch):
     with monkeypatch.context() as elsewhere:
-        elsewhere.setattr(internals, "target", lambda dispatcher: ("", "another", "+avx1024"))
+        elsewhere.setattr(numba_internals, "target", lambda dispatcher: ("", "another", "+avx1024"))
         assert compiled_afresh()
     assert compiled_afresh()
 
@@ -174,19 +173,19 @@ def test_reading_keeps_a_version_young(folder):
 
 @pytest.mark.parametrize("moved", ["_reduce", "_rebuild"])
 def test_it_runs_uncached_if_private_names_behave_otherwise(folder, monkeypatch, moved):
-    monkeypatch.setattr(compiling, "uncached", "")
-    monkeypatch.setattr(internals, moved, lambda: None)
+    monkeypatch.setattr(dispatchers, "uncached", "")
+    monkeypatch.setattr(numba_internals, moved, lambda: None)
     assert [compiled_afresh(), compiled_afresh(), compiled_afresh()] == [True] * 3
-    assert "private names" in compiling.uncached
+    assert "private names" in dispatchers.uncached
 
 
 def test_it_runs_uncached_if_private_names_are_gone(folder, monkeypatch):
     monkeypatch.delattr("numba.core.compiler.CompileResult._rebuild")
-    for name in ("compiling", "internals"):
-        monkeypatch.delitem(sys.modules, f"hf_dnatok.engines.{name}")
-        monkeypatch.delattr(f"hf_dnatok.engines.{name}")
-    without = importlib.import_module("hf_dnatok.engines.compiling")
-    monkeypatch.setattr("hf_dnatok.engines.jit._compiling", lambda: without)
+    for name in ("dispatchers", "numba_internals"):
+        monkeypatch.delitem(sys.modules, f"hf_dnatok.runtime.{name}")
+        monkeypatch.delattr(f"hf_dnatok.runtime.{name}")
+    without = importlib.import_module("hf_dnatok.runtime.dispatchers")
+    monkeypatch.setattr("hf_dnatok.runtime.jit._compiling", lambda: without)
     monkeypatch.setitem(globals(), "times", jit(times.function))
     assert [compiled_afresh(), compiled_afresh()] == [True, True]
     assert "private names" in without.uncached

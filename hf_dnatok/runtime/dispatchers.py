@@ -15,18 +15,18 @@ import llvmlite
 import numba
 import numpy as np
 
-from hf_dnatok import cache
-from hf_dnatok.engines.jit import Compiled, Deferred
-from hf_dnatok.engines.processors import targets
-from hf_dnatok.engines.waiting import announce_wait, undisturbed
+from hf_dnatok.runtime import cache
+from hf_dnatok.runtime.jit import Compiled, Deferred
+from hf_dnatok.runtime.processors import targets
+from hf_dnatok.runtime.threads import announce_wait, undisturbed
 
 _MOVED = (ImportError, AttributeError, TypeError, ValueError)  # if the private names of Numba have changed
 try:
-    from hf_dnatok.engines import internals
+    from hf_dnatok.runtime import numba_internals
 except _MOVED:
-    internals = None  # type: ignore[assignment]
+    numba_internals = None  # type: ignore[assignment]
 
-uncached = "" if internals else f"the private names of Numba {numba.__version__} have moved"
+uncached = "" if numba_internals else f"the private names of Numba {numba.__version__} have moved"
 filling = False  # whether this process is there to fill the cache, so that none should wait for it
 
 
@@ -84,16 +84,16 @@ class _Cached:
         with _unless_moved():
             if uncached:
                 return False
-            for target in (internals.target(self._dispatcher), *([] if filling else targets()[1:])):
+            for target in (numba_internals.target(self._dispatcher), *([] if filling else targets()[1:])):
                 if code := cache.load(f"{key}{target}"):
-                    internals.install(self._dispatcher, code)
+                    numba_internals.install(self._dispatcher, code)
                     return True
         return False
 
     def _store(self, key: str, signature: Any) -> None:
         with _unless_moved():
-            if not uncached and (code := internals.machine_code(self._dispatcher, signature)):
-                cache.store(f"{key}{internals.target(self._dispatcher)}", code)
+            if not uncached and (code := numba_internals.machine_code(self._dispatcher, signature)):
+                cache.store(f"{key}{numba_internals.target(self._dispatcher)}", code)
 
 
 @contextlib.contextmanager
@@ -118,9 +118,9 @@ def entry_point(source: Compiled) -> Any:
 def callee(function: Any, options: dict[str, Any]) -> Any:
     """The dispatcher for calls from compiled code."""
     options = options | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    if not internals:
+    if not numba_internals:
         return numba.njit(**options)(_linked(function))
-    dispatcher = numba.njit(pipeline_class=internals.CalleeCompiler, **options)(_linked(function))
+    dispatcher = numba.njit(pipeline_class=numba_internals.CalleeCompiler, **options)(_linked(function))
     dispatcher.get_call_template = functools.partial(_for_types, dispatcher.get_call_template)
     return dispatcher
 

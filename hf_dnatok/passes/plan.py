@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hf_dnatok.engines.jit import allocating, jit
 from hf_dnatok.errors import Unsupported
-from hf_dnatok.kernels.formats import KEEP, ROW, SKIP, WINDOW_FIELDS, Array
+from hf_dnatok.kernels.fields import KEEP, ROW, SKIP, WINDOW_FIELDS, Array
+from hf_dnatok.runtime.jit import allocating, jit
 
 STRATEGIES = ("do_not_truncate", "longest_first", "only_first", "only_second")
 NO_TRUNCATION, LONGEST_FIRST, ONLY_FIRST, ONLY_SECOND = range(4)

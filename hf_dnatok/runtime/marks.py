@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from hf_dnatok import cache
 from hf_dnatok.compiler.program import Program
 from hf_dnatok.compiler.storage import structure
-from hf_dnatok.engines.processors import Target, targets
-from hf_dnatok.engines.threads import imported
+from hf_dnatok.runtime import cache
+from hf_dnatok.runtime.processors import Target, targets
+from hf_dnatok.runtime.threads import imported
 
 ANY, LISTS = "any tokenizer", "pad and decode"
 _SOURCES = cache.source_digest(*(cache.PACKAGE / layer for layer in ("compiler", "passes", "core")))
@@ -27,7 +27,7 @@ def has(mark: str) -> bool:
 
 def put(*marks: str) -> None:
     """Mark kernels that this process has just run."""
-    if not imported("hf_dnatok.engines.compiling").uncached:
+    if not imported("hf_dnatok.runtime.dispatchers").uncached:
         for key in (_key(mark, targets()[0]) for mark in marks):
             if cache.load(key) is None:
                 cache.store(key, b"")

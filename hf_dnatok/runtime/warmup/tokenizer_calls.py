@@ -16,7 +16,7 @@ from hf_dnatok.engines.workers import WORKERS
 from hf_dnatok.errors import Unsupported
 from hf_dnatok.kernels.seams import FAN
 from hf_dnatok.passes.outputs import DERIVED, IDS, OFFSETS
-from hf_dnatok.passes.windows import LONGEST, LONGEST_FIRST, Shape
+from hf_dnatok.passes.plan import LONGEST, LONGEST_FIRST, Shape
 
 _MERGES = [("A", "A"), ("G", "T"), ("AA", "GT")]
 _WIDE_ID = 2**15

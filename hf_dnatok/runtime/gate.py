@@ -9,11 +9,10 @@ import time
 from hf_dnatok.compiler.byte_level import splits_like_gpt2
 from hf_dnatok.compiler.definition import Definition
 from hf_dnatok.compiler.program import Program, build_tables, stored_tables
-from hf_dnatok.engines.threads import NO_FORK, imported, thread_count
-from hf_dnatok.engines.waiting import always_wait, announce_wait
 from hf_dnatok.errors import Unsupported
-from hf_dnatok.startup import marks
-from hf_dnatok.startup.background import Background
+from hf_dnatok.runtime import marks
+from hf_dnatok.runtime.background import Background
+from hf_dnatok.runtime.threads import NO_FORK, always_wait, announce_wait, imported, thread_count
 
 _RUST_BYTE, _RUST_ROW = 0.25e-6, 10e-6
 _RUST_SERIAL_SHARE = 0.3  # which more threads do not shorten
@@ -112,7 +111,7 @@ class Gate:
 
     def probed(self) -> None:
         """Note that the kernels have run on the CPU, so that later processes know them to be cached."""
-        if not imported("hf_dnatok.engines.compiling").filling:  # which has more to compile first
+        if not imported("hf_dnatok.runtime.dispatchers").filling:  # which has more to compile first
             marks.put(marks.ANY, marks.of(self.program()))
 
 

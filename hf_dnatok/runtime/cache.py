@@ -26,7 +26,7 @@ import filelock
 import numpy as np
 import platformdirs
 
-PACKAGE = Path(__file__).parent
+PACKAGE = Path(__file__).parents[1]
 _KEPT_SECONDS = 30 * 24 * 3600
 _ROOT = 0
 
@@ -42,7 +42,7 @@ def _version() -> str:
     """Numba's version is read from its file, since importing it is slow."""
     numba = importlib.util.find_spec("numba")
     tools = source_digest(Path(numba.origin).parent, pattern="_version.py") if numba and numba.origin else ""
-    sources = source_digest(PACKAGE / "kernels", PACKAGE / "engines")
+    sources = source_digest(PACKAGE / "kernels", PACKAGE / "engines", PACKAGE / "runtime")
     return hashlib.sha256(f"{sys.version}{tools}{sources}".encode()).hexdigest()[:16]
 
 

@@ -5,19 +5,17 @@ from collections.abc import Iterable
 
 import filelock
 
-from hf_dnatok import cache
 from hf_dnatok.compiler.definition import Definition
 from hf_dnatok.compiler.program import build_tables, stored_tables
-from hf_dnatok.engines import compiling
-from hf_dnatok.engines.threads import imported
-from hf_dnatok.startup import marks
-from hf_dnatok.startup.background import BUSY, LOCK
-from hf_dnatok.warming.encoding import encode_all_ways, pad_and_decode, sample_definitions
+from hf_dnatok.runtime import cache, dispatchers, marks
+from hf_dnatok.runtime.background import BUSY, LOCK
+from hf_dnatok.runtime.threads import imported
+from hf_dnatok.runtime.warmup.tokenizer_calls import encode_all_ways, pad_and_decode, sample_definitions
 
 
 def _require_cache() -> None:
-    if compiling.uncached:
-        raise RuntimeError(f"nothing can be cached, as {compiling.uncached}")
+    if dispatchers.uncached:
+        raise RuntimeError(f"nothing can be cached, as {dispatchers.uncached}")
 
 
 def fill(definitions: Iterable[tuple[str, int]], *, everything: bool) -> None:
@@ -34,13 +32,13 @@ def fill(definitions: Iterable[tuple[str, int]], *, everything: bool) -> None:
     pad_and_decode()
     marks.put(marks.LISTS)
     if everything:
-        imported("hf_dnatok.warming.sequence").use_everything()
+        imported("hf_dnatok.runtime.warmup.feature_calls").use_everything()
     _require_cache()
 
 
 def run(definitions: Iterable[tuple[str, int]], *, everything: bool) -> int:
     """`fill`, in a process of its own. Returns its exit status."""
-    compiling.filling = True
+    dispatchers.filling = True
     try:
         # The time-out outlasts another process's look at the lock.
         with contextlib.nullcontext() if everything else cache.lock(LOCK).acquire(timeout=0.2):

@@ -7,9 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from hf_dnatok import cache
-from hf_dnatok.engines.threads import imported
-from hf_dnatok.engines.waiting import undisturbed
+from hf_dnatok.runtime import cache
+from hf_dnatok.runtime.threads import imported, undisturbed
 
 Function = Callable[..., Any]
 
@@ -51,7 +50,7 @@ class Compiled(functools.partial):
 
 
 def _compiling() -> Any:
-    return imported("hf_dnatok.engines.compiling")
+    return imported("hf_dnatok.runtime.dispatchers")
 
 
 def jit(function: Function, **options: Any) -> Any:

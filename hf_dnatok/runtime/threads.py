@@ -1,11 +1,16 @@
 """How many threads may work, and what makes it safe to fork beside threads."""
 
+import contextlib
 import functools
+import gc
 import importlib
 import os
 import sys
 import threading
-from typing import Any
+from collections import deque
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
 # Held while importing or compiling. A fork waits for it, since the child could never finish either.
 NO_FORK = threading.RLock()
@@ -55,3 +60,45 @@ if hasattr(os, "register_at_fork"):
     for _module in ("logging", "concurrent.futures.thread", "filelock"):
         importlib.import_module(_module)
     os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+
+
+def always_wait() -> bool:
+    """Whether the user wants every call on the kernels, however long they take to compile."""
+    return os.environ.get("HF_DNATOK_WAIT") == "1"
+
+
+@functools.cache
+def announce_wait() -> None:
+    if not always_wait() and sys.stderr:
+        print(
+            "hf_dnatok: compiling, which takes a few seconds. `hf-dnatok compile` does it ahead of time.",
+            file=sys.stderr,
+        )
+
+
+@contextlib.contextmanager
+def undisturbed() -> Iterator[None]:
+    """Hold off forks, and the garbage collector, which would take 15 to 50% of the time with Numba."""
+    with NO_FORK:
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if collecting:
+                gc.enable()
+
+
+T = TypeVar("T")
+
+
+def ahead(items: Iterator[T], depth: int) -> Generator[T, None, None]:
+    """`items`, which are never None, of which a thread computes up to `depth` in advance."""
+    thread = ThreadPoolExecutor(1, "hf_dnatok-prefetch")
+    try:
+        coming = deque(thread.submit(next, items, None) for _ in range(depth))
+        while (item := coming.popleft().result()) is not None:
+            coming.append(thread.submit(next, items, None))
+            yield item
+    finally:
+        thread.shutdown(cancel_futures=True)

@@ -7,16 +7,15 @@ from importlib.metadata import version
 import pytest
 from typer.testing import CliRunner
 
-from hf_dnatok import cache
 from hf_dnatok.compiler.definition import Definition
 from hf_dnatok.compiler.program import build_tables, stored_tables
 from hf_dnatok.compiler.storage import structure
-from hf_dnatok.startup import background, marks
-from hf_dnatok.warming import filling
-from hf_dnatok.warming.encoding import sample_definitions
+from hf_dnatok.runtime import background, cache, marks
+from hf_dnatok.runtime.warmup import feature_calls
+from hf_dnatok.runtime.warmup.tokenizer_calls import sample_definitions
 from hf_dnatok_cli import app
 from hf_dnatok_cli.setting import in_terms_of
-from tests.startup.helpers import python
+from tests.runtime.helpers import python
 
 
 def run(*arguments, status=0):
@@ -83,8 +82,8 @@ def test_compile_leaves_nothing_to_compile(folder_of):
         import sys, warnings
         import numpy as np, pyarrow as pa
         from hf_dnatok import DNATokenizerFast
-        from hf_dnatok.warming.jobs import fill
-        from tests.startup import inventory
+        from hf_dnatok.runtime.warmup.jobs import fill
+        from tests.runtime import inventory
 
         fill([], everything=True)
         assert not inventory.never_compiled(), inventory.never_compiled()
@@ -123,7 +122,7 @@ def test_compile_also_builds_for_other_processors(empty_cache, monkeypatch):
         process.popen.wait()
         return process
 
-    monkeypatch.setattr(filling, "Process", start)
+    monkeypatch.setattr(feature_calls, "Process", start)
     run("compile")
     native, portable = marks.targets()
     for target in (native, portable):

@@ -59,9 +59,9 @@ def main() -> None:
     gc.disable()  # a seventh of the time
     sys.path[:] = job["path"]
     package = sys.modules["hf_dnatok"] = types.ModuleType("hf_dnatok")
-    package.__path__ = [str(Path(__file__).parents[1])]
+    package.__path__ = [str(Path(__file__).parents[2])]
 
-    from hf_dnatok.warming.jobs import run
+    from hf_dnatok.runtime.warmup.jobs import run
 
     os._exit(run(job["definitions"], everything=job["everything"]))
 

@@ -2,9 +2,9 @@ import shutil
 
 import pytest
 
-from hf_dnatok import cache
-from hf_dnatok.startup import LISTS, background
-from hf_dnatok.startup.background import Background
+from hf_dnatok.runtime import background, cache
+from hf_dnatok.runtime.background import Background
+from hf_dnatok.runtime.gate import LISTS
 
 _MARK_BYTES = 4  # a checksum alone
 

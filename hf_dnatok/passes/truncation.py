@@ -4,7 +4,7 @@ import numpy as np
 
 from hf_dnatok.compiler.program import MergeProgram, Program, ScanProgram
 from hf_dnatok.engines.base import Engine
-from hf_dnatok.kernels.formats import BLANK, Array
+from hf_dnatok.kernels.fields import BLANK, Array
 from hf_dnatok.passes.merge import merge
 from hf_dnatok.passes.rows import Rows, all_ascii
 from hf_dnatok.passes.scan import forgets_entry, scan

@@ -4,12 +4,11 @@ import operator
 
 import numpy as np
 
+from hf_dnatok.compiler.definition import Template
 from hf_dnatok.compiler.program import ScanProgram
-from hf_dnatok.compiler.template import Template
 from hf_dnatok.engines.cpu import CPU, LANES, for_cpu
-from hf_dnatok.engines.jit import allocating
 from hf_dnatok.kernels.automaton import encode_chunks
-from hf_dnatok.kernels.formats import (
+from hf_dnatok.kernels.fields import (
     BOUNDARY,
     CHUNK_FIELDS,
     COUNT,
@@ -27,8 +26,9 @@ from hf_dnatok.kernels.formats import (
 from hf_dnatok.kernels.layout import lay_out
 from hf_dnatok.kernels.seams import plan_chunks
 from hf_dnatok.passes.outputs import ATTENTION, OFFSETS, SPECIAL, TYPES
-from hf_dnatok.passes.tokenize import cut_too_soon, first_reach
-from hf_dnatok.passes.windows import Plan, Shape, checked_plan, plan_rows
+from hf_dnatok.passes.plan import Plan, Shape, checked_plan, plan_rows
+from hf_dnatok.passes.truncation import cut_too_soon, first_reach
+from hf_dnatok.runtime.jit import allocating
 
 MAX_ROWS = 64
 

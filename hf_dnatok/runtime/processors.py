@@ -4,7 +4,7 @@ import functools
 import os
 import platform
 
-from hf_dnatok.engines.threads import imported
+from hf_dnatok.runtime.threads import imported
 
 Target = tuple[str, str, str]  # LLVM's triple, processor name and features
 
