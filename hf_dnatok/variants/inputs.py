@@ -18,7 +18,7 @@ from hf_dnatok.hf.tokenizer import DNATokenizerFast
 from hf_dnatok.passes.outputs import ATTENTION, IDS
 from hf_dnatok.passes.rows import Rows, from_ranges
 from hf_dnatok.runtime.jit import jit
-from hf_dnatok.variants.placing import alternate_windows, read_sites, valid_sites
+from hf_dnatok.variants.sites import alternate_windows, read_sites, valid_sites
 
 Arrays = dict[str, np.ndarray]
 

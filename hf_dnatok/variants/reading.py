@@ -15,7 +15,7 @@ from hf_dnatok.files import column_types, coordinates
 from hf_dnatok.files.coordinates import Place
 from hf_dnatok.files.source import FormatError, open_bytes
 from hf_dnatok.variants import vcf
-from hf_dnatok.variants.alleles import NEEDED, SPELLINGS, not_plain
+from hf_dnatok.variants.sites import NEEDED, SPELLINGS, not_plain
 
 _TEXT = pa.large_string()
 SCHEMA = pa.schema(
