@@ -1,14 +1,11 @@
-"""Compile a definition, or fetch what an earlier process compiled."""
+"""Compile a definition to a program: the tables that the kernels read."""
 
 import json
 import math
-import time
 from dataclasses import dataclass, replace
 
 import numpy as np
-import tokenizers
 
-from hf_dnatok.compiler import storage
 from hf_dnatok.compiler.automaton import Automaton, add_direct_tables, build_automaton
 from hf_dnatok.compiler.bpe import Merges, bpe_machine, merges_within_words
 from hf_dnatok.compiler.byte_level import WordTables, splits_like_gpt2, word_tables
@@ -29,10 +26,6 @@ from hf_dnatok.compiler.stages import (
 from hf_dnatok.compiler.words import word_machine
 from hf_dnatok.errors import Unsupported
 from hf_dnatok.kernels.fields import ATOM, BREAK, GLUE, ID_MASK, SILENT
-from hf_dnatok.runtime import cache
-
-_WORTH_CACHING_SECONDS = 0.05
-_SOURCES = cache.source_digest(cache.PACKAGE / "compiler")
 
 
 @dataclass(eq=False)
@@ -56,7 +49,7 @@ class MergeProgram:
 
 
 Program = ScanProgram | MergeProgram
-_CLASSES = (ScanProgram, MergeProgram, Automaton, WordTables, MergeTables)
+TABLE_CLASSES = (ScanProgram, MergeProgram, Automaton, WordTables, MergeTables)
 
 
 @dataclass
@@ -168,26 +161,12 @@ def _compile(definition: Json, overlap: int) -> Program:
         return MergeProgram(f"merge kernel ({error})", letters, merge_tables(model, merges, tried_whole=True))
 
 
-def _key(definition: Definition, overlap: int) -> str:
-    return repr((_SOURCES, np.__version__, tokenizers.__version__, overlap)) + definition.key
+def compile_program(definition: Definition, overlap: int) -> Program | str:
+    """Compile a definition to tables, or return the reason why the kernels cannot run it.
 
-
-def stored_tables(definition: Definition, overlap: int) -> Program | str | None:
-    """What `build_tables` kept, or None."""
-    stored = cache.load(_key(definition, overlap))
-    return None if stored is None else storage.from_bytes(stored, _CLASSES)
-
-
-def build_tables(definition: Definition, overlap: int, *, keep: bool = False) -> Program | str:
-    """The program, or why there can be none. It is cached if that is asked for, or if it took long.
-
-    `overlap` is the size of overlapping k-mers, if those are wanted.
+    `overlap` is k if the text is to be read as overlapping k-mers, and otherwise 0.
     """
-    began = time.perf_counter()
     try:
-        tables: Program | str = _compile(json.loads(definition.text), overlap)
+        return _compile(json.loads(definition.text), overlap)
     except Unsupported as error:
-        tables = str(error)
-    if keep or time.perf_counter() - began > _WORTH_CACHING_SECONDS:
-        cache.store(_key(definition, overlap), storage.to_bytes(tables))
-    return tables
+        return str(error)

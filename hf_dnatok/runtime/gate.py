@@ -8,10 +8,11 @@ import time
 
 from hf_dnatok.compiler.byte_level import splits_like_gpt2
 from hf_dnatok.compiler.definition import Definition
-from hf_dnatok.compiler.program import Program, build_tables, stored_tables
+from hf_dnatok.compiler.program import Program
 from hf_dnatok.errors import Unsupported
 from hf_dnatok.runtime import marks
 from hf_dnatok.runtime.background import Background
+from hf_dnatok.runtime.tables import build_tables, stored_tables
 from hf_dnatok.runtime.threads import NO_FORK, always_wait, announce_wait, imported, thread_count
 
 _RUST_BYTE, _RUST_ROW = 0.25e-6, 10e-6

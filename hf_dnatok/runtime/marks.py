@@ -3,9 +3,9 @@
 import numpy as np
 
 from hf_dnatok.compiler.program import Program
-from hf_dnatok.compiler.storage import structure
 from hf_dnatok.runtime import cache
 from hf_dnatok.runtime.processors import Target, targets
+from hf_dnatok.runtime.tables import structure
 from hf_dnatok.runtime.threads import imported
 
 ANY, LISTS = "any tokenizer", "pad and decode"

@@ -11,10 +11,10 @@ import zlib
 import numpy as np
 import pytest
 
-from hf_dnatok.compiler import program, storage
 from hf_dnatok.compiler.definition import Definition
 from hf_dnatok.runtime import cache, dispatchers, numba_internals, processors
 from hf_dnatok.runtime.jit import jit
+from hf_dnatok.runtime.tables import build_tables, stored_tables, structure
 from hf_dnatok.runtime.threads import announce_wait
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give files away")
@@ -207,12 +207,12 @@ def same(found, expected):
 @pytest.mark.parametrize("name", ["bpe", "byte-level", "bpe-irregular", "kmers"])
 def test_tables_are_stored_whole_and_without_pickle(folder, load, name, monkeypatch):
     definition = Definition(load(name).backend_tokenizer.to_str())
-    assert program.stored_tables(definition, 0) is None
-    built = program.build_tables(definition, 0, keep=True)
+    assert stored_tables(definition, 0) is None
+    built = build_tables(definition, 0, keep=True)
     for function in ("load", "loads"):
         monkeypatch.delattr(pickle, function)
-    same(program.stored_tables(definition, 0), built)
-    assert storage.structure(program.stored_tables(definition, 0)) == storage.structure(built)
+    same(stored_tables(definition, 0), built)
+    assert structure(stored_tables(definition, 0)) == structure(built)
 
 
 def test_concurrent_writers_and_readers(folder):

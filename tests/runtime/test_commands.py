@@ -8,9 +8,8 @@ import pytest
 from typer.testing import CliRunner
 
 from hf_dnatok.compiler.definition import Definition
-from hf_dnatok.compiler.program import build_tables, stored_tables
-from hf_dnatok.compiler.storage import structure
 from hf_dnatok.runtime import background, cache, marks
+from hf_dnatok.runtime.tables import build_tables, stored_tables, structure
 from hf_dnatok.runtime.warmup import feature_calls
 from hf_dnatok.runtime.warmup.tokenizer_calls import sample_definitions
 from hf_dnatok_cli import app

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 import filelock
 
 from hf_dnatok.compiler.definition import Definition
-from hf_dnatok.compiler.program import build_tables, stored_tables
 from hf_dnatok.runtime import cache, dispatchers, marks
 from hf_dnatok.runtime.background import BUSY, LOCK
+from hf_dnatok.runtime.tables import build_tables, stored_tables
 from hf_dnatok.runtime.threads import imported
 from hf_dnatok.runtime.warmup.tokenizer_calls import encode_all_ways, pad_and_decode, sample_definitions
 
