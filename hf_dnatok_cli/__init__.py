@@ -9,9 +9,9 @@ from typing import Annotated
 import typer
 
 from hf_dnatok_cli.check import check
+from hf_dnatok_cli.common import in_setting
 from hf_dnatok_cli.compile import compile
 from hf_dnatok_cli.encode import encode
-from hf_dnatok_cli.setting import in_setting
 from hf_dnatok_cli.train import train
 
 # Rich's help, which is a table, cuts the names of options short at 80 columns.

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from hf_dnatok_cli.errors import reported
+from hf_dnatok_cli.common import reported
 
 
 def check(

@@ -7,8 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from hf_dnatok_cli.errors import reported
-from hf_dnatok_cli.sequences import Column, Inputs, print_summary, share
+from hf_dnatok_cli.common import Column, Inputs, print_summary, reported, share
 
 
 class ShardFormat(enum.StrEnum):

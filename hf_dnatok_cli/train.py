@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from hf_dnatok_cli.errors import reported
-from hf_dnatok_cli.sequences import Column, Inputs, print_summary, share
+from hf_dnatok_cli.common import Column, Inputs, print_summary, reported, share
 
 
 def train(

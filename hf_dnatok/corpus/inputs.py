@@ -57,7 +57,7 @@ class Inputs:
         return self._whole() if self._job.bed is None else self._intervals(self._job.bed)
 
     def _intervals(self, bed: Path) -> Iterator[Records]:
-        found = imported("hf_dnatok.genome.extraction").Extraction(
+        found = imported("hf_dnatok.genome.regions").BedSequences(
             bed,
             self._job.inputs,
             lambda path: read_file(path, self._wanted),

@@ -11,8 +11,7 @@ from hf_dnatok.files.batch import offsets_of, strings
 from hf_dnatok.files.coordinates import as_text, without_nulls
 from hf_dnatok.files.formats import format_suffix
 from hf_dnatok.files.twobit import TwoBit
-from hf_dnatok.genome.faidx import open_fasta
-from hf_dnatok.genome.lines import Lines
+from hf_dnatok.genome.faidx import Lines, open_fasta
 
 Store = Lines | TwoBit
 MISSING, AMBIGUOUS = -1, -2

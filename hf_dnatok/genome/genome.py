@@ -13,9 +13,9 @@ import pyarrow as pa
 from hf_dnatok.files.batch import strings
 from hf_dnatok.files.coordinates import FARTHEST, as_text
 from hf_dnatok.files.source import FormatError
-from hf_dnatok.genome import once
+from hf_dnatok.genome import identity
 from hf_dnatok.genome.contigs import Contigs, open_in_place
-from hf_dnatok.genome.unpacking import unpacked
+from hf_dnatok.genome.copies import unpacked
 from hf_dnatok.runtime import cache
 
 _INTEGERS = (int, np.int32, np.int64)
@@ -42,7 +42,7 @@ class Genome:
     def __init__(self, path: str | os.PathLike[str], cache_dir: str | os.PathLike[str] | None = None) -> None:
         self.path = Path(path).expanduser().absolute()
         self.cache_dir = None if cache_dir is None else Path(cache_dir).expanduser().absolute()
-        self._version = once.version(self.path)
+        self._version = identity.version(self.path)
         if not self.path.is_file():
             raise FormatError(f"{self.path}: a genome must be a file, not a folder or a pipe")
         self.unpacked_path: Path | None = None
@@ -50,7 +50,7 @@ class Genome:
         if (store := open_in_place(self.path)) is None:
             store = unpacked(self.path, self.cache_dir or cache.folder() / "genomes")
             self.unpacked_path = store.file.path
-        self._contigs = Contigs([store])
+        self.contigs = self._contigs = Contigs([store])
         self.lengths: Mapping[str, int] = dict(zip(store.names, store.lengths.tolist(), strict=True))
         """The number of bases in each contig, in the file's order."""
         if not store.names:

@@ -11,10 +11,9 @@ import pyarrow as pa
 
 from hf_dnatok.files.batch import offsets_of, strings
 from hf_dnatok.genome.contigs import Contigs
-from hf_dnatok.genome.gaps import Gaps
 from hf_dnatok.genome.genome import Genome
 from hf_dnatok.genome.regions import Regions, resolve
-from hf_dnatok.genome.stretches import Stretches, every_start, tiles
+from hf_dnatok.genome.window_starts import Gaps, Stretches, every_start, tiles
 from hf_dnatok.kernels.masking import splitmix
 
 _BASES_AT_ONCE = 1 << 20

@@ -4,6 +4,11 @@ A token's cell is its id plus `FIRST`. A pair is one 64-bit key with the left ce
 so keys sort as the Rust trainer breaks ties.
 """
 
+import mmap
+import sys
+from collections import Counter, deque
+from collections.abc import Iterable
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -31,3 +36,93 @@ def slot_of(key: int, slots: int) -> np.uint64:
     """Hash a key to one of `slots` places, at most 2**32 of them."""
     high = np.uint64(key) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)
     return high * np.uint64(slots) >> np.uint64(32)
+
+
+WORD_END = b"\xff"
+Bytes = NDArray[np.uint8]
+
+_END_BYTE = WORD_END[0]
+_END_CODE = sys.maxunicode + 1
+_PIECE = 1 << 21  # bytes; the least text that gets a thread
+
+
+@jit
+def _step(code: int, missing: int, byte: int) -> tuple[int, int]:
+    """Decode one more byte. The code point is whole when no byte is missing."""
+    if byte < 0x80:
+        return byte, 0
+    if byte < 0xC0:
+        return code << 6 | byte & 0x3F, missing - 1
+    if byte == _END_BYTE:
+        return _END_CODE, 0
+    missing = 1 if byte < 0xE0 else 2 if byte < 0xF0 else 3
+    return byte & 0x3F >> missing, missing
+
+
+@jit
+def _count(piece: Bytes, counts: Integers) -> None:
+    code = missing = 0
+    for byte in piece:
+        code, missing = _step(code, missing, np.int64(byte))
+        if not missing:
+            counts[np.uint64(code)] += 1
+
+
+@jit
+def _translate(piece: Bytes, cell_of: Cells, cells: Cells, filled: int) -> int:
+    code = missing = 0
+    for byte in piece:
+        code, missing = _step(code, missing, np.int64(byte))
+        if not missing:
+            cells[np.uint64(filled)] = cell = cell_of[np.uint64(code)]
+            filled += cell != HOLE
+    return filled
+
+
+def _store(blocks: list[bytes | memoryview]) -> list[Bytes]:
+    """`blocks` as pieces of whole words, in memory that, unlike malloc's, goes back to the system."""
+    memory = mmap.mmap(-1, sum(map(len, blocks)), access=mmap.ACCESS_COPY)
+    for block in blocks:
+        memory.write(block)
+    pieces, start = [], 0
+    while start < len(memory):
+        stop = memory.find(WORD_END, start + _PIECE) + 1 or len(memory)
+        pieces.append(np.frombuffer(memory, np.uint8)[start:stop])
+        start = stop
+    return pieces
+
+
+def deal(blocks: Iterable[bytes | memoryview], most_shares: int) -> list[deque[Bytes]]:
+    """Read blocks of whole words, and deal them out in shares as equal as the words allow."""
+    pieces, waiting, size = [], [], 0
+    for block in blocks:
+        waiting.append(block)
+        if (size := size + len(block)) >= _PIECE:
+            pieces += _store(waiting)
+            waiting, size = [], 0
+    if size:
+        pieces += _store(waiting)
+    shares: dict[int, deque[Bytes]] = {}
+    total, done = sum(map(len, pieces)), 0
+    for piece in pieces:
+        shares.setdefault((done + len(piece) // 2) * most_shares // total, deque()).append(piece)
+        done += len(piece)
+    return list(shares.values())
+
+
+def count_characters(share: deque[Bytes]) -> Counter[str]:
+    counts = np.zeros(_END_CODE + 1, np.int64)
+    for piece in share:
+        _count(piece, counts)
+    return Counter({chr(code): int(counts[code]) for code in np.flatnonzero(counts[:_END_CODE])})
+
+
+def to_cells(share: deque[Bytes], alphabet: dict[str, int], dtype: type[np.unsignedinteger]) -> Cells:
+    """Use up `share`, freeing it on the way. As in Rust, a character outside `alphabet` just vanishes."""
+    cell_of = np.zeros(_END_CODE + 1, dtype)
+    cell_of[[*map(ord, alphabet), _END_CODE]] = [*alphabet.values(), BREAK]
+    cells = np.empty(1 + sum(map(len, share)), dtype)
+    cells[0], filled = BREAK, 1
+    while share:
+        filled = _translate(share.popleft(), cell_of, cells, filled)
+    return cells[:filled]

@@ -8,10 +8,9 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from hf_dnatok.runtime.threads import thread_count
-from hf_dnatok.training.cells import FIRST, pair_cells
+from hf_dnatok.training.cells import FIRST, count_characters, deal, pair_cells, to_cells
 from hf_dnatok.training.counts import PairCounts
-from hf_dnatok.training.merging import Merger
-from hf_dnatok.training.text import count_characters, deal, to_cells
+from hf_dnatok.training.merger import Merger
 
 _PAIRS_PER_TOKEN = 8  # pairs counted for each token asked for; with fewer, genomes need recounts
 

@@ -113,7 +113,7 @@ def test_the_check_command(broken, machine, folder_of, monkeypatch):
     monkeypatch.setattr(checking, "rates", lambda tokenizer, rows, length: rates(tokenizer, 4, length))
     monkeypatch.setattr(checking, "_SEEDS", 1)
     monkeypatch.setattr(
-        "hf_dnatok_cli.setting._import_transformers_alone", lambda: pytest.fail("torch is needed")
+        "hf_dnatok_cli.common._import_transformers_alone", lambda: pytest.fail("torch is needed")
     )
     if broken:
         machine.corrupt("lay_out", np.int64)

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hf_dnatok import Genome, read_sequences
-from hf_dnatok.genome import faidx, once, unpacking
+from hf_dnatok.genome import copies, faidx, identity
 from tests.files.helpers import saved
 from tests.genome.helpers import FORMS, contig_sets, fasta, genome_of, padded
 from tests.shared import SHARED, needs_shared
@@ -130,7 +130,7 @@ def test_an_edit_between_the_places_that_are_checked(tmp_path):
 
 
 def test_a_large_file_is_scanned_once_and_nothing_is_written_beside_it(tmp_path, monkeypatch):
-    monkeypatch.setattr(once, "_WORTH_KEEPING", 0)
+    monkeypatch.setattr(identity, "_WORTH_KEEPING", 0)
     path = saved(tmp_path, "a.fa", fasta(CONTIGS)[0])
     with mock.patch.object(faidx, "_scan", wraps=faidx._scan) as scan:
         assert Genome(path).lengths == Genome(path).lengths == {"chr1": 16, "chr2": 5}
@@ -142,7 +142,7 @@ def test_a_large_file_is_scanned_once_and_nothing_is_written_beside_it(tmp_path,
 def test_unpacking_happens_once_for_each_version_and_says_where(tmp_path, capsys):
     path, folder = saved(tmp_path, "a.fa.gz", gzip.compress(b">a\nACGT\n")), tmp_path / "here"
     with (
-        mock.patch.object(unpacking, "_unpack", wraps=unpacking._unpack) as unpack,
+        mock.patch.object(copies, "_unpack", wraps=copies._unpack) as unpack,
         ThreadPoolExecutor() as pool,
     ):
         first, *_ = pool.map(lambda _: Genome(path, cache_dir=folder), range(4))

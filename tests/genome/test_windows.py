@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hf_dnatok import GenomeWindows
-from hf_dnatok.genome import Window, WindowBatch, gaps
+from hf_dnatok.genome import Window, WindowBatch, window_starts
 from tests.checkpoints import dna
 from tests.files.helpers import saved
 from tests.genome.helpers import contig_sets, genome_of
@@ -48,7 +48,7 @@ def test_tiles(folder, case, length, overlap, max_n):
         for first in range(start, max(end - overlap, start + 1), length - overlap)
     ]
     options = {"regions": regions, "max_n": float(max_n), "overlap": overlap}
-    with mock.patch.object(gaps, "_BLOCK", 7):
+    with mock.patch.object(window_starts, "_BLOCK", 7):
         if expected := allowed(contigs, places, max_n):
             assert list(GenomeWindows(genome_of(folder, contigs), length, **options)) == expected
         else:

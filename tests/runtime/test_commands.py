@@ -13,7 +13,7 @@ from hf_dnatok.runtime.tables import build_tables, stored_tables, structure
 from hf_dnatok.runtime.warmup import feature_calls
 from hf_dnatok.runtime.warmup.tokenizer_calls import sample_definitions
 from hf_dnatok_cli import app
-from hf_dnatok_cli.setting import in_terms_of
+from hf_dnatok_cli.common import in_terms_of
 from tests.runtime.helpers import python
 
 

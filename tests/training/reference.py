@@ -5,7 +5,7 @@ import random
 
 from tokenizers import Tokenizer, models, trainers
 
-from hf_dnatok.training.text import WORD_END
+from hf_dnatok.training.cells import WORD_END
 from hf_dnatok.training.trainer import train_bpe
 
 

@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hf_dnatok.files import read_sequences
-from hf_dnatok.training import counts, merging, text, trainer
+from hf_dnatok.training import cells, counts, merger, trainer
 from hf_dnatok.training.cells import BREAK, FIRST, pair_key
-from hf_dnatok.training.shard import Shard
-from hf_dnatok.training.tally import LEFT, empty_tally, note
+from hf_dnatok.training.counts import LEFT, empty_neighbours, note
+from hf_dnatok.training.merger import Shard
 from tests.shared import SHARED, needs_shared
 from tests.training.reference import ours, repetitive_rows, rust
 
@@ -38,12 +38,12 @@ options = st.fixed_dictionaries(
 def shrink_limits(patch):
     """Make a small corpus meet what a genome does: threads, collisions, forgotten pairs and recounts."""
     patch.setattr(trainer, "thread_count", lambda: 3)
-    patch.setattr(text, "_PIECE", 20)
+    patch.setattr(cells, "_PIECE", 20)
     patch.setattr(trainer, "_PAIRS_PER_TOKEN", 0)
     patch.setattr(counts, "_MIN_ROWS", 1)
-    patch.setattr(merging, "_THREADED_COUNT", 8)
-    patch.setattr(merging, "_MIN_SLOTS", 1)
-    patch.setattr(merging, "_SLOTS_PER_PAIR", 1)
+    patch.setattr(merger, "_THREADED_COUNT", 8)
+    patch.setattr(merger, "_MIN_SLOTS", 1)
+    patch.setattr(merger, "_SLOTS_PER_PAIR", 1)
 
 
 def calls_of(patch, owner, name):
@@ -118,7 +118,7 @@ def test_counts_pass_32_bits():
     a, c, g, made = range(FIRST, FIRST + 4)
     table = counts.PairCounts(np.ones(made + 1, np.int64), keep=8, min_count=1, length_limit=None)
     table.recount([np.array([BREAK, g, a, c, BREAK], np.uint16)], table_bytes=0)
-    tally = empty_tally(made + 1)
+    tally = empty_neighbours(made + 1)
     tally[1, 0] = note(tally, 0, 2 * g + LEFT, 2**33)
     table.settle(tally, a, c, made, rival=1)
     assert [column.tolist() for column in table.ranked(1)] == [[pair_key(g, made)], [2**33]]

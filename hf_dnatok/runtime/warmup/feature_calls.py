@@ -20,7 +20,8 @@ from hf_dnatok.runtime import cache
 from hf_dnatok.runtime.background import Process
 from hf_dnatok.runtime.processors import portable_name
 from hf_dnatok.training import train_on_files
-from hf_dnatok.training.tally import empty_tally, pour
+from hf_dnatok.training.counts import empty_neighbours as empty_tally
+from hf_dnatok.training.counts import move_neighbours as pour
 from hf_dnatok.variants import read_variants, tokenize_variants
 
 _BASES = "GATTACAggcttNNACCGTATGCATGCCGATA" * 4

@@ -8,7 +8,7 @@ import pytest
 
 from hf_dnatok.files import read_batches
 from hf_dnatok.files.intervals import read_intervals
-from hf_dnatok.genome.extraction import Extraction
+from hf_dnatok.genome.regions import BedSequences
 from tests.files.helpers import saved, tiny
 from tests.files.test_twobit import twobit
 from tests.shared import SHARED, needs_shared
@@ -20,7 +20,7 @@ EXPECTED = [("b", 1, "ATTACA", True), ("a", 0, "AAC", False), ("b", 2, "", False
 def extraction(folder, text, name="a.bed", inputs=None, **options):
     inputs = [saved(folder, *pair) for pair in (inputs or {"a.fa": GENOME}).items()]
     with tiny():
-        return Extraction(saved(folder, name, text), inputs, read_batches, folder, **options)
+        return BedSequences(saved(folder, name, text), inputs, read_batches, folder, **options)
 
 
 def rows(found):
@@ -157,7 +157,7 @@ def test_pipes(tmp_path):
     for name, text in (("a.bed", "b\t0\t2\n"), ("a.fa", GENOME)):
         os.mkfifo(tmp_path / name)
         threading.Thread(target=saved, args=(tmp_path, name, text), daemon=True).start()
-    assert rows(Extraction(tmp_path / "a.bed", [tmp_path / "a.fa"], read_batches, tmp_path)) == [
+    assert rows(BedSequences(tmp_path / "a.bed", [tmp_path / "a.fa"], read_batches, tmp_path)) == [
         ("b", 0, "GA", False)
     ]
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, processors
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
-from hf_dnatok.training import like, train_like
+from hf_dnatok.training import from_tokenizer, train_like
 from tests.shared import SHARED, needs_shared
 from tests.training.reference import repetitive_rows
 
@@ -64,7 +64,7 @@ def pipeline(name):
 
 def check(stock, rows, vocab_size, *, ours=True, **options):
     before = stock.backend_tokenizer.to_str()
-    with mock.patch.object(like, "train_bpe", wraps=like.train_bpe) as trainer:
+    with mock.patch.object(from_tokenizer, "train_bpe", wraps=from_tokenizer.train_bpe) as trainer:
         trained = train_like(stock, iter(rows), vocab_size, show_progress=False, **options)
     assert trainer.called == ours
     assert stock.backend_tokenizer.to_str() == before

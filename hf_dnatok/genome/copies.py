@@ -16,8 +16,8 @@ from filelock import FileLock
 from hf_dnatok.files import Batch, read_batches
 from hf_dnatok.files.batch import buffers
 from hf_dnatok.files.source import Mapped, map_file
-from hf_dnatok.genome import once
-from hf_dnatok.genome.lines import Lines
+from hf_dnatok.genome import identity
+from hf_dnatok.genome.faidx import Lines
 
 _SCHEMA = pa.schema({"name": pa.large_string(), "sequence": pa.large_string()})
 
@@ -42,7 +42,7 @@ def open_copy(file: Mapped) -> Lines:
 
 def _shown(path: Path) -> Iterator[Batch]:
     size = path.stat().st_size
-    with once.progress(f"unpacking {path.name}", size) as bar:
+    with identity.progress(f"unpacking {path.name}", size) as bar:
         for batch in read_batches(path):
             yield batch
             bar.update(round(batch.progress * size) - bar.n)
@@ -71,7 +71,7 @@ def unpacked(path: Path, folder: Path) -> Lines:
     """The copy of `path` in `folder`. The first process to want it makes it, in place of older ones."""
     source = path.resolve()
     prefix = f"{source.name[:50]}-{hashlib.sha256(os.fsencode(source)).hexdigest()[:16]}"
-    copy = folder / f"{prefix}-{once.version(path)}.arrow"
+    copy = folder / f"{prefix}-{identity.version(path)}.arrow"
     if lines := _existing(copy):
         return lines
     try:

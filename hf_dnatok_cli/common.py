@@ -1,15 +1,56 @@
-"""What every command runs in: transformers without torch, and warnings as plain lines."""
+"""What the commands share: their arguments, their summaries, and how they show errors and warnings."""
 
+import contextlib
 import functools
 import importlib
+import importlib.util
 import logging
 import re
+import runpy
 import sys
 import warnings
-from collections.abc import Callable, Collection
-from typing import Any
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
+
+
+def _formats() -> str:
+    """The names in the library's table of formats, which is run alone so as not to load transformers."""
+    package = importlib.util.find_spec("hf_dnatok")
+    assert package and package.origin
+    return runpy.run_path(str(Path(package.origin).parent / "files" / "formats.py"))["NAMES"]
+
+
+Inputs = Annotated[
+    list[Path],
+    typer.Argument(metavar="INPUT", help=f"{_formats()} files, folders of them, or quoted patterns."),
+]
+Column = Annotated[
+    str | None, typer.Option(metavar="NAME", help="A table's sequence column, by name or by number from 1.")
+]
+
+
+def share(part: int, whole: int) -> str:
+    return f"{part / max(whole, 1):.2%} ({part:,})"
+
+
+def print_summary(lines: dict[str, str]) -> None:
+    for label, value in lines.items():
+        typer.echo(f"{label:<16} {value}")
+
+
+@contextlib.contextmanager
+def reported(*others: type[Exception]) -> Iterator[None]:
+    """Turn bad input, a missing extra or a failing disk into one line on stderr and exit status 1."""
+    expected: tuple[type[Exception], ...] = (ValueError, OSError, ImportError, *others)
+    try:
+        yield
+    except expected as error:
+        typer.echo(f"error: {error}", err=True)
+        raise typer.Exit(1) from error
+
 
 _LOAD_OPTION = re.compile(r"`?\b(\w+)=(?:True|\"(\w+)\")`?")
 _UPPERCASE = re.compile(r"load the tokenizer with uppercase=True( or raw_sequence=True)?")
