@@ -17,7 +17,7 @@ from hf_dnatok.engines.cpu import CPU
 from hf_dnatok.kernels.fields import ROW
 from hf_dnatok.passes.outputs import ATTENTION, IDS, OFFSETS, OUTPUTS, SPECIAL, TYPES
 from hf_dnatok.passes.plan import LONGEST, LONGEST_FIRST, Shape
-from hf_dnatok.runtime import marks
+from hf_dnatok.runtime.gate import has_mark, put_marks
 
 _LONG_PROBES = 3
 
@@ -46,7 +46,7 @@ def probe(
 
     results = [run(*trial) for trial in trials]
     mark = _digest(reference, route, trials, results)
-    if marks.has(mark):
+    if has_mark(mark):
         return
     if not quick:  # these need Rust for their tokens too
         trials.append((short, cut))
@@ -54,7 +54,7 @@ def probe(
     for (rows, trial), result in zip(trials, results, strict=True):
         if result:
             compare(reference, rows, trial, result, range(len(rows)), "probe")
-    marks.put(mark)
+    put_marks(mark)
 
 
 def _digest(

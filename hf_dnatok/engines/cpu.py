@@ -13,11 +13,12 @@ from hf_dnatok.engines.workers import WORKERS, run_job
 from hf_dnatok.kernels.fields import Array
 from hf_dnatok.runtime import threads
 from hf_dnatok.runtime.jit import inlined, intrinsic, jit
+from hf_dnatok.runtime.numba_internals import emit_bounds_check
 
 LANES = 12  # 8 are a tenth slower on a table that misses the L2 cache, and 16 run out of registers
 # A multiple of every usual k-mer size and repeat period, so that a guessed frame is mostly right.
 GEOMETRY = Geometry(chunk=15360, warm=60, patience=3, block=8192)
-_WORK_PER_THREAD = 32 << 10  # waking a thread takes its caller as long as about this many bytes
+_WORK_PER_THREAD = 32 << 10  # bytes; waking a thread takes about as long as encoding this many
 _LARGE_BYTES = 30 << 20  # from about here, malloc maps new pages for every block
 _MOST_POOLED_BYTES = 1 << 30
 
@@ -28,30 +29,28 @@ np.empty(_LARGE_BYTES, np.uint8)
 
 @intrinsic
 def _fill_eight(typing_context: Any, plane: Any, start: Any, value: Any) -> Any:
+    """Store `value` in eight cells of an int64 array, with one vector instruction."""
     from llvmlite import ir
     from numba import int64, void
-    from numba.core import cgutils
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         array = context.make_array(plane)(context, builder, values[0])
-        for offset in (0, 7) if context.enable_boundscheck else ():
-            cgutils.do_boundscheck(
-                context, builder, builder.add(values[1], values[1].type(offset)), array.nitems
-            )
+        for index in (values[1], builder.add(values[1], values[1].type(7))):
+            emit_bounds_check(context, builder, index, array.nitems)
         vector = ir.VectorType(values[2].type, 8)(ir.Undefined)
         for lane in range(8):
             vector = builder.insert_element(vector, values[2], ir.IntType(32)(lane))
-        builder.store(
-            vector, builder.bitcast(builder.gep(array.data, [values[1]]), vector.type.as_pointer()), 8
-        )
+        address = builder.bitcast(builder.gep(array.data, [values[1]]), vector.type.as_pointer())
+        builder.store(vector, address, 8)
 
     return void(int64[::1], int64, int64), generate
 
 
-_kernel: Any = None  # each copy of `_drive` has its own
+_kernel: Any = None  # `_driver` gives each copy of `_drive` its own
 
 
 def _drive(seats: int, workers: int, items: int, team: int, *arguments: Any) -> bool:
+    """Run `_kernel` over all items on a team of threads. Return False if it raised."""
     job = on_stack((entry_of(_kernel, arguments), on_stack(arguments), items, team, 0, 0, 0))
     return run_job(job, seats, workers)
 
@@ -61,6 +60,7 @@ for_cpu = Rebuilder(inlined, WIDTH=1, LANES=LANES, fill_eight=_fill_eight)
 
 @functools.cache
 def _driver(kernel: Function) -> Any:
+    """Return a compiled copy of `_drive` for `kernel`."""
     drive = types.FunctionType(_drive.__code__, globals() | {"_kernel": for_cpu(kernel)})
     drive.__qualname__ = f"drive_{kernel.__name__}"
     return jit(drive)
@@ -80,7 +80,7 @@ class CpuEngine(Engine):
 
     def launch(self, kernel: Function, items: int, team: int, *arguments: Any) -> None:
         if not _driver(kernel)(*WORKERS.hire(team - 1), items, team, *arguments):
-            raise RuntimeError(f"the kernel {kernel.__name__} raised")  # as with NUMBA_BOUNDSCHECK it can
+            raise RuntimeError(f"the kernel {kernel.__name__} raised")  # possible with NUMBA_BOUNDSCHECK
 
     def upload(self, array: Array) -> Array:
         return array

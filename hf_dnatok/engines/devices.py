@@ -1,4 +1,4 @@
-"""From a `device` option to a device, and from that to its engine. Only the engine starts CuPy."""
+"""Resolve a `device` option to a device, and a device to its engine. Only the engine starts CuPy."""
 
 import functools
 import importlib.util
@@ -10,6 +10,7 @@ from typing import Any
 
 from hf_dnatok.engines.base import DeviceError, Engine
 from hf_dnatok.engines.cpu import CPU
+from hf_dnatok.engines.tensors import chosen_gpu, will_be_pinned
 from hf_dnatok.runtime.threads import imported, loader_workers
 
 _INSTALL = "install CuPy with the extra for your CUDA version, hf-dnatok[cuda12] or hf-dnatok[cuda13]"
@@ -20,39 +21,19 @@ from cuda.pathfinder import find_nvidia_header_directory
 cupy.cuda.nvrtc.getVersion()
 raise SystemExit(not find_nvidia_header_directory("cudart"))
 """
-_forked = False
-
-
-def _note_fork() -> None:
-    global _forked
-    _forked = True
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_note_fork)
+_IMPORTING_PROCESS = os.getpid()
 
 
 def _is_worker() -> bool:
-    """A fork cannot rely on CUDA, and a DataLoader worker would pay for a context of its own."""
-    return _forked or loader_workers() > 0
-
-
-def _will_be_pinned() -> bool:
-    """Whether a DataLoader that pins its batches, as `Trainer`'s do, is waiting for this call.
-
-    It would raise on any tensor that is on a GPU, also on one that a collator derives from ours.
-    """
-    frame = sys._getframe().f_back if "torch.utils.data" in sys.modules else None
-    while frame and frame.f_code.co_name != "_next_data":
-        frame = frame.f_back
-    return bool(frame and getattr(frame.f_locals.get("self"), "_pin_memory", False))
+    """Return True in a fork, where CUDA may not work, and in a DataLoader worker, which it would slow."""
+    return os.getpid() != _IMPORTING_PROCESS or loader_workers() > 0
 
 
 @functools.cache
 def _survey() -> tuple[int, bool]:
-    """How many GPUs CuPy finds, and whether it has what it needs to compile for them.
+    """Return how many GPUs CuPy finds, and whether it has the compiler and headers that it needs.
 
-    Another process is asked, since asking rules out CUDA in later forks.
+    This runs in a child process, since counting starts CUDA, which later forks could then not use.
     """
     if importlib.util.find_spec("cupy") is None:
         return 0, False
@@ -73,7 +54,7 @@ def _torch_cuda() -> Any:
 
 @functools.cache
 def gpu_count() -> int:
-    """The GPUs that CuPy finds or, if it is broken, that torch finds."""
+    """Count the GPUs that CuPy finds or, if it is broken, that torch finds."""
     return _survey()[0] or (cuda.device_count() if (cuda := _torch_cuda()) else 0)
 
 
@@ -101,26 +82,22 @@ def check_device(device: object) -> str:
 
 
 def _default_index() -> int:
-    """torch's current GPU, once it has chosen one. Until then that of LOCAL_RANK, if it is visible."""
-    torch, rank = sys.modules.get("torch"), os.environ.get("LOCAL_RANK", "")
-    own = int(rank) if rank.isdecimal() and int(rank) < gpu_count() else 0
-    if not torch or not torch.cuda.is_initialized():
-        return own
-    # torch also answers 0 before anyone has chosen, so 0 counts only once it is in use.
-    return torch.cuda.current_device() or (0 if not own or torch._C._cuda_hasPrimaryContext(0) else own)
+    """Return torch's current GPU, once it has chosen one. Until then that of LOCAL_RANK, if it is visible."""
+    rank = os.environ.get("LOCAL_RANK", "")
+    return chosen_gpu(int(rank) if rank.isdecimal() and int(rank) < gpu_count() else 0)
 
 
 def resolve_device(device: str) -> str:
-    """What a checked option means to this process and thread: "cpu" or "cuda:N". It never raises."""
+    """Return what a result of `check_device` means in this process and thread: "cpu" or "cuda:N"."""
     if device == "cpu" or _is_worker():
         return "cpu"
-    if not (_auto_means_cuda() if device == "auto" else gpu_count()) or _will_be_pinned():
+    if not (_auto_means_cuda() if device == "auto" else gpu_count()) or will_be_pinned():
         return "cpu"
     return device if ":" in device else f"cuda:{_default_index()}"
 
 
 def device_of(array: Any) -> str | None:
-    """The GPU that holds `array`, if one does."""
+    """Return the GPU that holds `array`, or None if it is on the host."""
     if (cupy := sys.modules.get("cupy")) and isinstance(array, cupy.ndarray):
         return f"cuda:{array.device.id}"  # the protocols would call into CUDA on the thread's current GPU
     return f"cuda:{array.__dlpack_device__()[1]}" if hasattr(array, "__cuda_array_interface__") else None
@@ -135,11 +112,11 @@ def _cuda_engine(device: str) -> Engine:
 
 
 def engine_on(device: str) -> Engine:
-    """The engine of a resolved device, or a `DeviceError`."""
+    """Return the engine of a resolved device, or raise `DeviceError`."""
     return CPU if device == "cpu" else _cuda_engine(device)
 
 
 def card_name(device: str) -> str:
-    """The model of a resolved device's GPU."""
+    """Return the model name of a resolved device's GPU."""
     with engine_on(device).session() as engine:
         return engine.xp.cuda.runtime.getDeviceProperties(int(device.partition(":")[2]))["name"].decode()

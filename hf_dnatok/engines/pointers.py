@@ -1,13 +1,14 @@
-"""What compiled code needs to hand a kernel to another thread, and Numba has no words for."""
+"""Pointers and atomics, which compiled code needs to hand a kernel to another thread and Numba lacks."""
 
 from typing import Any
 
 from hf_dnatok.runtime.jit import intrinsic
+from hf_dnatok.runtime.numba_internals import emit_call
 
 
 @intrinsic
 def cells_at(typing_context: Any, address: Any) -> Any:
-    """The int64 cells from `address` on, which can be indexed."""
+    """Return a pointer, which can be indexed, to the int64 cells at `address`."""
     from numba import types
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -18,7 +19,7 @@ def cells_at(typing_context: Any, address: Any) -> Any:
 
 @intrinsic
 def swap_if(typing_context: Any, cells: Any, index: Any, expected: Any, value: Any) -> Any:
-    """Atomically store `value` if the cell holds `expected`. Returns what it held."""
+    """Atomically store `value` if the cell holds `expected`. Return what it held."""
     from numba import int64
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -30,12 +31,14 @@ def swap_if(typing_context: Any, cells: Any, index: Any, expected: Any, value: A
 
 @intrinsic
 def on_stack(typing_context: Any, value: Any) -> Any:
-    """The address of a copy of `value`, which lasts until the caller returns."""
+    """Copy `value` to the stack and return its address, which is valid until the caller returns."""
     from numba import intp
-    from numba.core import cgutils
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.ptrtoint(cgutils.alloca_once_value(builder, values[0]), cgutils.intp_t)
+        with builder.goto_entry_block():
+            slot = builder.alloca(values[0].type)
+        builder.store(values[0], slot)
+        return builder.ptrtoint(slot, context.get_value_type(intp))
 
     return intp(value), generate
 
@@ -48,12 +51,11 @@ def _entry_type() -> Any:
 
 @intrinsic
 def entry_of(typing_context: Any, kernel: Any, arguments: Any) -> Any:
-    """The address of a function for `enter`, which runs `kernel` on a tuple like `arguments`."""
+    """Return the address of a function that runs `kernel` on a tuple like `arguments`. `enter` calls it."""
     from llvmlite import ir
     from numba import int64
 
     call = kernel.get_call_type(typing_context, (int64, int64, int64, *arguments), {})
-    compiled = kernel.dispatcher.overloads[call.args]
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         entry = ir.Function(builder.module, _entry_type(), "entry")
@@ -62,9 +64,8 @@ def entry_of(typing_context: Any, kernel: Any, arguments: Any) -> Any:
         *leading, address = entry.args
         held = body.load(body.inttoptr(address, values[1].type.as_pointer()))
         others = [body.extract_value(held, i) for i in range(len(arguments))]
-        context.add_linking_libs([compiled.library])
-        status, _ = context.call_internal_no_propagate(body, compiled.fndesc, call, leading + others)
-        body.ret(body.zext(status.is_error, address.type))
+        raised = emit_call(context, body, kernel.dispatcher, call, leading + others)
+        body.ret(body.zext(raised, address.type))
         return builder.ptrtoint(entry, address.type)
 
     return int64(kernel, arguments), generate
@@ -72,7 +73,7 @@ def entry_of(typing_context: Any, kernel: Any, arguments: Any) -> Any:
 
 @intrinsic
 def enter(typing_context: Any, entry: Any, first: Any, last: Any, thread: Any, arguments: Any) -> Any:
-    """Run a kernel, given its `entry_of` and the address of its arguments. Returns 1 if it raised."""
+    """Run a kernel, given its `entry_of` and the address of its arguments. Return 1 if it raised."""
     from numba import int64
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Handing arrays over to torch. Nothing here needs CuPy, so it still works where CuPy does not."""
+"""Hand arrays over to torch, without needing CuPy. Every use of torch's private names is here."""
 
 import contextlib
 import functools
@@ -11,11 +11,11 @@ import numpy as np
 from hf_dnatok.kernels.fields import Array
 from hf_dnatok.runtime.threads import imported
 
-_ALIGNMENT = 16
+_PACKING = 16  # packed arrays start at multiples of this many bytes
 
 
 def torch_module(device: str = "cpu") -> Any:
-    """torch, which is to make tensors on `device`."""
+    """Import torch. Raise if it is missing or cannot make tensors on `device`."""
     try:
         torch = imported("torch")
     except ImportError as error:
@@ -29,22 +29,44 @@ def torch_module(device: str = "cpu") -> Any:
 
 
 def loaded_torch() -> Any:
-    """torch, if the program has imported it and it has CUDA. Otherwise None."""
+    """Return torch if the program has imported it and it has CUDA, or else None."""
     torch = sys.modules.get("torch")
     return torch if torch and (torch.cuda.is_initialized() or torch.cuda.is_available()) else None
 
 
+def chosen_gpu(default: int) -> int:
+    """Return the index of torch's current GPU, or `default` if the program has not chosen one."""
+    torch = sys.modules.get("torch")
+    if not torch or not torch.cuda.is_initialized():
+        return default
+    # torch also answers 0 before anyone has chosen, so 0 counts only once it has a context.
+    return torch.cuda.current_device() or (
+        0 if not default or torch._C._cuda_hasPrimaryContext(0) else default
+    )
+
+
+def will_be_pinned() -> bool:
+    """Return True if this call comes from a DataLoader that pins its batches, as `Trainer`'s do."""
+    # Pinning raises on any tensor on a GPU. Our batch's own `pin_memory` cannot help those that a collator
+    # derives from it, such as labels, and torch tells a collator nothing of its loader. Only the stack does.
+    frame = sys._getframe().f_back if "torch.utils.data" in sys.modules else None
+    while frame and frame.f_code.co_name != "_next_data":
+        frame = frame.f_back
+    return bool(frame and getattr(frame.f_locals.get("self"), "_pin_memory", False))
+
+
 def packed_size(arrays: Sequence[Array]) -> int:
-    return sum([array.nbytes + -array.nbytes % _ALIGNMENT for array in arrays])
+    """Return how many bytes `pack` needs for `arrays`."""
+    return sum([array.nbytes + -array.nbytes % _PACKING for array in arrays])
 
 
 def pack(arrays: Sequence[Array], into: Array) -> list[int]:
-    """Copy host arrays end to end into bytes, and say where each starts."""
+    """Copy host arrays end to end into an array of bytes. Return where each starts."""
     offsets, offset = [], 0
     for array in arrays:
         np.ndarray(array.shape, array.dtype, into, offset)[...] = array
         offsets.append(offset)
-        offset += array.nbytes + -array.nbytes % _ALIGNMENT
+        offset += array.nbytes + -array.nbytes % _PACKING
     return offsets
 
 
@@ -54,10 +76,10 @@ def _torch_dtype(dtype: np.dtype) -> Any:
 
 
 def _send(torch: Any, arrays: Sequence[Array], device: str) -> list[Any]:
-    """One copy, with no wait. torch keeps the pinned memory until the copy is done."""
+    """Upload host arrays in one copy, without waiting. torch keeps the pinned memory until it is done."""
     with torch.cuda.device(device):  # or pinning would open a context on the thread's current GPU
         staged = torch.empty(
-            packed_size(arrays) or _ALIGNMENT, dtype=torch.uint8, device="cpu", pin_memory=True
+            packed_size(arrays) or _PACKING, dtype=torch.uint8, device="cpu", pin_memory=True
         )
         offsets = pack(arrays, staged.numpy())
         block = staged.to(device, non_blocking=True)
@@ -69,8 +91,8 @@ def _send(torch: Any, arrays: Sequence[Array], device: str) -> list[Any]:
     return tensors
 
 
-def _owner(torch: Any, array: Array, device: str) -> Any:
-    """The tensor over a CuPy array that was allocated in an engine's session."""
+def _as_tensor(torch: Any, array: Array, device: str) -> Any:
+    """View as a tensor a CuPy array whose memory came from torch, in an engine's session."""
     dtype, size = _torch_dtype(array.dtype), array.itemsize
     if not array.size:
         return torch.empty(array.shape, dtype=dtype, device=device)
@@ -80,18 +102,18 @@ def _owner(torch: Any, array: Array, device: str) -> Any:
 
 
 def to_tensors(arrays: Sequence[Array], device: str) -> list[Any]:
-    """Tensors on `device`, ordered on torch's current stream, from arrays on the host or already there."""
+    """Turn arrays on the host or on `device` into tensors on `device`, in torch's current stream."""
     torch = torch_module(device)
     if device == "cpu":
         return list(map(torch.from_numpy, arrays))
     on_host = [array for array in arrays if isinstance(array, np.ndarray)]
     sent = iter(_send(torch, on_host, device) if on_host else ())
-    return [next(sent) if isinstance(a, np.ndarray) else _owner(torch, a, device) for a in arrays]
+    return [next(sent) if isinstance(a, np.ndarray) else _as_tensor(torch, a, device) for a in arrays]
 
 
 @functools.cache
 def _side_stream(device: str) -> Any:
-    """One for each GPU, because torch keeps a pool of memory for every stream."""
+    """Return the one side stream of a GPU. More would waste memory: torch keeps a pool for each stream."""
     return torch_module(device).cuda.Stream(device)
 
 
@@ -103,12 +125,13 @@ class SideStream:
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
-        # Without the first, leaving the second opens a context on the thread's GPU, which starts as 0.
+        """Make the side stream current."""
+        # Without `device`, leaving `stream` opens a context on the thread's GPU, which starts as 0.
         with self._cuda.device(self._device), self._cuda.stream(self._stream):
             yield
 
     def mark(self) -> Any:
-        """An event that follows all that has been made so far."""
+        """Return an event that follows all the work on the side stream so far."""
         return self._stream.record_event()
 
     def hand_over(self, values: Iterable[Any], mark: Any) -> None:

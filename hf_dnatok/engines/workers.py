@@ -1,10 +1,11 @@
 """The worker threads of the CPU engine. They wait in compiled code, and never need the GIL.
 
-A worker that took its orders in Python would start 100 us late, as each one waits its turn for the GIL.
-Numba's own `prange` is no use here, because it aborts in forked processes and under two calling threads.
+A worker that took its jobs in Python would start 100 us late, as each one waits its turn for the GIL.
+Numba's `prange` aborts in forked processes, and when two threads call it at once.
 
-A job lies on the stack of the thread that runs it. That thread offers it to the workers that are free, works
-on it too, and then withdraws the offers that were not taken up. So a worker that wakes late costs nothing.
+Each worker watches a few cells of memory, its *seat*. A job lies on the stack of the calling thread, which
+writes the job's address into free seats, works on the job too, and then withdraws the offers that were not
+taken up. So a worker that wakes late costs nothing.
 """
 
 import os
@@ -19,15 +20,16 @@ from hf_dnatok.runtime.threads import NO_FORK
 
 # A job's cells. The last three start as 0.
 _ENTRY, _ARGUMENTS, _ITEMS, _TEAM, _CLAIMED, _JOINED, _FAILED = range(7)
-# A worker's seat. Its state is FREE, or the address of a job plus OFFERED, TAKEN or DONE.
-_STATE, _WORKER, _CALLER = 0, 1, 3  # each of the two has a cell that says that it sleeps, and then a lock
+# A seat's cells. The state is FREE, or the address of a job plus OFFERED, TAKEN or DONE.
+_STATE, _WORKER, _CALLER = 0, 1, 3  # worker and caller each have an "asleep" flag, followed by a lock
 _SEAT = 16  # cells, which keep seats on separate cache lines
-_FREE, _OFFERED, _TAKEN, _DONE, _STAGE = 0, 1, 2, 3, 3
+_FREE, _OFFERED, _TAKEN, _DONE = range(4)
+_STAGE = 3  # the bits of a state that hold one of those four
 
 _MOST_WORKERS = 1023
 _SPINS = 40_000  # about 150 us, which bridges the Python between two kernels of a call
-_LEAST_SHARE = 32  # a claim is at least this part of a thread's items ...
-_FEW_ITEMS = 6  # ... and if it can be, this many, since the automaton interleaves them
+_LEAST_SHARE = 32  # a thread claims at least 1/32 of its share of the items at a time
+_FEW_ITEMS = 6  # and this many if there are enough, since the automaton interleaves them
 
 _new_lock = c_function("PyThread_allocate_lock", "intp")
 _acquire = c_function("PyThread_acquire_lock", "intc", "intp", "intc")
@@ -73,7 +75,7 @@ def _work(job: Any, thread: int) -> None:
 
 @jit
 def _serve(address: int) -> None:
-    """Take the seat at `address`, for good. With 0, return at once."""
+    """Work on the jobs offered to the seat at `address`, forever. With 0, return at once."""
     seat = cells_at(address)
     for who in range(_WORKER, _CALLER + 1 if address else 0, 2):
         seat[who + 1] = _new_lock()
@@ -92,7 +94,7 @@ def _serve(address: int) -> None:
 
 @jit
 def run_job(address: int, seats: int, workers: int) -> bool:
-    """Do the job at `address` with as many of the `workers` as it asks for. Says whether it went well."""
+    """Run the job at `address` with as many free workers as it asks for. Return False if it raised."""
     job, asked, offers = cells_at(address), 0, 0
     while asked < workers and offers < job[_TEAM] - 1:
         seat = cells_at(seats + 8 * _SEAT * asked)
@@ -110,17 +112,17 @@ def run_job(address: int, seats: int, workers: int) -> bool:
 
 
 class _Workers:
-    """Those of this process. A child starts with none."""
+    """The worker threads of this process. A forked child starts with none."""
 
     def __init__(self) -> None:
         self._seats, self._count = np.zeros((_MOST_WORKERS, _SEAT), np.int64), 0
         self._address = self._seats.ctypes.data
 
     def hire(self, count: int) -> tuple[int, int]:
-        """Start workers until there are `count`. Returns the last two arguments of `run_job`."""
+        """Start workers until there are `count`. Return (address of the seats, number of workers)."""
         if count > self._count:
             with NO_FORK:
-                _serve(0)  # so that it is compiled while this thread waits, and not while it exits
+                _serve(0)  # compile it now, or a worker might be compiling when the interpreter exits
                 for seat in self._seats[self._count : count]:
                     threading.Thread(target=_take_seat, args=[seat], name="hf_dnatok", daemon=True).start()
                     self._count += 1
@@ -128,7 +130,7 @@ class _Workers:
 
 
 def _take_seat(seat: np.ndarray) -> None:
-    _serve(seat.ctypes.data)  # while this frame keeps the seats alive, even at exit
+    _serve(seat.ctypes.data)  # this frame keeps the seats alive, even at exit
 
 
 WORKERS = _Workers()

@@ -1,1 +1,1 @@
-"""The cache, compiling, and who answers a call until the kernels are compiled."""
+"""Compile the kernels, cache them on disk, and choose who answers a call until they are ready."""

@@ -1,4 +1,4 @@
-"""The process that fills the cache while Rust answers, as its parent sees it."""
+"""Start and watch the process that fills the cache while Rust answers."""
 
 import atexit
 import json
@@ -13,12 +13,12 @@ import filelock
 from hf_dnatok.runtime import cache
 
 LOCK = "the background process"
-BUSY = 75  # the exit status of one that found another at work
+BUSY = 75  # the exit status of a process that found another at work on the cache
 NICENESS = 19
 
 
 class Process:
-    """Runs `hf_dnatok/warming/__main__.py` on a job. It ends when this process does, if not before."""
+    """Runs `warmup/__main__.py` on a job. It ends when this process does, if not before."""
 
     def __init__(self, job: dict[str, Any], **environment: str) -> None:
         self.parent, self._outcome = os.getpid(), ""
@@ -32,7 +32,7 @@ class Process:
         with tempfile.TemporaryFile("w+") as orders:  # a pipe would make us wait for the child to read
             json.dump(job | {"parent": self.parent, "path": list(map(str, sys.path))}, orders)
             orders.seek(0)
-            # In a group of its own, Ctrl-C does not reach it. A session of its own would undo `nice`.
+            # Its own process group keeps Ctrl-C from it. Its own session would make Linux ignore `nice`.
             self.popen = subprocess.Popen(
                 [sys.executable, "-P", str(cache.PACKAGE / "runtime" / "warmup" / "__main__.py")],
                 stdin=orders,
@@ -44,7 +44,7 @@ class Process:
         atexit.register(self.stop)
 
     def failure(self) -> str:
-        """Why it ended without finishing, or ""."""
+        """Return why the process ended without finishing its job, or ""."""
         if self.popen.poll() is not None and not self._log.closed:
             with self._log as log:
                 log.seek(0)
@@ -56,7 +56,7 @@ class Process:
         return self._outcome
 
     def stop(self) -> None:
-        """End it, unless it is the child of a process that this one was forked from."""
+        """Kill the process. In a fork of its parent, only forget it."""
         if self.parent == os.getpid():
             self.popen.kill()
             self.popen.wait()
@@ -66,7 +66,7 @@ class Process:
 
 
 class Background:
-    """Has one definition compiled, once no other process is at work on the cache."""
+    """Has one definition compiled in a `Process`, once no other is at work on the cache."""
 
     _latest: Process | None = None  # of any definition
 
@@ -76,9 +76,10 @@ class Background:
         self._reason = ""
 
     def start(self) -> None:
+        """Start the process, unless one is running or an earlier one failed."""
         if self.failure() or _status(Background._latest) is None:
             return
-        if getattr(sys, "frozen", False) or not sys.executable:  # or the user's program would be run again
+        if getattr(sys, "frozen", False) or not sys.executable:  # a frozen program would run itself again
             return self.give_up("there is no Python interpreter to run it")
         try:
             with cache.lock(LOCK).acquire(blocking=False):
@@ -103,7 +104,7 @@ class Background:
 
 
 def _status(process: Process | None) -> int | None:
-    """The exit status, or None while it runs. A process that is not ours counts as never started."""
+    """Return the exit status, None while it runs, or BUSY if this process never started it."""
     if process and process.parent != os.getpid():
         process.stop()
     return process.popen.poll() if process else BUSY

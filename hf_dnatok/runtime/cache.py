@@ -1,10 +1,10 @@
 """The disk cache of compiled tables and kernels.
 
-An entry is written whole or not at all and carries a checksum, so concurrent processes, a damaged
-file and a folder that cannot be written all come down to a miss. So does an entry that another user
-could have written, since it may be run as machine code.
+An entry is written whole or not at all, and carries a checksum. So a race between processes, a damaged file
+and a folder that cannot be written all end as a cache miss. So does an entry that another user could have
+written, since it may be run as machine code.
 
-Entries lie in a subfolder for each version of the kernels and each user. Root's is read by all.
+Each version of the kernels has a subfolder for each user. Every user also reads root's.
 """
 
 import contextlib
@@ -33,13 +33,13 @@ _ROOT = 0
 
 @functools.cache
 def source_digest(*folders: Path, pattern: str = "*.py") -> str:
-    """A hash of the Python files in `folders`, for keys that must change with the code."""
+    """Hash the Python files in `folders`, for a key that must change with the code."""
     files = [file for folder in folders for file in sorted(folder.glob(pattern))]
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
 def _version() -> str:
-    """Numba's version is read from its file, since importing it is slow."""
+    """Hash the versions of Python, Numba and the kernels. Numba's is read from a file: its import is slow."""
     numba = importlib.util.find_spec("numba")
     tools = source_digest(Path(numba.origin).parent, pattern="_version.py") if numba and numba.origin else ""
     sources = source_digest(PACKAGE / "kernels", PACKAGE / "engines", PACKAGE / "runtime")
@@ -54,6 +54,7 @@ def _user() -> int:
 
 
 def folder() -> Path:
+    """Return the cache's folder, which may not exist yet."""
     return Path(os.environ.get("HF_DNATOK_CACHE") or platformdirs.user_cache_dir("hf_dnatok"))
 
 
@@ -75,14 +76,14 @@ def _read(path: Path) -> memoryview | None:
     _require_trusted(path.parent.lstat(), path.parent)
     with path.open("rb") as file:
         _require_trusted(os.fstat(file.fileno()), path)
-        stored = np.fromfile(file, np.uint8).data  # which tables can use in place
+        stored = np.fromfile(file, np.uint8).data  # writable, so that tables can use it in place
     with contextlib.suppress(OSError):
-        os.utime(path.parent)  # so that other versions see that this one is in use
+        os.utime(path.parent)  # so that `_prune` sees that this version is in use
     return stored[:-4] if stored[-4:] == _checksum(path, stored[:-4]) else None
 
 
 def load(key: str) -> memoryview | None:
-    """The bytes that this user or root stored under `key`, or None."""
+    """Return the bytes that this user or root stored under `key`, or None on a miss."""
     for user in dict.fromkeys([_user(), _ROOT]):
         with contextlib.suppress(OSError):
             if (payload := _read(_path(key, user))) is not None:
@@ -100,7 +101,7 @@ def _writable_path(key: str) -> Path:
 
 
 def write(key: str, payload: bytes) -> None:
-    """Keep `payload` under `key`, or raise the `OSError` that prevents it."""
+    """Store `payload` under `key`, or raise the `OSError` that prevents it."""
     path = _writable_path(key)
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         draft = Path(scratch, "entry")
@@ -111,27 +112,27 @@ def write(key: str, payload: bytes) -> None:
 
 
 def store(key: str, payload: bytes) -> None:
-    """Keep `payload` under `key`, if the folder can be written."""
+    """Store `payload` under `key`, if the folder can be written."""
     with contextlib.suppress(OSError):
         write(key, payload)
 
 
 def lock(key: str) -> filelock.BaseFileLock:
-    """A lock on `key` among this user's processes. Raises `OSError` if the folder cannot be written."""
+    """Return a lock on `key` among this user's processes. Raise `OSError` if the folder is not writable."""
     return filelock.FileLock(_writable_path(key).with_suffix(".lock"))
 
 
 @contextlib.contextmanager
-def turn(key: str, patience: float = 60) -> Iterator[None]:
-    """Wait for whoever else is making `key`, though not for ever, and not where locks do not work."""
+def turn(key: str) -> Iterator[None]:
+    """Hold the lock on `key`. Go on without it after a minute, or where file locks do not work."""
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError, NotImplementedError):
-            stack.enter_context(lock(key).acquire(timeout=patience))
+            stack.enter_context(lock(key).acquire(timeout=60))
         yield
 
 
 def publish() -> None:
-    """Make the folder, and let other users read what this one stores. They use it if this is root."""
+    """Make the folder, and let other users read this user's entries. They will load them only from root."""
     folders = [parent for parent in (folder(), *folder().parents) if not parent.exists()]
     for made in [*folders, _writable_path("").parent]:
         made.chmod(0o755)
@@ -139,21 +140,10 @@ def publish() -> None:
 
 @functools.cache
 def _prune(root: Path, current: Path) -> None:
-    """Delete what this user stored for other versions, once it has long been out of use."""
+    """Delete this user's subfolders for other versions, once they have been out of use for 30 days."""
     for path in root.iterdir():
         with contextlib.suppress(OSError):
             status = path.lstat()
-            if path == current or status.st_uid != _user() or time.time() - status.st_mtime < _KEPT_SECONDS:
-                continue
-            if re.fullmatch(r"compiled-[0-9a-f]{16}-\d+", path.name):
+            stale = status.st_uid == _user() and time.time() - status.st_mtime > _KEPT_SECONDS
+            if stale and path != current and re.fullmatch(r"compiled-[0-9a-f]{16}-\d+", path.name):
                 shutil.rmtree(path)
-            elif _is_first_format(path, status):
-                path.unlink()
-
-
-def _is_first_format(path: Path, status: os.stat_result) -> bool:
-    """Version 0.1 had no subfolders. Its checksum tells its entries from other files named by a hash."""
-    if not re.fullmatch(r"[0-9a-f]{64}", path.name) or not 4 < status.st_size < 1 << 29:
-        return False
-    stored = path.read_bytes()
-    return stored[:4] == zlib.crc32(stored[4:], 1).to_bytes(4, "little")

@@ -1,4 +1,4 @@
-"""How many threads may work, and what makes it safe to fork beside threads."""
+"""Count the threads that may work, and keep forks safe while other threads import or compile."""
 
 import contextlib
 import functools
@@ -12,27 +12,29 @@ from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-# Held while importing or compiling. A fork waits for it, since the child could never finish either.
+from hf_dnatok.runtime.numba_internals import compiler_lock
+
+# Held while importing or compiling. A fork waits for it, since the child would inherit locks that stay held.
 NO_FORK = threading.RLock()
-_held: list[Any] = []  # during a fork
+_held: list[Any] = []  # the locks that a fork in progress has taken
 
 
 @functools.cache
 def imported(name: str) -> Any:
-    """A module that is imported on first use, at a moment when no thread forks."""
+    """Import a module on first use, and block forks meanwhile."""
     with NO_FORK:
         return importlib.import_module(name)
 
 
 def loader_workers() -> int:
-    """In a worker of torch's DataLoader, how many workers that has. Elsewhere 0."""
-    loader = sys.modules.get("torch.utils.data._utils.worker")
+    """Return the number of workers of torch's DataLoader if this process is one of them, or else 0."""
+    loader = sys.modules.get("torch.utils.data")
     info = getattr(loader, "get_worker_info", lambda: None)()  # another thread may still be importing it
     return info.num_workers if info else 0
 
 
 def thread_count() -> int:
-    """How many threads may work at once: this process's share of its CPUs, or 1 if parallelism is off."""
+    """Return how many threads may work at once: this process's share of the CPUs, or 1 if that is off."""
     # The spellings of "no" that the tokenizers library accepts.
     if os.environ.get("TOKENIZERS_PARALLELISM", "true").lower() in ("", "off", "false", "f", "no", "n", "0"):
         return 1
@@ -41,34 +43,34 @@ def thread_count() -> int:
 
 
 def _before_fork() -> None:
-    """Also wait for other code that is using Numba, or the child could never compile."""
     NO_FORK.acquire()
-    numba_lock = getattr(sys.modules.get("numba.core.compiler_lock"), "global_compiler_lock", None)
-    if numba_lock:
-        numba_lock.acquire()
-        _held.append(numba_lock)
+    _held.append(NO_FORK)
+    if lock := compiler_lock():  # if the user's own code held it, the child could never load a kernel
+        lock.acquire()
+        _held.append(lock)
 
 
 def _after_fork() -> None:
-    while _held:
+    for _ in range(len(_held)):
         _held.pop().release()
-    NO_FORK.release()
 
 
 if hasattr(os, "register_at_fork"):
-    # These lock before a fork, and a holder of NO_FORK uses them. The last to register is the first to lock.
+    # These modules take a lock before a fork, which a holder of NO_FORK may need. Ours must be taken first,
+    # so our hook must be registered last.
     for _module in ("logging", "concurrent.futures.thread", "filelock"):
         importlib.import_module(_module)
     os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
 
 
 def always_wait() -> bool:
-    """Whether the user wants every call on the kernels, however long they take to compile."""
+    """Return whether the user wants every call on the kernels, however long they take to compile."""
     return os.environ.get("HF_DNATOK_WAIT") == "1"
 
 
 @functools.cache
 def announce_wait() -> None:
+    """Say on stderr, once in a process, that a call is waiting for the compiler."""
     if not always_wait() and sys.stderr:
         print(
             "hf_dnatok: compiling, which takes a few seconds. `hf-dnatok compile` does it ahead of time.",
@@ -78,7 +80,7 @@ def announce_wait() -> None:
 
 @contextlib.contextmanager
 def undisturbed() -> Iterator[None]:
-    """Hold off forks, and the garbage collector, which would take 15 to 50% of the time with Numba."""
+    """Block forks, and pause garbage collection, which would take 15 to 50% of Numba's time."""
     with NO_FORK:
         collecting = gc.isenabled()
         gc.disable()
@@ -93,7 +95,7 @@ T = TypeVar("T")
 
 
 def ahead(items: Iterator[T], depth: int) -> Generator[T, None, None]:
-    """`items`, which are never None, of which a thread computes up to `depth` in advance."""
+    """Yield `items`, while a thread computes up to `depth` of them in advance. No item may be None."""
     thread = ThreadPoolExecutor(1, "hf_dnatok-prefetch")
     try:
         coming = deque(thread.submit(next, items, None) for _ in range(depth))

@@ -6,13 +6,13 @@ import pickle
 import subprocess
 import sys
 import time
-import zlib
 
 import numpy as np
 import pytest
 
 from hf_dnatok.compiler.definition import Definition
-from hf_dnatok.runtime import cache, dispatchers, numba_internals, processors
+from hf_dnatok.runtime import cache, numba_internals
+from hf_dnatok.runtime import jit as jit_module
 from hf_dnatok.runtime.jit import jit
 from hf_dnatok.runtime.tables import build_tables, stored_tables, structure
 from hf_dnatok.runtime.threads import announce_wait
@@ -128,7 +128,7 @@ def test_other_users_read_what_root_published(tmp_path_factory, monkeypatch):
 
 def test_portable_code_is_loaded_on_any_processor(folder, monkeypatch):
     with monkeypatch.context() as build_step:
-        build_step.setattr(numba_internals, "target", lambda dispatcher: processors.targets()[1])
+        build_step.setattr(numba_internals, "target", lambda dispatcher: jit_module.targets()[1])
         assert compiled_afresh()
     assert not compiled_afresh()
 
@@ -150,17 +150,9 @@ def test_old_entries_of_other_versions_are_dropped(folder):
         (folder / name).mkdir(parents=True)
         (folder / name / "entry").touch()
         os.utime(folder / name, (time.time() - (29 if kind == "recent" else 31) * 86400,) * 2)
-    for letter, checksum in (("a", zlib.crc32(b"entry of 0.1", 1)), ("b", 0)):
-        (folder / (letter * 64)).write_bytes(checksum.to_bytes(4, "little") + b"entry of 0.1")
-        os.utime(folder / (letter * 64), (0, 0))
     cache.store("key", b"")
     current = cache._path("key", os.geteuid()).parent.name
-    assert {path.name for path in folder.iterdir()} == {
-        names["recent"],
-        names["unrelated"],
-        "b" * 64,
-        current,
-    }
+    assert {path.name for path in folder.iterdir()} == {names["recent"], names["unrelated"], current}
 
 
 def test_reading_keeps_a_version_young(folder):
@@ -172,23 +164,21 @@ def test_reading_keeps_a_version_young(folder):
 
 
 @pytest.mark.parametrize("moved", ["_reduce", "_rebuild"])
-def test_it_runs_uncached_if_private_names_behave_otherwise(folder, monkeypatch, moved):
-    monkeypatch.setattr(dispatchers, "uncached", "")
-    monkeypatch.setattr(numba_internals, moved, lambda: None)
+@pytest.mark.parametrize("gone", [True, False])
+def test_it_runs_uncached_if_private_names_are_gone_or_behave_otherwise(folder, monkeypatch, moved, gone):
+    monkeypatch.setattr(jit_module, "why_uncached", "")
+    name = f"numba.core.compiler.CompileResult.{moved}"
+    monkeypatch.delattr(name) if gone else monkeypatch.setattr(name, lambda: None)
     assert [compiled_afresh(), compiled_afresh(), compiled_afresh()] == [True] * 3
-    assert "private names" in dispatchers.uncached
+    assert "private names" in jit_module.why_uncached
 
 
-def test_it_runs_uncached_if_private_names_are_gone(folder, monkeypatch):
-    monkeypatch.delattr("numba.core.compiler.CompileResult._rebuild")
-    for name in ("dispatchers", "numba_internals"):
-        monkeypatch.delitem(sys.modules, f"hf_dnatok.runtime.{name}")
-        monkeypatch.delattr(f"hf_dnatok.runtime.{name}")
-    without = importlib.import_module("hf_dnatok.runtime.dispatchers")
-    monkeypatch.setattr("hf_dnatok.runtime.jit._compiling", lambda: without)
+def test_callees_compile_without_private_names(folder, monkeypatch):
+    monkeypatch.setattr(jit_module, "why_uncached", "")
+    monkeypatch.setattr(numba_internals, "_callee_compiler", lambda: importlib.import_module("numba.moved"))
     monkeypatch.setitem(globals(), "times", jit(times.function))
-    assert [compiled_afresh(), compiled_afresh()] == [True, True]
-    assert "private names" in without.uncached
+    assert compiled_afresh()
+    assert "private names" in jit_module.why_uncached
 
 
 def same(found, expected):

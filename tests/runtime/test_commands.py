@@ -8,7 +8,8 @@ import pytest
 from typer.testing import CliRunner
 
 from hf_dnatok.compiler.definition import Definition
-from hf_dnatok.runtime import background, cache, marks
+from hf_dnatok.runtime import background, cache, jit
+from hf_dnatok.runtime.gate import LISTS_MARK, has_mark
 from hf_dnatok.runtime.tables import build_tables, stored_tables, structure
 from hf_dnatok.runtime.warmup import feature_calls
 from hf_dnatok.runtime.warmup.tokenizer_calls import sample_definitions
@@ -72,16 +73,16 @@ def samples():
 
 
 def test_compile_covers_each_kind_of_tokenizer(samples, load, name):
-    assert marks.of(load(name)._encoder().gate.program()) in samples
+    assert structure(load(name)._encoder().gate.program()) in samples
 
 
 def test_compile_leaves_nothing_to_compile(folder_of):
-    """A new compiled function, or a new kind of argument, needs a call in `hf_dnatok/warming`."""
+    """A new compiled function, or a new kind of argument, needs a call in `runtime/warmup`."""
     script = """
         import sys, warnings
         import numpy as np, pyarrow as pa
         from hf_dnatok import DNATokenizerFast
-        from hf_dnatok.runtime.warmup.jobs import fill
+        from hf_dnatok.runtime.warmup.__main__ import fill
         from tests.runtime import inventory
 
         fill([], everything=True)
@@ -110,8 +111,8 @@ def test_compile_stores_a_models_tables_in_each_form(unmarked_cache, folder_of, 
     assert str(unmarked_cache) in run("compile", folder_of("bpe"), "--no-portable")
     tok = load("bpe")
     for form in (tok, tok._for_sequence(), load("bpe", uppercase=True), load("bpe", raw_sequence=True)):
-        assert marks.has(marks.of(stored_tables(Definition(form.backend_tokenizer.to_str()), 0)))
-    assert marks.has(marks.LISTS)
+        assert has_mark(structure(stored_tables(Definition(form.backend_tokenizer.to_str()), 0)))
+    assert has_mark(LISTS_MARK)
     assert cache._writable_path("").parent.stat().st_mode & 0o777 == 0o755
 
 
@@ -123,10 +124,10 @@ def test_compile_also_builds_for_other_processors(empty_cache, monkeypatch):
 
     monkeypatch.setattr(feature_calls, "Process", start)
     run("compile")
-    native, portable = marks.targets()
+    native, portable = jit.targets()
     for target in (native, portable):
-        monkeypatch.setattr(marks, "targets", lambda target=target: [target])
-        assert marks.has(marks.LISTS)
+        monkeypatch.setattr(jit, "targets", lambda target=target: [target])
+        assert has_mark(LISTS_MARK)
 
 
 def test_compile_says_why_it_failed(empty_cache):

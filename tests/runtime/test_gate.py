@@ -9,15 +9,16 @@ from types import SimpleNamespace
 
 import filelock
 import pytest
-from hf_dnatok.startup import LISTS, Gate
-from hf_dnatok.warming import __main__ as child
 from hypothesis import given
 from hypothesis import strategies as st
 
 from hf_dnatok.compiler.definition import Definition
 from hf_dnatok.core.probes import probes, random_bases
-from hf_dnatok.runtime import background, cache, marks
+from hf_dnatok.runtime import background, cache, jit
 from hf_dnatok.runtime.background import Background
+from hf_dnatok.runtime.gate import ANY_MARK, LISTS, Gate, has_mark
+from hf_dnatok.runtime.tables import structure
+from hf_dnatok.runtime.warmup import __main__ as child
 from tests.equivalence import outcome, rust_form
 from tests.runtime.helpers import python
 
@@ -143,10 +144,10 @@ def test_it_rests_only_if_its_parent_needs_every_cpu(monkeypatch, cpus, busy, re
 
 def test_a_mark_holds_for_one_kind_of_tokenizer_and_processor(empty_cache, load, monkeypatch):
     load("bpe").explain()
-    warm, cold = (marks.of(gate_of(load(name)).program()) for name in ("bpe-gaps", "bpe-irregular"))
-    assert (marks.has(warm), marks.has(cold)) == (True, False)
-    monkeypatch.setattr(marks, "targets", lambda: [("", "another", "")])
-    assert not marks.has(warm)
+    warm, cold = (structure(gate_of(load(name)).program()) for name in ("bpe-gaps", "bpe-irregular"))
+    assert (has_mark(warm), has_mark(cold)) == (True, False)
+    monkeypatch.setattr(jit, "targets", lambda: [("", "another", "")])
+    assert not has_mark(warm)
 
 
 def test_without_numba_rust_goes_on(empty_cache, load, monkeypatch):
@@ -204,8 +205,7 @@ def test_a_short_script_loads_neither_numba_nor_pyarrow(folder_of, tmp_path):
 def test_it_runs_nothing_of_its_parent_and_ends_with_it(empty_cache, folder_of, ending):
     script = f"""
         import os, sys, time, filelock, hf_dnatok
-        from hf_dnatok.runtime import cache
-        from hf_dnatok.runtime import background
+        from hf_dnatok.runtime import background, cache
         if os.fork():
             os.wait()
             sys.exit()
@@ -223,4 +223,4 @@ def test_it_runs_nothing_of_its_parent_and_ends_with_it(empty_cache, folder_of, 
         cache.lock(background.LOCK).acquire(timeout=20)
     except filelock.Timeout:
         pytest.fail("it is still running")
-    assert not marks.has(marks.ANY)
+    assert not has_mark(ANY_MARK)

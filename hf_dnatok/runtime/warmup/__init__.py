@@ -1,1 +1,1 @@
-"""Fill the cache, by making a call of each kind that needs code of its own."""
+"""Fill the cache, by making one call of each kind that needs compiled code of its own."""

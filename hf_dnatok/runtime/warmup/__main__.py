@@ -1,6 +1,6 @@
-"""The process that `startup.background` starts. It reads its job from standard input.
+"""The process that `background.Process` starts. It reads its job from standard input, and fills the cache.
 
-It is run by its path, so that it can do without the package's own import, which loads transformers.
+It is run by its path, so that it can skip the package's `__init__`, which loads transformers.
 """
 
 import contextlib
@@ -13,28 +13,55 @@ import sys
 import threading
 import time
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
-_STINT, _GLANCE = 0.15, 0.03
+_WORK_SECONDS, _SAMPLE_SECONDS = 0.15, 0.03  # how often the parent's load is sampled, and for how long
 _REST = 6  # seconds for each one of work, which keeps the parent's loss under a tenth
 
 
-def _end_with(parent: int) -> None:
+def fill(definitions: Iterable[tuple[str, int]], *, everything: bool) -> None:
+    """Cache the tables and kernels of each (tokenizer.json, overlap), and with `everything` all kernels."""
+    from hf_dnatok.compiler.definition import Definition
+    from hf_dnatok.runtime import background, cache, gate, jit
+    from hf_dnatok.runtime.tables import build_tables, stored_tables, structure
+    from hf_dnatok.runtime.warmup.tokenizer_calls import encode_all_ways, pad_and_decode, sample_definitions
+
+    cache.write(background.LOCK, b"")  # to fail now, and with a reason, if the cache cannot be written
+    samples = [(definition, 0) for definition in sample_definitions()] if everything else []
+    for text, overlap in [*definitions, *samples]:
+        definition = Definition(text)
+        tables = stored_tables(definition, overlap) or build_tables(definition, overlap, keep=True)
+        if not isinstance(tables, str):
+            encode_all_ways(text, overlap)
+            gate.put_marks(gate.ANY_MARK, structure(tables))
+    pad_and_decode()
+    gate.put_marks(gate.LISTS_MARK)
+    if everything:
+        from hf_dnatok.runtime.warmup.feature_calls import use_everything
+
+        use_everything()
+    if jit.why_uncached:
+        raise RuntimeError(f"nothing can be cached, as {jit.why_uncached}")
+
+
+def _exit_with(parent: int) -> None:
     while os.getppid() == parent:
         time.sleep(0.05)
     os._exit(1)
 
 
 def rest_if_busy(parent_clock: Callable[[], float], cpus: int, worked: float) -> None:
-    """Stand back if the parent can use every CPU. On two, `nice` alone still slows Rust's threads 1.6x."""
+    """Sleep if the parent is using every CPU. On two, `nice` alone still slows Rust's threads 1.6x."""
     used, began = parent_clock(), time.monotonic()
-    time.sleep(_GLANCE)
+    time.sleep(_SAMPLE_SECONDS)
     if parent_clock() - used > (cpus - 0.85) * (time.monotonic() - began):
         time.sleep(_REST * worked)
 
 
 def _give_way_to(parent: int) -> None:
+    """Call `rest_if_busy` after every `_WORK_SECONDS` of CPU time."""
+
     def pause(began: float, *_: object) -> None:
         with contextlib.suppress(OSError):
             rest_if_busy(parent_clock, len(os.sched_getaffinity(0)), time.process_time() - began)
@@ -42,7 +69,7 @@ def _give_way_to(parent: int) -> None:
 
     def resume() -> None:
         signal.signal(signal.SIGPROF, functools.partial(pause, time.process_time()))
-        signal.setitimer(signal.ITIMER_PROF, _STINT)
+        signal.setitimer(signal.ITIMER_PROF, _WORK_SECONDS)
 
     parent_clock = functools.partial(time.clock_gettime, ~parent << 3 | 2)  # Linux's clock_getcpuclockid
     resume()
@@ -53,17 +80,23 @@ def main() -> None:
     if os.name == "posix":
         with contextlib.suppress(OSError):
             os.nice(job["niceness"])
-        threading.Thread(target=_end_with, args=[job["parent"]], daemon=True).start()
+        threading.Thread(target=_exit_with, args=[job["parent"]], daemon=True).start()
     if job["niceness"] and sys.platform == "linux":
         _give_way_to(job["parent"])
-    gc.disable()  # a seventh of the time
+    gc.disable()  # it would take a seventh of the time
     sys.path[:] = job["path"]
     package = sys.modules["hf_dnatok"] = types.ModuleType("hf_dnatok")
     package.__path__ = [str(Path(__file__).parents[2])]
 
-    from hf_dnatok.runtime.warmup.jobs import run
+    from hf_dnatok.runtime import background, cache, jit
 
-    os._exit(run(job["definitions"], everything=job["everything"]))
+    jit.filling_cache = True
+    try:  # the timeout outlasts another process's test of the lock
+        with contextlib.nullcontext() if job["everything"] else cache.lock(background.LOCK).acquire(0.2):
+            fill(job["definitions"], everything=job["everything"])
+    except TimeoutError:
+        os._exit(background.BUSY)
+    os._exit(0)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from hf_dnatok.genome import Genome
 from hf_dnatok.hf.tokenizer import DNATokenizerFast
 from hf_dnatok.runtime import cache
 from hf_dnatok.runtime.background import Process
-from hf_dnatok.runtime.processors import portable_name
+from hf_dnatok.runtime.jit import portable_name
 from hf_dnatok.training import train_on_files
 from hf_dnatok.training.counts import empty_neighbours as empty_tally
 from hf_dnatok.training.counts import move_neighbours as pour
