@@ -1,4 +1,4 @@
-"""Readers of sequence files. `formats.py` lists them."""
+"""Readers of sequence files. `formats.py` lists the formats, and `reader.py` is the entry point."""
 
 from hf_dnatok.files.batch import Batch
 from hf_dnatok.files.reader import Record, read_batches, read_sequences

@@ -8,11 +8,11 @@ import numpy as np
 from hf_dnatok.kernels.fields import CASE_BIT, LETTERS, LOWER_A
 from hf_dnatok.runtime.jit import inlined, jit
 
-_SEQUENCE = (string.ascii_letters + "-.*?").encode()
+_CHARACTERS = (string.ascii_letters + "-.*?").encode()
 # As in Evo 2's training text: a lineage between bars, or a mark where contigs were joined.
 TAGS = {"|": r"\|[ -{}~]*\|", "#": "#", "@": "@"}
 UPPER_CASE = 255 - CASE_BIT
-WIDE = 128  # Bytes in a loop with no exit, which is vectorized.
+STRIDE = 128  # The scanners take this many bytes in a loop with no early exit, so that it is vectorized.
 
 
 class Spelling(NamedTuple):
@@ -23,19 +23,19 @@ class Spelling(NamedTuple):
 
     @property
     def tags(self) -> str:
-        """A regular expression."""
+        """A regular expression that matches any of the tags."""
         return "|".join(TAGS[mark] for mark in self.marks)
 
 
 def letters(uppercase: bool) -> np.ndarray:
-    """For each byte, the base that it stands for, or 0 if it is none."""
+    """Return a table from each byte to the character to store for it, or to 0 if it is not sequence."""
     table = np.zeros(256, np.uint8)
-    table[list(_SEQUENCE)] = list(_SEQUENCE.upper() if uppercase else _SEQUENCE)
+    table[list(_CHARACTERS)] = list(_CHARACTERS.upper() if uppercase else _CHARACTERS)
     return table
 
 
 def refusal(byte: int) -> str:
-    """Why `byte` cannot be in a sequence."""
+    """Return the message for why `byte` cannot be in a sequence."""
     shown = repr(chr(byte)) if 32 <= byte < 127 else f"the byte 0x{byte:02x}"
     return f"{shown} is not sequence; a sequence holds only letters and - . * ?"
 
@@ -47,18 +47,18 @@ def is_letter(byte: int) -> bool:
 
 @inlined
 def copy_bases(text: np.ndarray, start: int, letters: np.ndarray, bases: np.ndarray, size: int) -> int:
-    """Copy `text[start:]` to `bases[size:]` up to the first byte that is no base, and return how many.
+    """Copy `text[start:]` to `bases[size:]` up to the first byte that is not sequence, and return how many.
 
     `bases` must have room for the rest of `text`, and what follows the copy there is overwritten.
     """
     # Slices or signed indices would make a scan three times slower.
     source, target, end, one = np.uint64(start), np.uint64(size), np.uint64(len(text)), np.uint64(1)
-    case, run = np.uint8(letters[LOWER_A] | UPPER_CASE), np.uint8(WIDE)
-    while run == WIDE and source + np.uint64(WIDE) <= end:
-        for i in range(WIDE):
+    case, run = np.uint8(letters[LOWER_A] | UPPER_CASE), np.uint8(STRIDE)
+    while run == STRIDE and source + np.uint64(STRIDE) <= end:
+        for i in range(STRIDE):
             byte = text[source + np.uint64(i)]
             bases[target + np.uint64(i)] = byte & case
-            run = min(run, np.uint8(WIDE) if is_letter(byte) else np.uint8(i))
+            run = min(run, np.uint8(STRIDE) if is_letter(byte) else np.uint8(i))
         source, target = source + np.uint64(run), target + np.uint64(run)
     while source < end and letters[text[source]]:
         bases[target] = letters[text[source]]
@@ -68,5 +68,5 @@ def copy_bases(text: np.ndarray, start: int, letters: np.ndarray, bases: np.ndar
 
 @jit
 def copy_all(text: np.ndarray, letters: np.ndarray, bases: np.ndarray) -> int:
-    """`copy_bases` from the start, for Python to call."""
+    """Copy `text` to `bases` up to the first byte that is not sequence, and return how many."""
     return copy_bases(text, 0, letters, bases, 0)

@@ -1,4 +1,4 @@
-"""Unaligned BAM, single or paired."""
+"""Unaligned BAM, single or paired, read with pysam."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +11,7 @@ except ImportError as error:
 
 from hf_dnatok.files import tables
 from hf_dnatok.files.batch import Batch
-from hf_dnatok.files.source import FormatError, share_read
+from hf_dnatok.files.source import FormatError
 
 
 def _reads(path: Path, file: BinaryIO) -> Iterator[tuple[str, str]]:
@@ -30,8 +30,7 @@ def _reads(path: Path, file: BinaryIO) -> Iterator[tuple[str, str]]:
 def read(path: Path, uppercase: bool) -> Iterator[Batch]:
     with path.open("rb") as file:
         try:
-            for batch in tables.from_pairs(path, _reads(path, file), uppercase):
-                yield batch._replace(progress=share_read(file))
+            yield from tables.from_pairs(path, file, _reads(path, file), uppercase)
         except FormatError:
             raise
         except (OSError, ValueError) as error:

@@ -1,4 +1,4 @@
-"""What every reader yields, and its view as NumPy arrays."""
+"""The batch of records that every reader yields, and conversions between Arrow and NumPy."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
@@ -10,8 +10,8 @@ import pyarrow as pa
 BASES = 1 << 23
 RECORDS = 1 << 16
 
-K = TypeVar("K")
-T = TypeVar("T")
+Label = TypeVar("Label")
+Content = TypeVar("Content")
 
 
 class Batch(NamedTuple):
@@ -19,32 +19,40 @@ class Batch(NamedTuple):
 
     names: pa.LargeStringArray
     sequences: pa.LargeStringArray
-    columns: pa.Table | None = None
-    """A table's other columns, where they were asked for."""
-    progress: float = 0.0
-    """Roughly the share of the file that has been read, or 0 if that is unknown."""
-    kmers: str | None = None
-    """How the k-mers were cut, "adjacent" or "overlapping", if the cells were spaced k-mers."""
-    tagged: bool = False
-    """Whether the sequences hold tags."""
+    columns: pa.Table | None = None  # a table's other columns, if they were asked for
+    progress: float = 0.0  # roughly the share of the file that has been read, or 0 if that is unknown
+    kmers: str | None = None  # "adjacent" or "overlapping", if the cells were spaced k-mers
+    tagged: bool = False  # whether the sequences hold tags
 
 
-class Cells(NamedTuple):
-    """A run of a table's rows, with the line or row number of each."""
+class Run(NamedTuple):
+    """Consecutive rows of a table. Errors name a row by its `unit` and number, as in "line 7"."""
 
     table: pa.Table
-    places: Sequence[int]
+    numbers: Sequence[int] | np.ndarray
     progress: float
     unit: str = "line"
 
+    def split(self) -> Iterator["Run"]:
+        """Cut the rows into runs of at most about two batches' bytes, so that a block of text stays whole."""
+        size = rows_in_a_batch(len(self.table), self.table.nbytes // 2)
+        for start in range(0, len(self.table), size):
+            rows = slice(start, start + size)
+            yield self._replace(table=self.table[rows], numbers=self.numbers[rows])
+
+
+def rows_in_a_batch(rows: int, size: int) -> int:
+    """Return how many rows fit a batch, if `rows` of them take `size` bytes."""
+    return min(BASES * rows // max(size, 1) + 1, RECORDS)
+
 
 def strings(data: np.ndarray, offsets: np.ndarray) -> pa.LargeStringArray:
-    """Bytes and their int64 offsets as an Arrow array, without a copy or a check."""
+    """Wrap bytes and their int64 offsets as an Arrow array, without a copy or a check."""
     return pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data))
 
 
 def buffers(array: pa.LargeStringArray) -> tuple[np.ndarray, np.ndarray]:
-    """The bytes and offsets of `array`, read-only and without a copy. Offsets need not start at 0."""
+    """Return the bytes and offsets of `array`, read-only and without a copy. Offsets need not start at 0."""
     _, offsets, data = array.buffers()
     return (
         np.frombuffer(memoryview(data or b"").toreadonly(), np.uint8),
@@ -52,30 +60,40 @@ def buffers(array: pa.LargeStringArray) -> tuple[np.ndarray, np.ndarray]:
     )
 
 
+def flat_bytes(array: pa.LargeStringArray) -> tuple[np.ndarray, np.ndarray]:
+    """Return only the bytes that `array` covers, and offsets into them from 0."""
+    data, offsets = buffers(array)
+    return data[offsets[0] : offsets[-1]], offsets - offsets[0]
+
+
+def unchunked(cells: pa.ChunkedArray) -> pa.Array:
+    """Return `cells` as one array. `combine_chunks` would copy even a single chunk."""
+    return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
+
+
 def texts(cells: list[str]) -> pa.LargeStringArray:
-    """`pa.array(cells)`, which would import pandas wherever that is installed."""
+    """Convert strings to Arrow. `pa.array` would import pandas, which takes longer than a small file."""
     joined = "".join(cells)
     sizes = map(len, cells if joined.isascii() else map(str.encode, cells))
     return strings(np.frombuffer(joined.encode(), np.uint8), offsets_of(np.fromiter(sizes, np.int64)))
 
 
 def numbers(values: np.ndarray) -> pa.Array:
-    """`pa.array(values)`, likewise."""
+    """Convert a NumPy array to Arrow without importing pandas."""
     kind, values = pa.from_numpy_dtype(values.dtype), np.ascontiguousarray(values)
     return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(values)])
 
 
 def flattened(rows: pa.ListArray) -> tuple[np.ndarray, np.ndarray]:
-    """The int32 items of `rows`, read-only and without a copy, and their offsets from 0."""
+    """Return the int32 items of `rows`, read-only and without a copy, and their offsets from 0."""
     _, offsets, _, items = rows.buffers()
     bounds = np.frombuffer(offsets, np.int32, len(rows) + 1, 4 * rows.offset).astype(np.int64)
     data = np.frombuffer(memoryview(items or b"").toreadonly(), np.uint8)
     return data[4 * bounds[0] : 4 * bounds[-1]].view(np.int32), bounds - bounds[0]
 
 
-def grouped(records: Iterable[tuple[K, int, T]]) -> Iterator[tuple[list[K], list[T]]]:
-    """From the label, size and content of each record to the labels and contents of each batch."""
-    # Keeping the triples instead would have the garbage collector take two thirds of a CSV's time.
+def grouped(records: Iterable[tuple[Label, int, Content]]) -> Iterator[tuple[list[Label], list[Content]]]:
+    """Group (label, size, content) records into batches, and yield the labels and contents of each."""
     labels, contents, total = [], [], 0
     for label, size, content in records:
         labels.append(label)
@@ -89,12 +107,12 @@ def grouped(records: Iterable[tuple[K, int, T]]) -> Iterator[tuple[list[K], list
 
 
 def offsets_of(sizes: np.ndarray | list[int]) -> np.ndarray:
-    """The offsets of items of these sizes, laid end to end."""
+    """Return the offsets of items of these sizes, laid end to end."""
     return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
 
 
 def runs(sizes: np.ndarray) -> Iterator[slice]:
-    """Cut items of these sizes into runs that fit a batch. An item that fits none is a run of its own."""
+    """Cut items of these sizes into slices that fit a batch. An item that is too large stands alone."""
     offsets, first = offsets_of(sizes), 0
     while first < len(sizes):
         fitting = int(np.searchsorted(offsets, offsets[first] + BASES, "right")) - 1

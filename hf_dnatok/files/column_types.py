@@ -1,4 +1,4 @@
-"""One set of types for the other columns of several tables, whatever batch a row falls in."""
+"""Types for the columns beside the sequence, chosen so that every batch of every input has the same."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -6,9 +6,9 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_dnatok.files import batch, formats, header, tables
-from hf_dnatok.files.layout import MISSING
-from hf_dnatok.files.source import FormatError
+from hf_dnatok.files import batch, formats, tables
+from hf_dnatok.files.header import MISSING, Wanted, find_column
+from hf_dnatok.files.source import FormatError, refuse_pipe
 
 _MISSING = batch.texts(list(MISSING))
 # Leading zeros and long runs of digits mark an identifier, which must stay text.
@@ -19,11 +19,13 @@ _NUMBERS = {
 
 
 def _numerals(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Trim cells of text, and make missing values null."""
     cells = pc.utf8_trim_whitespace(cells)
     return pc.if_else(pc.is_in(cells, _MISSING), pa.NA, cells)
 
 
 def _narrowest(cells: pa.ChunkedArray) -> pa.DataType:
+    """Return the narrowest type that holds all of these cells of text."""
     numerals = _numerals(cells).drop_null()
     if not len(numerals):
         return pa.null()
@@ -36,11 +38,11 @@ def _cast(cells: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
     return (_numerals(cells) if is_numeric else cells).cast(kind)
 
 
-def _widened(types: dict[str, pa.DataType], path: Path, runs: Iterable[pa.Table]) -> pa.Schema:
-    """Widen `types` to fit `runs`, which come from `path`. Returns them as a schema."""
-    format = formats.by_suffix(path)
-    is_text = format is None or format.reader == "delimited"
-    for table in runs:
+def schema_of(runs: Iterable[tuple[Path, pa.Table]]) -> pa.Schema:
+    """Return the types that fit all of `runs`, each of which comes with its file."""
+    types: dict[str, pa.DataType] = {}
+    for path, table in runs:
+        is_text = formats.table_format(path).reader == "delimited"
         for name, cells in zip(table.column_names, table.columns, strict=True):
             found = _narrowest(cells) if is_text else cells.type
             known = types.get(name, found)
@@ -54,31 +56,23 @@ def _widened(types: dict[str, pa.DataType], path: Path, runs: Iterable[pa.Table]
     return pa.schema({name: pa.string() if kind == pa.null() else kind for name, kind in types.items()})
 
 
-def schema_of(path: Path, runs: Iterable[pa.Table]) -> pa.Schema:
-    """The types that fit all of `runs`, which come from `path`."""
-    return _widened({}, path, runs)
-
-
-def _other_columns(path: Path, wanted: header.Wanted) -> Iterator[pa.Table]:
-    if path.is_fifo():
-        raise FormatError(f"{path}: a table is read twice, so it cannot come through a pipe")
+def _other_columns(path: Path, wanted: Wanted) -> Iterator[pa.Table]:
+    refuse_pipe(path)
     for run in tables.read_runs(path, wanted._replace(others=True)):
         names = run.table.column_names
-        label = header.find(names[1:], "name")
+        label = find_column(names[1:], "name")
         yield run.table.select([i for i, name in enumerate(names) if i and name != label])
         if run.unit == "row":  # Parquet and Arrow state their types.
             return
 
 
-def common_schema(paths: Sequence[Path], wanted: header.Wanted) -> pa.Schema:
-    """The other columns of the tables `paths`. Text tables are read in full to find it."""
-    types: dict[str, pa.DataType] = {}
-    schemas = [_widened(types, path, _other_columns(path, wanted)) for path in paths]
-    return schemas[-1] if schemas else pa.schema([])
+def common_schema(paths: Sequence[Path], wanted: Wanted) -> pa.Schema:
+    """Return the types of the other columns of the tables `paths`. Text tables are read in full for it."""
+    return schema_of((path, table) for path in paths for table in _other_columns(path, wanted))
 
 
 def conform(path: Path, table: pa.Table | None, rows: int, schema: pa.Schema) -> pa.Table | None:
-    """`table` with the columns and types of `schema`, and nulls in the columns that it lacks."""
+    """Return `table` with the columns and types of `schema`, and nulls in the columns that it lacks."""
     arrays, present = [], {} if table is None else dict(zip(table.column_names, table.columns, strict=True))
     for field in schema:
         cells = present[field.name] if field.name in present else pa.nulls(rows)

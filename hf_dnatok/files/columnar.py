@@ -11,25 +11,21 @@ from hf_dnatok.files import batch, formats, source
 from hf_dnatok.files.header import Wanted
 from hf_dnatok.files.source import FormatError
 
-Runs = Iterator[tuple[pa.RecordBatch, float]]
+_Stored = Iterator[tuple[pa.RecordBatch, float]]  # rows as the file stores them, with the share read so far
 
 
-def _rows_in_a_batch(rows: int, size: int) -> int:
-    return min(batch.BASES * rows // max(size, 1) + 1, batch.RECORDS)
-
-
-def _parquet(raw: pa.NativeFile, where: Path, wanted: Wanted) -> Runs:
+def _parquet(raw: pa.NativeFile, where: Path, wanted: Wanted) -> _Stored:
     file = pq.ParquetFile(raw, buffer_size=1 << 20, pre_buffer=False)  # A page at a time, not a row group.
     names, done = wanted.among(file.schema_arrow.names, where), 0
     for index in range(file.num_row_groups):
         group = file.metadata.row_group(index)
-        rows = _rows_in_a_batch(group.num_rows, group.total_byte_size)
+        rows = batch.rows_in_a_batch(group.num_rows, group.total_byte_size)
         for run in file.iter_batches(rows, [index], names, use_threads=False):
             done += len(run)
             yield run.select(names), done / file.metadata.num_rows
 
 
-def _arrow(raw: pa.NativeFile, where: Path, wanted: Wanted) -> Runs:
+def _arrow(raw: pa.NativeFile, where: Path, wanted: Wanted) -> _Stored:
     magic = raw.read(6)
     raw.seek(0)
     if magic == b"ARROW1":
@@ -42,7 +38,7 @@ def _arrow(raw: pa.NativeFile, where: Path, wanted: Wanted) -> Runs:
     names = wanted.among(file.schema.names, where)
     for run, progress in stored:
         run = run.select(names)
-        rows = _rows_in_a_batch(len(run), run.nbytes)
+        rows = batch.rows_in_a_batch(len(run), run.nbytes)
         yield from ((run.slice(first, rows), progress) for first in range(0, len(run), rows))
 
 
@@ -55,17 +51,18 @@ def _opened(path: Path, name: str) -> Iterator[pa.NativeFile]:
             raise FormatError(f"{path}: the file is not {name}, or is damaged ({error})") from error
 
 
-def read(path: Path, wanted: Wanted) -> Iterator[batch.Cells]:
+def read(path: Path, wanted: Wanted) -> Iterator[batch.Run]:
+    """Yield the wanted columns of a Parquet or Arrow file, or of a saved dataset."""
     runs, name = (_arrow, "Arrow") if formats.by_suffix(path) is formats.ARROW else (_parquet, "Parquet")
     files, done = source.members(path), 0
     for index, file in enumerate(files):
         with _opened(file, name) as raw:
-            # `datasets` stores runs of 1,000 rows, which one by one would cost more than their bases.
+            # `datasets` stores runs of 1,000 rows, which are joined: each batch has a fixed cost.
             sized = (
                 (progress, max(run.nbytes, len(run) * batch.BASES // batch.RECORDS), run)
                 for run, progress in runs(raw, path, wanted)
             )
             for progresses, group in batch.grouped(sized):
                 table = pa.Table.from_batches(group)
-                places, done = range(done + 1, done + 1 + len(table)), done + len(table)
-                yield batch.Cells(table, places, (index + progresses[-1]) / len(files), "row")
+                numbers, done = range(done + 1, done + 1 + len(table)), done + len(table)
+                yield batch.Run(table, numbers, (index + progresses[-1]) / len(files), "row")

@@ -9,31 +9,33 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_dnatok.files import batch, formats, tables
-from hf_dnatok.files.source import FormatError, NoSequenceError
+from hf_dnatok.files import batch
+from hf_dnatok.files.header import Wanted
+from hf_dnatok.files.source import FormatError, NoSequenceError, refuse_pipe
+from hf_dnatok.files.tables import first_row, read_runs
 
-Place = Callable[[int], str]  # from the index of a row to where its user will find it
-Spellings = Mapping[str, Sequence[str]]  # the names that each column goes by, best first
+Place = Callable[[int], str]  # names the row at an index for an error, as in "a.bed, line 7"
+ColumnNames = Mapping[str, Sequence[str]]  # for each role, such as "pos", the names of its column, best first
 
 CONTIG = ("chrom", "chr", "chromosome", "contig", "seqname", "seqnames", "seqid", "scaffold", "chrname")
 # Data frames write 100.0, and R writes 1e+05.
 # But a spreadsheet's 1.23457E+08 has lost digits, and 1.000 may be one or a thousand.
 _WHOLE = r"^[-+]?(\d{1,15}(\.00?)?|\d(\.\d{1,3})?e\+(0[4-9]|1[0-4]))$"
-FARTHEST = 2**53
+FARTHEST = 2**53  # A position must be below this, so that a float holds it exactly.
 
 
-def find_columns(header: Sequence[str], spellings: Spellings) -> dict[str, str]:
-    """The name in `header` of each column that is there. Case and punctuation do not count."""
+def find_columns(header: Sequence[str], known: ColumnNames) -> dict[str, str]:
+    """Map each role in `known` to its column in `header`, if any. Case and punctuation are ignored."""
     plain = {re.sub(r"[\W_]", "", name.lower()): name for name in reversed(header)}
-    found = {role: [plain[name] for name in names if name in plain] for role, names in spellings.items()}
+    found = {role: [plain[name] for name in names if name in plain] for role, names in known.items()}
     return {role: names[0] for role, names in found.items() if names}
 
 
 def require_columns(
-    header: Sequence[str], spellings: Spellings, roles: Sequence[str], what: str
+    header: Sequence[str], known: ColumnNames, roles: Sequence[str], what: str
 ) -> dict[str, str]:
-    """`find_columns`, where those of `roles` must be there."""
-    found = find_columns(header, spellings)
+    """Find columns as `find_columns` does, and raise if one of `roles` is missing."""
+    found = find_columns(header, known)
     if lacking := [role for role in roles if role not in found]:
         raise FormatError(f"{what}: no column is called {lacking[0]!r}; the columns are {list(header)[:30]}")
     if len(set(header)) < len(header):
@@ -42,22 +44,19 @@ def require_columns(
 
 
 def as_array(values: Any) -> pa.Array:
-    """A column in any container. Mixed types, such as chromosomes 1 and "X", become text."""
+    """Convert a column in any container to Arrow. Mixed types, such as chromosomes 1 and "X", become text."""
     if isinstance(values, str | int | float):
         raise TypeError(f"expected a column of values, not {values!r}")
     try:
-        array = (
-            values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values, from_pandas=True)
-        )
+        if not isinstance(values, pa.Array | pa.ChunkedArray):
+            values = pa.array(values, from_pandas=True)
     except (pa.ArrowException, TypeError, OverflowError):
-        array = pa.array([None if value is None or value != value else str(value) for value in values])
-    if isinstance(array, pa.ChunkedArray):
-        return array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
-    return array
+        values = pa.array([None if value is None or value != value else str(value) for value in values])
+    return batch.unchunked(values) if isinstance(values, pa.ChunkedArray) else values
 
 
 def as_text(values: Any) -> pa.LargeStringArray:
-    """A column as text. Lists are joined by commas, as the alleles of a VCF are."""
+    """Convert a column to text. Lists are joined by commas, as the alleles of a VCF are."""
     array, text = as_array(values), pa.large_string()
     try:
         if pa.types.is_nested(array.type):
@@ -68,12 +67,12 @@ def as_text(values: Any) -> pa.LargeStringArray:
 
 
 def without_nulls(cells: pa.Array) -> pa.Array:
-    """A column of text in which a null is empty."""
+    """Replace the nulls in a column of text with empty strings."""
     return cells.fill_null("") if cells.null_count else cells  # The call alone takes 7 us.
 
 
 def as_table(table: Any) -> pa.Table:
-    """An Arrow table from one, a data frame, a dataset, or a mapping of columns."""
+    """Convert a data frame, a dataset or a mapping of columns to an Arrow table."""
     if isinstance(table, pa.Table):
         return table
     if hasattr(table, "keys"):
@@ -85,14 +84,9 @@ def as_table(table: Any) -> pa.Table:
     raise TypeError(f"expected an Arrow table, a data frame or a dict of columns, not {type(table).__name__}")
 
 
-def first_row(flags: pa.Array) -> int:
-    """The index of the first flag that is set or null, or -1."""
-    return pc.index(flags.fill_null(True), True).as_py()
-
-
 def among(cells: pa.Array, values: Sequence[str]) -> pa.Array:
-    """For each cell of text, whether it is one of `values`. A null counts as empty."""
-    return pc.is_in(without_nulls(cells), pa.array(values, pa.large_string()))
+    """Return whether each cell of text is one of `values`. A null counts as empty."""
+    return pc.is_in(without_nulls(cells), batch.texts(list(values)))
 
 
 def contig_names(values: Any, place: Place) -> pa.LargeStringArray:
@@ -103,7 +97,7 @@ def contig_names(values: Any, place: Place) -> pa.LargeStringArray:
 
 
 def whole_numbers(values: Any, what: str, place: Place) -> np.ndarray:
-    """A column of positions, from numbers or text."""
+    """Convert a column of positions, given as numbers or text, to int64."""
     cells = as_array(values)
     if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
         numbers = cells.to_numpy(zero_copy_only=False)
@@ -127,17 +121,11 @@ def numbered(source: object, numbers: Sequence[int] | np.ndarray, unit: str) -> 
     return lambda row: f"{source}, {unit} {numbers[row]}"
 
 
-def is_delimited(path: Path) -> bool:
-    """Whether the name of `path` leaves it to be lines of cells."""
-    format = formats.by_suffix(path)
-    return format is None or not format.table or format.reader == "delimited"
-
-
-def read_table(path: Path, spellings: Spellings, roles: Sequence[str]) -> Iterator[batch.Cells]:
-    """The rows under the first line that names all of `roles`, a run at a time."""
-    if path.is_fifo():
-        raise FormatError(f"{path}: a table is read twice, so it cannot come through a pipe")
+def read_table(path: Path, known: ColumnNames, roles: Sequence[str]) -> Iterator[batch.Run]:
+    """Yield all columns of a table whose header names each of `roles`."""
+    refuse_pipe(path)
+    wanted = Wanted(is_header=lambda header: set(roles) <= set(find_columns(header, known)))
     try:
-        yield from tables.read_table(path, lambda header: set(roles) <= set(find_columns(header, spellings)))
+        yield from read_runs(path, wanted)
     except NoSequenceError as error:
         raise FormatError(f"{error}. They are {', '.join(roles)}") from None

@@ -1,137 +1,169 @@
-"""CSV, TSV and lines of text, as programs and spreadsheets write them. Every cell is read as text."""
+"""CSV, TSV and lines of text, parsed by `pyarrow.csv` a block at a time. BED and VCF use `parse` too."""
 
-import itertools
-from collections import Counter
-from collections.abc import Iterator
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TextIO
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyarrow import csv
 
-from hf_dnatok.files import batch, blocks
-from hf_dnatok.files.header import Wanted
-from hf_dnatok.files.layout import MISSING, Layout, csv, find_layout, reader
-from hf_dnatok.files.source import FormatError, open_text, share_read
+from hf_dnatok.files import batch
+from hf_dnatok.files.header import MISSING, Header, Wanted, find_header
+from hf_dnatok.files.source import FormatError, TextBlocks, open_bytes, require_utf8, share_read
 
-_TOP_LINES, _TOP_BYTES = 100, 1 << 18
-# Words that are letters, but stand in a sequence column for a missing value or a row of totals.
-_NO_VALUES = frozenset([*MISSING, "None", "Total", "total", "TOTAL", "Totals", "Sum", "Mean", "Average"])
+_TOP_LINES, _TOP_BYTES = 100, 1 << 18  # The header is looked for in these.
+_LONGEST_OPEN_QUOTE = 1 << 26  # Without a limit, a stray quote would pull the whole file into memory.
+# Words that would pass as sequence, but stand for a missing value or a row of totals.
+_NO_VALUES = (*MISSING, "None", "Total", "total", "TOTAL", "Totals", "Sum", "Mean", "Average")
 _WRAPPED_WIDTHS = (50, 60, 70, 80)
-_QUOTE = ord('"')
-_WHITE_SPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))  # What `str.strip` takes off.
-
-Row = tuple[int, int, tuple[str, ...]]  # Its line number, size and cells
+_EMPTY, _NA = batch.texts(["", "NA"])
 
 
-def _top(lines: Iterator[str]) -> list[str]:
-    """Enough lines to find the layout in, or all that there are."""
-    top, filled, size = [], 0, 0
-    for line in lines:
-        top.append(line)
-        filled, size = filled + bool(line.strip(' \t\r\n,;"')), size + len(line)
-        if filled >= (_TOP_LINES if size < _TOP_BYTES else 4):
-            break
-    return top if filled else []
+class Parsed(NamedTuple):
+    """The rows of a block, blank ones included. Cells are text, and a short row is filled with empty ones."""
+
+    columns: list[pa.Array]
+    widths: np.ndarray  # the number of cells in each row
+    lines: np.ndarray  # the line on which each row starts
+    next_line: int
 
 
-def _rows(
-    path: Path, lines: Iterator[str], layout: Layout, sequence: int | None, label: str
-) -> Iterator[Row]:
-    separator, number, names, _ = layout
-    width, model = len(names), "header" if any(names) else "first row"
-    while any(names) and not names[width - 1]:
-        width -= 1
-    for line in lines:
-        number = first = number + 1
-        if '"' in line or separator == " ":
-            quoted = reader(itertools.chain([line], lines), separator, strict=True)
-            try:
-                cells = next(quoted)
-            except csv.Error as error:
-                raise FormatError(f"{path}, line {first}: the quotes do not pair up ({error})") from error
-            number += quoted.line_num - 1
-        else:  # Many times faster than the csv module on long cells.
-            cells = line.rstrip("\r\n").split(separator)
-            if " " in line:
-                cells = [cell.lstrip(" ") for cell in cells]
-        if not any(map(str.strip, cells)) or cells == names:  # Joined files repeat their header.
+def parse(
+    block: bytes, line: int, separator: str, width: int, quotes: bool = False, kept: int | None = None
+) -> Parsed:
+    """Parse the first `kept` columns of rows that start on `line`. Most rows should have `width` cells.
+
+    With `quotes`, cells may be quoted, and NA without quotes is null: R writes a missing value so.
+    """
+    ragged: dict[int, dict[int, str]] = defaultdict(dict)
+
+    def set_aside(row: csv.InvalidRow) -> str:
+        ragged[row.actual_columns][row.number - 1] = row.text
+        return "skip"
+
+    names = list(map(str, range(width)))
+    table = csv.read_csv(
+        pa.py_buffer(block),
+        csv.ReadOptions(use_threads=False, block_size=len(block) + 1, column_names=names),
+        csv.ParseOptions(
+            delimiter=separator,
+            quote_char='"' if quotes else False,
+            ignore_empty_lines=False,
+            invalid_row_handler=set_aside,
+        ),
+        csv.ConvertOptions(
+            include_columns=names[:kept],
+            column_types=dict.fromkeys(names[:kept], pa.large_string()),
+            null_values=["NA"],
+            strings_can_be_null=quotes,
+            quoted_strings_can_be_null=False,
+        ),
+    )
+    columns = list(map(batch.unchunked, table.columns))
+    widths = np.full(len(table) + sum(map(len, ragged.values())), width)
+    if ragged:  # Arrow takes rows of one width, so the others are parsed by width and put back in order.
+        parts = {width: columns}
+        for size, rows in ragged.items():
+            widths[list(rows)] = size
+            text = "\n".join([*rows.values(), ""]).encode()
+            parts[size] = parse(text, line, separator, size, quotes, kept).columns
+        order = batch.numbers(widths.argsort(kind="stable").argsort())
+        groups = [parts[size] for size in sorted(parts)]
+        groups = [part + [pa.repeat(_EMPTY, len(part[0]))] * (len(groups[-1]) - len(part)) for part in groups]
+        columns = [pa.concat_arrays(pieces).take(order) for pieces in zip(*groups, strict=True)]
+    heights = np.ones(len(widths), np.int64)
+    for cells in columns if quotes and b'"' in block else ():
+        if batch.buffers(cells)[0].min(initial=255) <= ord("\r"):
+            breaks = pc.count_substring_regex(pc.coalesce(cells, _EMPTY), r"\r\n?|\n")
+            heights += np.from_dlpack(breaks).astype(np.int64)
+    starts = line + batch.offsets_of(heights)
+    return Parsed(columns, widths, starts[:-1], int(starts[-1]))
+
+
+def _paired_end(block: bytes, edges: bytes) -> int:
+    """Return where the first row with a stray or open quote starts, or the end of `block` if none has."""
+    # A pair of quotes must enclose a cell. A quote inside a bare cell, as in 5" end, is a plain character.
+    quote = rb'(?<![^%b])(?:"[^"]*+")+(?![^%b])|(?<=[^%b])"' % (edges, edges, edges)
+    paired, end = re.compile(rb'(?:[^"]*+(?>%b))*+[^"]*+' % quote), len(block)
+    while (stop := next(paired.finditer(block, 0, end)).end()) < end:
+        end = max(block.rfind(b"\n", 0, stop), block.rfind(b"\r", 0, stop)) + 1
+    return end
+
+
+def _parse_blocks(path: Path, blocks: Iterable[bytes], header: Header) -> Iterator[Parsed]:
+    """Parse the blocks of a CSV file. A row whose quotes are open at the end of one is moved to the next."""
+    separator, width = header.separator, len(header.names)
+    edges, line, rest = separator.encode() + b"\r\n", header.lines + 1, b""
+    for block in blocks:
+        block, rest = rest + block, b""
+        require_utf8(path, block, line)
+        # Spaces before a cell are dropped. Trimming the cells is faster, but too late for a quote or NA.
+        spaced = b" " in block and (block[:1] == b" " or any(b"%c " % edge in block for edge in edges))
+        if spaced and (separator == " " or b'"' in block or b" NA" in block):
+            block = re.sub(rb'([%b]) *+((?:"[^"]*+"?)*+)' % edges, rb"\1\2", b"\n" + block)[1:]
+            spaced = False
+        rows = parse(block, line, separator, width, quotes=True)
+        # Arrow lets a quote run over any number of lines, so a stray one would swallow rows.
+        if rows.next_line > line + len(rows.lines) and (end := _paired_end(block, edges)) < len(block):
+            rest = block[end:]
+            if not end and len(rest) > _LONGEST_OPEN_QUOTE:
+                break
+            if not end:
+                continue
+            rows = parse(block[:end], line, separator, width, quotes=True)
+        if spaced:
+            rows.columns[:] = [pc.ascii_ltrim(cells, " ") for cells in rows.columns]
+        yield rows
+        line = rows.next_line
+    if rest:
+        raise FormatError(f"{path}, line {line}: the quotes do not pair up")
+
+
+def _checked_rows(
+    path: Path, rows: Parsed, names: list[str], sequence: int | None
+) -> tuple[pa.Table, np.ndarray]:
+    """Drop blank rows and repeated headers, check the others, and return them with their line numbers."""
+    columns = [pc.coalesce(cells, _NA) if cells.null_count else cells for cells in rows.columns]
+    least = max((i for i, name in enumerate(names, 1) if name), default=len(names))
+    key, passed = sequence or 0, np.ones(len(rows.lines), bool)
+    # Python looks only at the rows that may be blank, a header, or wrong.
+    odd = pc.is_in(pc.utf8_trim_whitespace(columns[key]), batch.texts([names[key], *_NO_VALUES]))
+    for cells in columns[len(names) :]:
+        odd = pc.or_(odd, pc.not_equal(cells, _EMPTY))
+    flagged = np.from_dlpack(pc.indices_nonzero(odd)).astype(np.int64)
+    indices = np.union1d(flagged, np.flatnonzero(rows.widths < least))
+    looked_at = [cells.take(batch.numbers(indices)).to_pylist() for cells in columns if len(indices)]
+    for row, *cells in zip(indices.tolist(), *looked_at, strict=True):
+        cells = list(map(str.strip, cells))
+        if not any(cells) or cells[: len(names)] == names:  # Files that were joined repeat their header.
+            passed[row] = False
             continue
-        if len(cells) != len(names):
-            if len(cells) < width or any(map(str.strip, cells[len(names) :])):
-                raise FormatError(f"{path}, line {first}: {len(cells)} cells, but the {model} has {width}")
-            cells = (cells + [""] * len(names))[: len(names)]
-        # R writes a missing value as NA, and puts quotes round the bases N and A.
-        if sequence is not None and len(cell := cells[sequence].strip()) < 8 and cell in _NO_VALUES:
-            marked = next(reader([line.replace(f'"{cell}"', '"+"')], separator))
-            if cell not in MISSING[1:] or marked[sequence : sequence + 1] != ["+"]:
-                raise FormatError(
-                    f"{path}, line {first}: {label!r} has no value" + f", but {cell}" * bool(cell)
-                )
-        yield first, len(line), tuple(cells)
+        where, model = f"{path}, line {rows.lines[row]}", "header" if any(names) else "first row"
+        if rows.widths[row] < least or any(cells[len(names) :]):
+            raise FormatError(f"{where}: {rows.widths[row]} cells, but the {model} has {least}")
+        # NA that Arrow did not make null was in quotes, so it is the bases N and A.
+        if sequence is not None and cells[key] in _NO_VALUES and rows.columns[key][row].as_py() != "NA":
+            label = names[key] or f"column_{key + 1}"
+            raise FormatError(f"{where}: {label!r} has no value" + f", but {cells[key]}" * bool(cells[key]))
+    table = pa.Table.from_arrays(columns[: len(names)], names)
+    return table if passed.all() else table.take(batch.numbers(np.flatnonzero(passed))), rows.lines[passed]
 
 
-def _unquoted(cells: pa.Array) -> pa.Array | None:
-    """None unless each cell has no quote, or one at each end."""
-    data, offsets = batch.buffers(cells)
-    long = np.flatnonzero(np.diff(offsets) > 1)
-    paired = (data[offsets[long]] == _QUOTE) & (data[offsets[long + 1] - 1] == _QUOTE)
-    if np.count_nonzero(data[offsets[0] : offsets[-1]] == _QUOTE) != 2 * paired.sum():
-        return None
-    return pc.ascii_trim(cells, '"')
-
-
-def _regular(block: str, layout: Layout, sequence: int | None) -> list[pa.Array] | None:
-    """The columns of a block in which `_rows` would keep every line, and find a row in each."""
-    if layout.separator == " " or not (columns := blocks.split(block, layout.separator, len(layout.names))):
-        return None
-    columns = [pc.ascii_ltrim(cells, " ") if blocks.holds(cells, " ") else cells for cells in columns]
-    columns = [_unquoted(cells) if blocks.holds(cells, '"') else cells for cells in columns]
-    if any(cells is None for cells in columns):
-        return None
-    telling = columns[sequence or 0]
-    odd = ["", layout.names[sequence or 0], *(() if sequence is None else _NO_VALUES)]
-    data, offsets = batch.buffers(telling)
-    if np.diff(offsets).min() > max(map(len, odd)) and 32 < data.min() <= data.max() < 127:
-        return columns  # Which spares trimming and hashing every sequence.
-    return None if blocks.any_among(pc.utf8_trim(telling, _WHITE_SPACE), odd) else columns
-
-
-def _runs(
-    path: Path, opening: list[str], lines: TextIO, layout: Layout, sequence: int | None, label: str
-) -> Iterator[batch.Cells]:
-    """All columns. From the first block that is not regular, a quote may go on for any number of lines."""
-    number = layout.skipped
-    for block in blocks.blocks(opening, lines, batch.BASES):
-        if not (columns := _regular(block, layout, sequence)):
-            rest = itertools.chain(blocks.lines_of(block), lines)
-            for places, rows in batch.grouped(
-                _rows(path, rest, layout._replace(skipped=number), sequence, label)
-            ):
-                columns = [batch.texts(list(cells)) for cells in zip(*rows, strict=True)]
-                yield batch.Cells(pa.Table.from_arrays(columns, layout.names), places, share_read(lines))
-            return
-        del block
-        yield from blocks.in_runs(pa.Table.from_arrays(columns, layout.names), number + 1, share_read(lines))
-        number += len(columns[0])
-
-
-def _unless_wrapped(path: Path, runs: Iterator[batch.Cells]) -> Iterator[batch.Cells]:
-    """Refuse, in place of its last run, a file whose lines look like those of one long sequence."""
+def _unless_wrapped(path: Path, runs: Iterable[batch.Run]) -> Iterator[batch.Run]:
+    """Yield `runs`, but raise in place of the last if the lines look like those of one wrapped sequence."""
     widths: Counter[int] = Counter()
-    held: list[batch.Cells] = []
+    held: list[batch.Run] = []
     for run in runs:
         yield from held
-        sizes = pc.utf8_length(pc.utf8_trim(run.table[0], _WHITE_SPACE)).to_pylist()
+        sizes = pc.utf8_length(pc.utf8_trim_whitespace(run.table[0])).to_pylist()
         widths.update(sizes)
         held, last = [run], sizes[-1]
-    if (
-        len(widths) == 2
-        and widths[last] == 1
-        and last < max(widths) in _WRAPPED_WIDTHS
-        and widths.total() > 3
-    ):
+    one_is_shorter = len(widths) == 2 and widths[last] == 1 and last < max(widths)
+    if one_is_shorter and widths.total() > 3 and max(widths) in _WRAPPED_WIDTHS:
         raise FormatError(
             f"{path}: every line but the last has {max(widths)} letters, as when one sequence is wrapped. "
             "If it is one, put a line `>name` on top; if each line is a sequence, give --column 1"
@@ -139,22 +171,40 @@ def _unless_wrapped(path: Path, runs: Iterator[batch.Cells]) -> Iterator[batch.C
     yield from held
 
 
-def read(path: Path, wanted: Wanted) -> Iterator[batch.Cells]:
-    with open_text(path) as lines:
-        if not (top := _top(lines)):
+def _top(path: Path, text: TextBlocks) -> list[str]:
+    """Return enough lines to find the header in, or none if the file is blank."""
+    top, filled, size = [], 0, 0
+    for number, line in enumerate(text.top(), 1):
+        require_utf8(path, line, number)
+        top.append(line.decode().rstrip("\r\n"))
+        filled, size = filled + bool(top[-1].strip(' \t,;"')), size + len(line)
+        if filled >= (_TOP_LINES if size < _TOP_BYTES else 4):
+            break
+    return top if filled else []
+
+
+def read(path: Path, wanted: Wanted) -> Iterator[batch.Run]:
+    """Yield the wanted columns of a text table. One with no name is called `column_1` and so on."""
+    with open_bytes(path) as stream:
+        text = TextBlocks(stream, batch.BASES)
+        if not (top := _top(path, text)):
             return
-        layout = find_layout(path, top, wanted)
-        labels = [name or f"column_{i}" for i, name in enumerate(layout.names, 1)]
-        if wanted.is_header is not None:
-            sequence, kept = None, list(range(len(labels)))
-        else:
-            placed = wanted if layout.place is None else wanted._replace(column=labels[layout.place])
-            chosen = placed.among(labels, path)
-            sequence = labels.index(chosen[0])
-            kept = [sequence, *(i for i, label in enumerate(labels) if label in chosen and i != sequence)]
-        runs = _runs(path, top[layout.skipped :], lines, layout, sequence, labels[kept[0]])
+        header = find_header(path, top, wanted)
         del top
-        for run in _unless_wrapped(path, runs) if layout.names == [""] and wanted.column is None else runs:
-            # A column with neither a name nor a value is a stray separator.
-            filled = [i for i in kept if layout.names[i] or pc.max(pc.binary_length(run.table[i])).as_py()]
-            yield run._replace(table=run.table.select(filled).rename_columns([labels[i] for i in filled]))
+        labels = [name or f"column_{i}" for i, name in enumerate(header.names, 1)]
+        sequence, kept = None, list(range(len(labels)))
+        if wanted.is_header is None:
+            column = wanted.column if header.sequence is None else labels[header.sequence]
+            chosen = wanted._replace(column=column).among(labels, path)
+            sequence = labels.index(chosen[0])
+            kept = [sequence, *(i for i in kept if labels[i] in chosen and i != sequence)]
+
+        def runs() -> Iterator[batch.Run]:
+            for rows in _parse_blocks(path, text.blocks(header.lines), header):
+                table, lines = _checked_rows(path, rows, header.names, sequence)
+                # A column with neither a name nor a value comes from a stray separator.
+                filled = [i for i in kept if header.names[i] or pc.max(pc.binary_length(table[i])).as_py()]
+                table = table.select(filled).rename_columns([labels[i] for i in filled])
+                yield from batch.Run(table, lines, share_read(stream)).split()
+
+        yield from _unless_wrapped(path, runs()) if header.names == [""] and wanted.column is None else runs()

@@ -1,4 +1,4 @@
-"""The formats that are read. The command's help loads this file alone, so it imports nothing of ours."""
+"""The file formats that are read. The command's help runs this file alone, so it imports nothing of ours."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -7,7 +7,7 @@ COMPRESSED = (".gz", ".bgz", ".bgzf", ".zst", ".zstd", ".bz2", ".xz")
 
 
 class Format(NamedTuple):
-    """`reader` is a module of this folder. `mark` starts the file, and counts where no suffix does."""
+    """`reader` names the module that reads the format. `mark`, its first bytes, is used if no suffix fits."""
 
     name: str
     reader: str
@@ -28,26 +28,27 @@ FORMATS = (
     TEXT,
     Format("CSV", "delimited", ".csv", table=True),
     Format("TSV", "delimited", ".tsv .tab", table=True),
-    Format("JSON", "json_rows", ".jsonl .ndjson .json", table=True),
+    Format("JSON", "jsonl", ".jsonl .ndjson .json", table=True),
     Format("Parquet", "columnar", ".parquet .pq", table=True),
     ARROW,
 )
 NAMES = ", ".join(format.name for format in FORMATS[:-1]) + f" or {FORMATS[-1].name}"
-SUFFIXES = ", ".join(format.suffixes.split()[0] for format in FORMATS)
+MAIN_SUFFIXES = ", ".join(format.suffixes.split()[0] for format in FORMATS)
 
 
 def format_suffix(path: Path) -> str:
-    """The lower-cased suffix that comes before any compression suffix."""
+    """Return the lower-cased suffix that comes before any compression suffix."""
     return (path.with_suffix("") if path.suffix.lower() in COMPRESSED else path).suffix.lower()
 
 
 def by_suffix(path: Path) -> Format | None:
-    """The format that the name of `path` says. A folder is one that `datasets` saved."""
+    """Return the format that the suffix of `path` stands for. A folder is taken for a saved dataset."""
     if path.is_dir():
         return ARROW
     return next((format for format in FORMATS if format_suffix(path) in format.suffixes.split()), None)
 
 
-def is_table(path: Path) -> bool:
-    """Whether the suffix of `path` says that it is a table, and nothing else."""
-    return (format := by_suffix(path)) is not None and format.table and format is not TEXT
+def table_format(path: Path) -> Format:
+    """Return the format of a file that is known to be a table. An unknown suffix means text."""
+    found = by_suffix(path)
+    return found if found and found.table else TEXT

@@ -1,4 +1,4 @@
-"""GenBank flat files."""
+"""GenBank flat files, read with gb-io."""
 
 import io
 from collections.abc import Iterable, Iterator
@@ -8,11 +8,11 @@ import gb_io
 
 from hf_dnatok.files import tables
 from hf_dnatok.files.batch import Batch
-from hf_dnatok.files.source import FormatError, open_bytes, share_read
+from hf_dnatok.files.source import FormatError, open_bytes
 
 
 def _entries(lines: Iterable[str]) -> Iterator[bytes]:
-    """The text of each record. gb-io refuses blank lines and trailing blanks, but wants a keyword padded."""
+    """Yield each record's text as gb-io needs it: with no blank lines, and keywords padded to 12 columns."""
     entry = []
     for line in filter(None, map(str.rstrip, lines)):
         if line != "//":
@@ -32,7 +32,7 @@ def _records(path: Path, lines: Iterable[str]) -> Iterator[tuple[str, bytes]]:
         except (RuntimeError, ValueError) as error:
             reason = " ".join(str(error).split())[:200] if b"LOCUS " in entry else "no line starts with LOCUS"
             raise FormatError(f"{where}: this is not GenBank, or is damaged ({reason})") from error
-        # As Biopython names it. A new assembly may have a VERSION line with nothing on it.
+        # The name is the one that Biopython gives. A new assembly may have a VERSION line with nothing on it.
         names = f"{record.version or ''} {record.accession or ''} {record.name or ''}".split()
         name = next((name for name in names if name != "."), str(number - 1))
         if not record.sequence and record.length != 0:
@@ -44,5 +44,4 @@ def read(path: Path, uppercase: bool) -> Iterator[Batch]:
     with open_bytes(path) as stream:
         # Authors' names come in any encoding.
         lines = io.TextIOWrapper(stream, "utf-8-sig", errors="replace")
-        for batch in tables.from_pairs(path, _records(path, lines), uppercase):
-            yield batch._replace(progress=share_read(stream))
+        yield from tables.from_pairs(path, stream, _records(path, lines), uppercase)

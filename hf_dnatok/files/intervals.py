@@ -1,5 +1,8 @@
-"""Intervals, from a BED file or a table with named columns."""
+"""Intervals, from a BED file or from a table with named columns."""
 
+import itertools
+import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -7,13 +10,33 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_dnatok.files import bed, column_types, coordinates
+from hf_dnatok.files import batch, column_types, coordinates, delimited, formats
 from hf_dnatok.files.coordinates import Place, among, as_text
-from hf_dnatok.files.source import FormatError
+from hf_dnatok.files.source import FormatError, TextBlocks, open_bytes, require_utf8
+from hf_dnatok.files.tables import first_row
+
+_INTERVAL_COLUMNS = {
+    "chrom": (*coordinates.CONTIG, "region", "sequencename", "name"),
+    "start": ("start", "chromstart", "chrstart", "startpos", "startposition", "txstart", "begin"),
+    "end": ("end", "chromend", "chrend", "endpos", "endposition", "txend", "stop"),
+    "strand": ("strand", "orientation"),
+}
+_BED3 = ("chrom", "start", "end")
+_BED_COLUMNS = (*_BED3, "name", "score", "strand")
+_BED_STRANDS = ("+", "-", ".", "")
+_OPENING_LINES = 1000
+_OTHER_FORMATS = {
+    "VCF, not BED; read_variants reads it": re.compile(
+        r"##fileformat=VCF|#CHROM\tPOS\tID\tREF|[^\t#]+\t\d+\t[^\t]+\t[ACGTN]+\t[ACGTN,]+(\t[^\t]+){3}"
+    ),
+    "GFF or GTF, not BED; convert it, since its positions count from 1": re.compile(
+        r"##gff-version|[^\t#]+\t[^\t]*[^\t\d][^\t]*\t[^\t]+\t\d+\t\d+\t[^\t]+\t[-+.?]\t[012.](\t|\s*$)"
+    ),
+}
 
 
 class Intervals(NamedTuple):
-    """From 0, half-open, in the order of their source."""
+    """Intervals as columns, in the order of their source. Positions count from 0 and are half-open."""
 
     names: pa.LargeStringArray
     starts: np.ndarray
@@ -23,21 +46,137 @@ class Intervals(NamedTuple):
     place: Place
 
 
+def _tabbed(line: bytes) -> bytes:
+    """Return a line of BED with tabs between its cells. With fewer than two tabs, spaces separate them."""
+    return line if line.count(b"\t") > 1 else b"\t".join(line.split())
+
+
+def _is_note(cells: list[str]) -> bool:
+    """Return whether a line that is no interval is blank, a comment, or a setting for a genome browser."""
+    words = " ".join(cells).split()
+    return not words or words[0][0] == "#" or words[0] in ("track", "browser")
+
+
+def _is_bed_header(cells: list[str]) -> bool:
+    """Return whether `cells` name a contig, a start and an end, in that order."""
+    found = coordinates.find_columns(cells, _INTERVAL_COLUMNS)
+    in_order = cells[1:3] == [found.get("start"), found.get("end")]
+    return in_order and (found.get("chrom", "name").lower() == "name" or found["chrom"] == cells[0])
+
+
+def _table_separator(line: str) -> str | None:
+    """Return the separator if `line` is the header of a table that is not laid out as BED."""
+    for separator in "\t,;|":
+        cells = line.split(separator)
+        if set(_BED3) <= set(coordinates.find_columns(cells, _INTERVAL_COLUMNS)):
+            return None if separator == "\t" and _is_bed_header(cells) else separator
+    return None
+
+
+def _bed_header(path: Path, opening: Iterable[bytes]) -> tuple[int, list[str], int] | None:
+    """Return (line number of BED's header or 0, its cells, the number of cells in the first interval).
+
+    Return None if the file is another kind of table.
+    """
+    header: list[str] = []
+    header_line, separator = 0, None
+    for number, raw in enumerate(opening, 1):
+        require_utf8(path, raw, number)
+        line, cells = raw.decode(), [cell.strip().strip('"') for cell in _tabbed(raw).decode().split("\t")]
+        for name, pattern in _OTHER_FORMATS.items():
+            if pattern.match(line):
+                raise FormatError(f"{path}, line {number}: this is {name}")
+        if re.fullmatch(r"(?!#)[^\t]*(\t\d[\d.e+]*){2}", "\t".join(cells[:3])):
+            # Column 6 is the strand, whatever a header calls it.
+            if header[5:] and cells[5:6] in (["+"], ["-"], ["."]) and "strand" not in map(str.lower, header):
+                header[5] = "strand"
+            return None if separator and separator in line else (header_line, header, len(cells))
+        if not separator and not (separator := _table_separator(line)) and _is_bed_header(cells):
+            header_line, header = number, cells
+    return None if separator else (header_line, header, 3)
+
+
+def _column_name(index: int, header: list[str]) -> str:
+    """Return the name of a column of BED: the header's, the standard one, or one such as `bed_7`."""
+    if index >= 3 and header[index:] and header[index]:
+        return header[index]
+    standard = index < len(_BED_COLUMNS) and _BED_COLUMNS[index] not in map(str.lower, header[3:])
+    return _BED_COLUMNS[index] if standard or index < 3 else f"bed_{index + 1}"
+
+
+def _bed_cells(path: Path, block: bytes, line: int, width: int) -> tuple[list[pa.Array], np.ndarray, int]:
+    """Return the columns of the intervals in a block of BED, their line numbers, and the next line's."""
+    require_utf8(path, block, line)
+    if b" " in block:
+        block = b"\n".join([*map(_tabbed, block.splitlines()), b""])
+    columns, _, lines, next_line = delimited.parse(block, line, "\t", width)
+    if b" " in block or b'"' in block:
+        columns = [pc.ascii_trim(cells, ' "') for cells in columns]
+    start, end = (pc.ascii_is_decimal(pc.utf8_slice_codeunits(cells, 0, 1)) for cells in columns[1:3])
+    other = pc.or_(pc.starts_with(columns[0], "#"), pc.invert(pc.and_(start, end))).to_numpy(
+        zero_copy_only=False
+    )
+    if not other.any():
+        return columns, lines, next_line
+    for number, *cells in zip(lines[other], *(c.filter(other).to_pylist() for c in columns), strict=True):
+        if not _is_note(cells) and not _is_bed_header(cells):
+            found = "\t".join(cells).rstrip()[:60]
+            raise FormatError(
+                f"{path}, line {number}: expected a name, a start and an end, separated by tabs, or a header "
+                f"that names the columns chrom, start and end; found {found!r}"
+            )
+    return [cells.filter(~other) for cells in columns], lines[~other], next_line
+
+
+def _bed_runs(
+    path: Path, blocks: Iterable[bytes], line: int, header: list[str], width: int
+) -> Iterator[batch.Run]:
+    """Yield the columns of BED that hold anything, under their names."""
+    for block in blocks:
+        columns, lines, line = _bed_cells(path, block, line, width)
+        if not header and len(columns) > 3:  # Overlooking a misplaced strand would give the wrong sequence.
+            strands = columns[5] if len(columns) > 5 else pa.nulls(len(lines), pa.large_string())
+            wrong = pc.invert(among(strands, _BED_STRANDS))
+            for cells in columns[3:5] if first_row(absent := among(strands, [""])) >= 0 else ():
+                wrong = pc.or_(wrong, pc.and_(absent, among(cells, "+-")))
+            if (row := first_row(wrong)) >= 0:
+                raise FormatError(
+                    f"{path}, line {lines[row]}: the strand belongs in column 6, as + or - or . "
+                    "For another order, add a header that names the columns"
+                )
+        columns[4:] = [pc.if_else(among(cells, [".", ""]), None, cells) for cells in columns[4:]]
+        kept = [i for i, cells in enumerate(columns) if i < 3 or pc.max(pc.binary_length(cells)).as_py()]
+        table = pa.table([columns[i] for i in kept], [_column_name(i, header) for i in kept])
+        yield from batch.Run(table, lines, 0).split()
+
+
+def _runs(path: Path) -> Iterator[batch.Run]:
+    """Yield the cells of a BED file, or of any other table of intervals."""
+    if formats.table_format(path).reader == "delimited":
+        with open_bytes(path) as stream:
+            text = TextBlocks(stream, batch.BASES // 4)
+            if found := _bed_header(path, itertools.islice(text.top(), _OPENING_LINES)):
+                yield from _bed_runs(path, text.blocks(found[0]), found[0] + 1, *found[1:])
+                return
+    yield from coordinates.read_table(path, _INTERVAL_COLUMNS, _BED3)
+
+
 def _minus(cells: pa.ChunkedArray, place: Place) -> np.ndarray:
+    """Return whether each strand is minus."""
     strands = pc.ascii_trim_whitespace(as_text(cells))
-    if (row := coordinates.first_row(pc.invert(among(strands, [*bed.STRANDS, "*", "1", "+1", "-1"])))) >= 0:
+    if (row := first_row(pc.invert(among(strands, [*_BED_STRANDS, "*", "1", "+1", "-1"])))) >= 0:
         raise FormatError(f"{place(row)}: the strand must be + or - or . and not {strands[row].as_py()!r}")
     return among(strands, ["-", "-1"]).to_numpy(zero_copy_only=False)
 
 
 def _counts_from_one(table: pa.Table, sizes: np.ndarray) -> bool:
-    """Whether the table is Bioconductor's ranges, which their names and widths give away."""
+    """Return whether Bioconductor wrote the table: it has `seqnames`, and a `width` of end - start + 1."""
     return {"seqnames", "width"} <= set(table.column_names) and as_text(table["width"]) == as_text(sizes + 1)
 
 
 def from_table(table: pa.Table, place: Place, source: str) -> Intervals:
-    """The intervals of a table with named columns. `source` and `place` are for errors."""
-    found = coordinates.require_columns(table.column_names, bed.SPELLINGS, bed.NEEDED, source)
+    """Return the intervals of a table with named columns. `source` and `place` are for errors."""
+    found = coordinates.require_columns(table.column_names, _INTERVAL_COLUMNS, _BED3, source)
     starts = coordinates.whole_numbers(table[found["start"]], "the start", place)
     ends = coordinates.whole_numbers(table[found["end"]], "the end", place)
     starts -= _counts_from_one(table, ends - starts)
@@ -51,8 +190,8 @@ def from_table(table: pa.Table, place: Place, source: str) -> Intervals:
 
 
 def _other_columns(path: Path, parts: list[Intervals]) -> pa.Table | None:
-    """Those of all the parts, with one set of types. A name stays text, and BED's own two are marked."""
-    schema = column_types.schema_of(path, [part.columns for part in parts if part.columns is not None])
+    """Join the other columns of `parts` under one set of types. `name` and `score` get the prefix `bed_`."""
+    schema = column_types.schema_of((path, part.columns) for part in parts if part.columns is not None)
     if not schema.names:
         return None
     schema = pa.schema(field.with_type(pa.string()) if field.name == "name" else field for field in schema)
@@ -68,7 +207,7 @@ def _other_columns(path: Path, parts: list[Intervals]) -> pa.Table | None:
 def read_intervals(path: Path) -> Intervals:
     """Read BED3 or wider, separated by tabs or spaces; or any table that names its chrom, start and end."""
     parts, numbers = [], []
-    for table, places, _, unit in bed.read(path):
+    for table, places, _, unit in _runs(path):
         numbers.append(np.array(places, np.int64))
         parts.append(from_table(table, coordinates.numbered(path, numbers[-1], unit), str(path)))
     if not parts:

@@ -1,18 +1,21 @@
-"""Opening an input, compressed or not, so that every failure names it."""
+"""Opening an input, compressed or not, so that every failure names the file."""
 
 import bz2
+import codecs
 import contextlib
 import glob
 import io
+import itertools
 import json
 import lzma
 import os
+import re
 import stat
 import sys
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, Any, BinaryIO, NamedTuple, TextIO
+from typing import IO, Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -27,14 +30,8 @@ else:
     from backports.zstd import ZstdError
 
 _DECOMPRESSORS = {b"BZh": bz2.BZ2Decompressor, b"\xfd7z": lzma.LZMADecompressor}
-_DAMAGE: tuple[Any, ...] = (
-    EOFError,
-    OSError,
-    zlib.error,
-    isal_zlib.error,
-    lzma.LZMAError,
-    ZstdError,
-)
+_DAMAGE: tuple[Any, ...] = (EOFError, OSError, zlib.error, isal_zlib.error, lzma.LZMAError, ZstdError)
+_TEXT_LINE = re.compile(rb"[^\r\n]*+(?:\r\n?|\n)")
 _BGZIP_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
 
 
@@ -43,11 +40,11 @@ class FormatError(ValueError):
 
 
 class NoSequenceError(FormatError):
-    """A file shows no sign of holding sequence."""
+    """A file has no sequence column. In a folder of inputs, such a file is left out."""
 
 
 class _Streams(io.RawIOBase):
-    """Joined bzip2 or xz streams. Python's own readers end in silence at one that they cannot start."""
+    """Concatenated bzip2 or xz streams. Python's own readers stop silently at one with a damaged start."""
 
     def __init__(self, file: BinaryIO, decompressor: Callable[[], Any]) -> None:
         self._file, self._new, self._stream = file, decompressor, decompressor()
@@ -76,7 +73,7 @@ class _Streams(io.RawIOBase):
 
 
 def share_read(stream: IO[Any]) -> float:
-    """How far the file under `stream` has been read, from 0 to 1. For a pipe it is 0."""
+    """Return how far the file under `stream` has been read, from 0 to 1. For a pipe it is 0."""
     status = os.fstat(stream.fileno())
     if not stat.S_ISREG(status.st_mode):
         return 0.0
@@ -84,7 +81,7 @@ def share_read(stream: IO[Any]) -> float:
 
 
 def _check_ending(path: Path) -> None:
-    """Catch the two truncations that leave a valid stream: no bytes at all, and whole bgzip blocks."""
+    """Raise for the truncations that a decompressor misses: an empty file, and bgzip cut between blocks."""
     with path.open("rb") as file:
         head = file.read(16)
         if not head and path.suffix.lower() in COMPRESSED:
@@ -97,7 +94,7 @@ def _check_ending(path: Path) -> None:
 
 @contextlib.contextmanager
 def open_bytes(path: Path) -> Iterator[BinaryIO]:
-    """The decompressed bytes of `path`, which may be a pipe."""
+    """Open `path`, which may be a pipe, as a stream of decompressed bytes."""
     with path.open("rb") as raw:
         try:
             if path.is_file():
@@ -112,25 +109,66 @@ def open_bytes(path: Path) -> Iterator[BinaryIO]:
             raise FormatError(f"{path}: the file is truncated or damaged ({error})") from error
 
 
-@contextlib.contextmanager
-def open_text(path: Path) -> Iterator[TextIO]:
-    """The lines of `path`, with their ends as they are."""
-    with open_bytes(path) as stream:
-        try:
-            yield io.TextIOWrapper(stream, "utf-8-sig", newline="")
-        except UnicodeDecodeError as error:
-            raise FormatError(f"{path}: the file is not UTF-8 text; save it as UTF-8 ({error})") from error
+def _line_blocks(stream: BinaryIO, size: int) -> Iterator[bytes]:
+    """Yield whole lines, about `size` bytes at a time, without a byte-order mark. Each has its line end."""
+    rest = stream.read(3).removeprefix(codecs.BOM_UTF8)
+    while (more := stream.read(max(size, len(rest)))) and (following := stream.read(1)):
+        # A CR in the last place may be the first half of a line end.
+        if end := more.rfind(b"\n") + 1 or more.rfind(b"\r", 0, -1) + 1:
+            block, more, rest = rest + memoryview(more)[:end], more[end:], b""
+            yield block
+        rest += more + following
+    if rest := rest + more:
+        yield rest if rest.endswith(b"\n") else rest + b"\n"
+
+
+class TextBlocks:
+    """A text stream that is looked at line by line at its top, and then read in blocks of whole lines."""
+
+    def __init__(self, stream: BinaryIO, size: int) -> None:
+        self._unread = _line_blocks(stream, size)
+        self._seen: list[bytes] = []
+
+    def top(self) -> Iterator[bytes]:
+        """Yield the first lines, with their ends, for as long as the caller asks. Call it once."""
+        for block in self._unread:
+            self._seen.append(block)
+            yield from (line[0] for line in _TEXT_LINE.finditer(block))
+
+    def blocks(self, skipped: int) -> Iterator[bytes]:
+        """Yield all the text after its first `skipped` lines, which `top` has yielded."""
+        while self._seen:
+            ends = [line.end() for line in itertools.islice(_TEXT_LINE.finditer(self._seen[0]), skipped)]
+            skipped -= len(ends)
+            if block := self._seen.pop(0)[max(ends, default=0) :]:
+                yield block
+        yield from self._unread
+
+
+def require_utf8(path: Path, text: bytes, line: int) -> None:
+    """Raise unless `text`, which starts on `line`, is UTF-8."""
+    try:
+        if not text.isascii():
+            text.decode()
+    except UnicodeDecodeError as error:
+        line += len(text[: error.start + 1].splitlines()) - 1
+        raise FormatError(f"{path}, line {line}: the text is not UTF-8; save the file as UTF-8") from None
+
+
+def refuse_pipe(path: Path) -> None:
+    if path.is_fifo():
+        raise FormatError(f"{path}: a table is read twice, so it cannot come through a pipe")
 
 
 def is_dataset(path: Path) -> bool:
-    """Whether `save_to_disk` wrote this folder."""
+    """Return whether `save_to_disk` wrote this folder."""
     return (path / "dataset_dict.json").is_file() or all(
         (path / name).is_file() for name in ("state.json", "dataset_info.json")
     )
 
 
 def members(path: Path) -> list[Path]:
-    """The files that hold an input: itself, or those of a saved dataset in the order of its rows."""
+    """Return the files of an input: the file itself, or those of a saved dataset in row order."""
     if not path.is_dir():
         return [path]
     try:
@@ -148,7 +186,7 @@ def members(path: Path) -> list[Path]:
 
 
 def listed(path: Path) -> list[Path] | None:
-    """The entries of a folder or the matches of a pattern, in name order. None for a single input."""
+    """Return the entries of a folder or the matches of a pattern in name order, or None for one input."""
     if path.is_dir() and not is_dataset(path):
         return sorted(entry for entry in path.iterdir() if not entry.name.startswith("."))
     if not path.exists() and glob.escape(str(path)) != str(path):
@@ -157,13 +195,14 @@ def listed(path: Path) -> list[Path] | None:
 
 
 class Mapped(NamedTuple):
+    """A memory-mapped file. `status` is from when it was mapped, or None if nobody else can change it."""
+
     path: Path
     data: np.ndarray
     status: os.stat_result | None = None
-    """The file as it was mapped. None if nobody else can reach it."""
 
     def intact(self) -> np.ndarray:
-        """The bytes, unless the file was written over: reading past its new end would kill the process."""
+        """Return the bytes, or raise if the file was resized: reading past its end would kill the process."""
         with contextlib.suppress(OSError):
             now = os.stat(self.path)
             if self.status and now.st_size != len(self.data) and os.path.samestat(now, self.status):
@@ -172,6 +211,6 @@ class Mapped(NamedTuple):
 
 
 def map_file(path: Path) -> Mapped:
-    """Unlike `mmap`, this keeps no descriptor, so thousands of files can be open."""
+    """Map a file. Unlike `mmap`, this keeps no descriptor, so thousands of files can be open."""
     with pa.memory_map(str(path)) as file:
         return Mapped(path, np.frombuffer(memoryview(file.read_buffer()).toreadonly(), np.uint8), path.stat())

@@ -14,13 +14,14 @@ from hf_dnatok.runtime.jit import inlined, jit
 
 _BYTE_ORDERS = {b"\x43\x27\x41\x1a": "<", b"\x1a\x41\x27\x43": ">"}
 _FOUR_BASES = np.frombuffer(b"TCAG", np.uint8)[(np.arange(256)[:, None] >> [6, 4, 2, 0]) & 3].ravel()
-_N = ord("N")
-# The columns of `TwoBit.layout`. The last three are places in the file.
+_GAP_BASE = ord("N")
+# The columns of `TwoBit._layout`. The last three are file offsets: of the N blocks, the mask, and the bases.
 _LENGTH, _GAPS, _MASKS, _PACKED = range(4)
 
 
 @inlined
 def _number(data: np.ndarray, place: int, big_endian: bool) -> int:
+    """Return the 32-bit number at `place`."""
     a, b, c, d = data[place], data[place + 1], data[place + 2], data[place + 3]
     if big_endian:
         a, b, c, d = d, c, b, a
@@ -28,10 +29,10 @@ def _number(data: np.ndarray, place: int, big_endian: bool) -> int:
 
 
 @jit
-def _paint(
+def _apply_blocks(
     data: np.ndarray, big_endian: bool, blocks: int, start: int, bases: np.ndarray, kept: int, added: int
 ) -> None:
-    """Change the bits of the `bases` from `start` on that lie in a list of blocks: count, starts, sizes."""
+    """Set `base & kept | added` where `bases`, which begin at `start`, overlap the block list at `blocks`."""
     count = _number(data, blocks, big_endian)
     starts, sizes = blocks + 4, blocks + 4 + 4 * count
     low, high = 0, count
@@ -52,6 +53,7 @@ def _paint(
 
 @jit
 def _unpack(packed: np.ndarray, start: int, bases: np.ndarray, letters: np.ndarray) -> None:
+    """Fill `bases` from position `start` of `packed`, a byte (four bases) at a time where possible."""
     head = min(-start & 3, len(bases))
     tail = head + (len(bases) - head) // 4 * 4
     for first, stop in ((0, head), (tail, len(bases))):
@@ -81,9 +83,9 @@ def _copy(
     for row, start in enumerate(starts):
         bases = out[places[row] : places[row] + ends[row] - start]
         _unpack(data[layout[row, _PACKED] :], start, bases, letters)
-        _paint(data, big_endian, layout[row, _GAPS], start, bases, 0, _N)
+        _apply_blocks(data, big_endian, layout[row, _GAPS], start, bases, 0, _GAP_BASE)
         if soft_mask:
-            _paint(data, big_endian, layout[row, _MASKS], start, bases, 255, CASE_BIT)
+            _apply_blocks(data, big_endian, layout[row, _MASKS], start, bases, 255, CASE_BIT)
 
 
 class TwoBit:
@@ -130,13 +132,13 @@ class TwoBit:
     def copy(
         self, contigs: np.ndarray, starts: np.ndarray, ends: np.ndarray, out: np.ndarray, places: np.ndarray
     ) -> None:
-        """Write each region, which lies within its record, to `out` at its place."""
+        """Copy each region to `out` at its offset in `places`. A region must lie within its record."""
         layout, big_endian = self._layout.take(contigs, 0), self._order == ">"
         _copy(self.file.intact(), big_endian, _FOUR_BASES, layout, starts, ends, out, places, self._soft_mask)
 
 
 def read(path: Path, uppercase: bool) -> Iterator[batch.Batch]:
-    """The records of a 2bit file, in the order of its index."""
+    """Yield the records of a 2bit file, in the order of its index."""
     records = TwoBit(path, uppercase)
     shares = np.cumsum(records.lengths) / max(records.lengths.sum(), 1)
     for run in batch.runs(records.lengths):

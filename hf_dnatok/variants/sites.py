@@ -1,4 +1,4 @@
-"""The columns of a table of variants, and which alleles are plain sequence."""
+"""Variants in a genome: their columns, their windows, the checks that they must pass, and their bases."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from hf_dnatok.files import coordinates
-from hf_dnatok.files.batch import buffers
+from hf_dnatok.files.batch import flat_bytes
 from hf_dnatok.genome.contigs import Contigs
 
-SPELLINGS = {
+VARIANT_COLUMNS = {
     "chrom": coordinates.CONTIG,
     # Not "start", which counts from 0 as often as from 1.
     "pos": ("pos", "positionvcf", "position", "bp", "basepairlocation", "startposition"),
@@ -21,33 +21,27 @@ SPELLINGS = {
         *("alternate", "alternative", "tumorseqallele2"),
     ),
 }
-NEEDED = ("chrom", "pos", "ref", "alt")
+REQUIRED_COLUMNS = ("chrom", "pos", "ref", "alt")
 
-_ODD = np.ones(256, bool)
-_ODD[list(b"ACGTUNacgtun")] = False
-
-
-def flat(alleles: pa.LargeStringArray) -> tuple[np.ndarray, np.ndarray]:
-    """The bytes of `alleles` alone, and offsets into them."""
-    data, offsets = buffers(alleles)
-    return data[offsets[0] : offsets[-1]], offsets - offsets[0]
+_NOT_BASE = np.ones(256, bool)
+_NOT_BASE[list(b"ACGTUNacgtun")] = False
 
 
 def rows_with(flags: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """For each row, whether any of its bytes is flagged."""
+    """Return whether each row has a flagged byte."""
     found = np.zeros(len(offsets) - 1, bool)
     found[offsets.searchsorted(np.flatnonzero(flags), "right") - 1] = True
     return found
 
 
 def not_plain(alleles: pa.LargeStringArray) -> np.ndarray:
-    """For each allele, whether it is anything but one or more bases. There must be no null."""
-    data, offsets = flat(alleles)
-    return rows_with(_ODD.take(data), offsets) | (offsets[1:] == offsets[:-1])
+    """Return whether each allele is anything but one or more bases. There must be no null."""
+    data, offsets = flat_bytes(alleles)
+    return rows_with(_NOT_BASE.take(data), offsets) | (offsets[1:] == offsets[:-1])
 
 
-_COLUMNS = {**SPELLINGS, "start": ("start",), "end": ("end",)}
-# From a letter to the base that it is in either case, in DNA or RNA.
+_COLUMNS = {**VARIANT_COLUMNS, "start": ("start",), "end": ("end",)}
+# Upper-cases a letter and turns U into T, to compare REF with the genome.
 _BASE = np.frombuffer(bytes(range(256)).upper().replace(b"U", b"T"), np.uint8)
 _SHOWN = 30  # bases of an allele in an error
 
@@ -72,8 +66,8 @@ class Sites(NamedTuple):
 
 
 def read_sites(table: pa.Table, contigs: Contigs, window: int | None, position: int) -> Sites:
-    """With no `window`, the table's own columns say where the windows are."""
-    found = coordinates.require_columns(table.column_names, _COLUMNS, NEEDED, "variants")
+    """Place each variant at `position` in a `window`, or else between the columns `start` and `end`."""
+    found = coordinates.require_columns(table.column_names, _COLUMNS, REQUIRED_COLUMNS, "variants")
     place = coordinates.numbered("variants", range(len(table)), "row")
     names, refs, alts = (
         coordinates.without_nulls(coordinates.as_text(table[found[role]])) for role in ("chrom", "ref", "alt")
@@ -88,7 +82,14 @@ def read_sites(table: pa.Table, contigs: Contigs, window: int | None, position: 
     else:
         raise ValueError("give window=, or variants with the columns start and end")
     return Sites(
-        names, refs, alts, contigs.find_all(names), places, places + np.diff(flat(refs)[1]), starts, ends
+        names,
+        refs,
+        alts,
+        contigs.find_all(names),
+        places,
+        places + np.diff(flat_bytes(refs)[1]),
+        starts,
+        ends,
     )
 
 
@@ -97,43 +98,40 @@ def _shown(allele: str) -> str:
 
 
 def _differs(sites: Sites, contigs: Contigs) -> np.ndarray:
+    """Return whether each REF differs from the genome."""
     bases, offsets = contigs.read(sites.contigs, sites.places, sites.stops)
     outside = (sites.places < 0) | (sites.stops > contigs.lengths[sites.contigs])
-    return outside | rows_with(_BASE.take(bases) != _BASE.take(flat(sites.refs)[0]), offsets)
+    return outside | rows_with(_BASE.take(bases) != _BASE.take(flat_bytes(sites.refs)[0]), offsets)
 
 
 def _difference(sites: Sites, contigs: Contigs, row: int) -> str:
-    contig, place, stop = (
-        sites.contigs[row : row + 1],
-        sites.places[row : row + 1],
-        sites.stops[row : row + 1],
-    )
+    """Return the message for a REF that differs from the genome."""
+    contig, place, stop = sites.contigs[[row]], sites.places[[row]], sites.stops[[row]]
     length, found = contigs.lengths[contig[0]], contigs.sequences(contig, place, stop)[0].as_py().upper()
-    there = (
-        f"the genome has {_shown(found)}"
-        if 0 <= place[0] < stop[0] <= length
-        else f"the contig has {length} bases"
-    )
+    inside = 0 <= place[0] < stop[0] <= length
+    there = f"the genome has {_shown(found)}" if inside else f"the contig has {length} bases"
     return (
         f"REF is {_shown(sites.refs[row].as_py())}, but {there}. The variants may be for another build "
         "of the genome, or have 0-based positions, where pos counts from 1"
     )
 
 
-class Check(NamedTuple):
+class _SiteCheck(NamedTuple):
+    """`fails` flags the rows that are invalid for this `cause`, and `reason` words the error for one."""
+
     cause: str
     fails: Callable[[Sites, Contigs], np.ndarray]
     reason: Callable[[Sites, Contigs, int], str]
 
 
-# Each sees only the rows that passed those before it.
+# Each check sees only the rows that passed those before it.
 _CHECKS = (
-    Check(
+    _SiteCheck(
         "unknown_contig",
         lambda sites, _: sites.contigs < 0,
         lambda sites, contigs, row: contigs.not_found(sites.names[row].as_py()),
     ),
-    Check(
+    _SiteCheck(
         "not_sequence",
         lambda sites, _: not_plain(sites.refs) | not_plain(sites.alts),
         lambda sites, _, row: (
@@ -141,8 +139,8 @@ _CHECKS = (
             "one or more of A, C, G, T, U and N"
         ),
     ),
-    Check("ref_differs", _differs, _difference),
-    Check(
+    _SiteCheck("ref_differs", _differs, _difference),
+    _SiteCheck(
         "ref_outside_window",
         lambda sites, _: (sites.places < sites.starts) | (sites.stops > sites.ends),
         lambda sites, _, row: (
@@ -154,7 +152,7 @@ _CHECKS = (
 
 
 def valid_sites(sites: Sites, contigs: Contigs, skip: bool) -> tuple[Sites, np.ndarray, dict[str, int]]:
-    """The sites that pass every check, their rows, and with `skip` how many failed for each cause."""
+    """Return the sites that pass every check, their rows, and with `skip` how many failed for each cause."""
     rows, skipped = np.arange(len(sites.places)), {}
     for check in _CHECKS:
         if not (failed := check.fails(sites, contigs)).any():
@@ -173,15 +171,13 @@ def valid_sites(sites: Sites, contigs: Contigs, skip: bool) -> tuple[Sites, np.n
 def alternate_windows(
     sites: Sites, contigs: Contigs, keep_length: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The bytes of the windows with ALT in place of REF, and where each starts and stops in them."""
-    alleles, allele_offsets = flat(sites.alts)
+    """Return the bytes of the windows with ALT in place of REF, and where each starts and stops in them."""
+    alleles, allele_offsets = flat_bytes(sites.alts)
     sizes = np.diff(allele_offsets)
     ends = sites.ends + (sites.stops - sites.places - sizes).clip(0) * keep_length
     # The left flank is read with room for ALT after it.
-    firsts, lasts = (
-        np.column_stack([sites.starts, sites.stops]),
-        np.column_stack([sites.places + sizes, ends]),
-    )
+    firsts = np.column_stack([sites.starts, sites.stops])
+    lasts = np.column_stack([sites.places + sizes, ends])
     bases, offsets = contigs.read(sites.contigs.repeat(2), firsts.ravel(), lasts.ravel())
     bases[np.repeat(offsets[1::2] - allele_offsets[1:], sizes) + np.arange(len(alleles))] = alleles
     starts = offsets[:-1:2].copy()

@@ -1,85 +1,223 @@
-"""The first five columns of a VCF file, a block of lines at a time."""
+"""`read_variants`: from a VCF file, or a table with the same columns, to one row for each allele."""
 
-import codecs
-import re
-from collections.abc import Iterator
+import os
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import overload
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import csv
 
-from hf_dnatok.files.source import FormatError
+from hf_dnatok.files import batch, column_types, coordinates, delimited, formats
+from hf_dnatok.files.coordinates import Place
+from hf_dnatok.files.source import FormatError, TextBlocks, open_bytes, require_utf8
+from hf_dnatok.variants.sites import REQUIRED_COLUMNS, VARIANT_COLUMNS, not_plain
 
-BLOCK = 1 << 22
-_KEPT = ["chrom", "pos", "id", "ref", "alt"]
-_FIXED = [*_KEPT, "qual", "filter", "info", "format"]
+_TEXT = pa.large_string()
+SCHEMA = pa.schema(
+    {"chrom": _TEXT, "pos": pa.int64(), "id": _TEXT, "ref": _TEXT, "alt": _TEXT, "record": pa.int64()}
+)
+_VCF_COLUMNS = ["chrom", "pos", "id", "ref", "alt", "qual", "filter", "info", "format"]
+# The kinds of allele that are left out, by the name that the warning gives them. Any other is an error.
+_KINDS = {
+    "symbolic": r"^<.+>$",
+    "breakend": r"[\[\]]|^\.[A-Z]+$|^[A-Z]+\.$|^[A-Z]*<.+>[A-Z]*$",
+    "*": r"^\*$",
+    "missing": r"^[.-]$",
+    "with ambiguity codes": r"^[ACGTUNRYKMSWBDHV]+$",
+}
 
 
-def read_header(path: Path, stream: BinaryIO) -> tuple[int, int] | None:
-    """Read the header, and give the number of its lines and columns; or None if this is no VCF."""
-    declared, number, line = False, 0, b"\n"
-    while line.startswith(b"##") or line.isspace():
-        number += 1
-        line = stream.readline().removeprefix(codecs.BOM_UTF8)
+def _count_kinds(
+    alleles: pa.Array, rows: np.ndarray, what: str, place: Place, left_out: Counter[str]
+) -> None:
+    """Add alleles that are not plain sequence to `left_out`, by kind. `rows` says where each is from."""
+    for kind, pattern in _KINDS.items():
+        other = ~pc.match_substring_regex(alleles, pattern).to_numpy(zero_copy_only=False)
+        left_out[kind] += len(other) - int(other.sum())
+        alleles, rows = alleles.filter(other), rows[other]
+    if len(rows):
+        raise FormatError(f"{place(rows[0])}: {what} is not an allele: {alleles[0].as_py()[:40]!r}")
+
+
+def _tidied(cells: pa.ChunkedArray) -> pa.Array:
+    return pc.ascii_upper(pc.ascii_trim_whitespace(coordinates.without_nulls(coordinates.as_text(cells))))
+
+
+def _alleles(table: pa.Table, place: Place, left_out: Counter[str]) -> tuple[pa.Array, pa.Array, np.ndarray]:
+    """Return the pairs of REF and ALT that are plain sequence, and the row that each is from."""
+    refs, lists = _tidied(table["ref"]), pc.split_pattern(_tidied(table["alt"]), ",")
+    alts, rows = pc.ascii_trim_whitespace(lists.flatten()), pc.list_parent_indices(lists).to_numpy()
+    refs = refs.take(rows) if len(rows) > len(refs) else refs
+    odd_refs, odd_alts = not_plain(refs), not_plain(alts)
+    if (odd := odd_refs | odd_alts).any():
+        _count_kinds(refs.filter(odd_refs), rows[odd_refs], "REF", place, left_out)
+        odd_alts &= ~odd_refs
+        _count_kinds(alts.filter(odd_alts), rows[odd_alts], "ALT", place, left_out)
+        refs, alts, rows = refs.filter(~odd), alts.filter(~odd), rows[~odd]
+    return refs, alts, rows
+
+
+def _variants(table: pa.Table, place: Place, first: int, left_out: Counter[str]) -> pa.Table:
+    """Expand records, whose first five columns are those of a VCF, to alleles. They count from `first`."""
+    names = coordinates.contig_names(table["chrom"], place)
+    positions = coordinates.whole_numbers(table["pos"], "the position", place)
+    if positions.min(initial=0) < 0:
+        raise FormatError(f"{place(int((positions < 0).argmax()))}: the position is negative")
+    ids = pc.ascii_trim_whitespace(coordinates.as_text(table["id"]))
+    ids = pc.if_else(pc.or_(pc.equal(ids, "."), pc.equal(ids, "")), None, ids)
+    refs, alts, rows = _alleles(table, place, left_out)
+    records = pa.table(
+        [names, positions, ids, *table.columns[5:]], [*SCHEMA.names[:3], *table.column_names[5:]]
+    )
+    if not np.array_equal(rows, np.arange(len(table))):
+        records = records.take(rows)
+    return (
+        records.add_column(3, "ref", refs)
+        .add_column(4, "alt", alts)
+        .add_column(5, "record", pa.array(first + rows))
+    )
+
+
+def _split(path: Path, table: pa.Table) -> tuple[dict[str, pa.Array], pa.Table]:
+    """Split a table into a VCF's first five columns and the others."""
+    found = coordinates.require_columns(table.column_names, VARIANT_COLUMNS, REQUIRED_COLUMNS, str(path))
+    absent = pa.nulls(len(table), _TEXT)
+    own = {role: table[found[role]] if role in found else absent for role in VARIANT_COLUMNS}
+    for role in ("ref", "alt"):  # R and ClinVar write NA where there is no allele.
+        cells = _tidied(own[role])
+        own[role] = pc.if_else(pc.equal(cells, "NA"), pa.scalar(".", _TEXT), cells)
+    others = table.drop_columns(list(found.values()))
+    names = [f"source_{name}" if name in SCHEMA.names else name for name in others.column_names]
+    return own, others.rename_columns(names)
+
+
+def _other_columns(path: Path) -> Iterator[tuple[Path, pa.Table]]:
+    for table, _, _, unit in coordinates.read_table(path, VARIANT_COLUMNS, REQUIRED_COLUMNS):
+        yield path, _split(path, table)[1]
+        if unit == "row":  # Parquet and Arrow state their types.
+            return
+
+
+def _table_records(path: Path) -> Iterator[tuple[pa.Table, Place]]:
+    """Yield the records of a table. It is read twice, so that every batch has the same types."""
+    schema = column_types.schema_of(_other_columns(path))
+    for table, numbers, _, unit in coordinates.read_table(path, VARIANT_COLUMNS, REQUIRED_COLUMNS):
+        own, others = _split(path, table)
+        if typed := column_types.conform(path, others, len(table), schema):
+            own |= zip(schema.names, typed.columns, strict=True)
+        yield pa.table(own), coordinates.numbered(path, numbers, unit)
+
+
+def _vcf_header(path: Path, lines: Iterable[bytes]) -> tuple[int, int] | None:
+    """Return the line number and the width of a VCF's header, or None if the file is another table."""
+    declared = False
+    for number, line in enumerate(lines, 1):
         if line.startswith(b"BCF\x02"):
             raise FormatError(f"{path}: this is BCF; convert it to VCF with bcftools view")
         declared = declared or line.startswith(b"##fileformat=VCF")
-    names = [name.strip() for name in line.decode(errors="replace").lower().removeprefix("#").split("\t")]
-    if names[:5] == _KEPT and (declared or names[:9] in (_FIXED, _FIXED[:8])):
-        return number, len(names)
-    if not line and not declared:
-        raise FormatError(f"{path}: there is neither a header nor a variant in it")
-    if declared:
+        if line.startswith(b"##") or line.isspace():
+            continue
+        names = [name.strip() for name in line.decode(errors="replace").lower().removeprefix("#").split("\t")]
+        if names[:5] == _VCF_COLUMNS[:5] and (declared or names[:9] in (_VCF_COLUMNS, _VCF_COLUMNS[:8])):
+            return number, len(names)
+        if not declared:
+            return None
         raise FormatError(
             f"{path}, line {number}: expected the header #CHROM POS ID REF ALT, separated by tabs; "
             f"found {line[:60]!r}"
         )
-    return None
+    raise FormatError(f"{path}: there is neither a header nor a variant in it")
 
 
-def _parse(path: Path, block: bytes, before: int, width: int) -> tuple[pa.Table, np.ndarray, int]:
-    """The rows of `block` with their line numbers, and the number of its last line."""
-    notes: list[int] = []
-    fault = "the line is not UTF-8 text"  # unless `ragged` finds another
+def _vcf_records(
+    path: Path, blocks: Iterable[bytes], line: int, width: int
+) -> Iterator[tuple[pa.Table, Place]]:
+    """Yield the first five columns of a VCF's records, as text. Only those have to be UTF-8."""
+    for block in blocks:
+        try:
+            columns, widths, lines, line = delimited.parse(block, line, "\t", width, kept=5)
+        except pa.ArrowInvalid:
+            require_utf8(path, block, line)
+            raise
+        table = pa.table(columns, _VCF_COLUMNS[:5])
+        kept = np.array(pc.and_not(pc.ascii_is_decimal(columns[1]), pc.starts_with(columns[0], "#")))
+        for row in np.flatnonzero(~kept):  # Drop blank lines, and the headers of files that were joined.
+            chrom, pos = columns[0][row].as_py(), columns[1][row].as_py()
+            kept[row] = bool((chrom + pos).strip()) and not chrom.startswith("#")
+        if len(ragged := np.flatnonzero(kept & (widths != width))):
+            raise FormatError(
+                f"{path}, line {lines[ragged[0]]}: the header has {width} columns, separated by tabs, "
+                f"but this line has {widths[ragged[0]]}"
+            )
+        yield table if kept.all() else table.filter(kept), coordinates.numbered(path, lines[kept], "line")
 
-    def ragged(row: csv.InvalidRow) -> str:
-        nonlocal fault
-        if row.text.isspace() or row.text.startswith("#"):
-            notes.append(row.number - 1)
-            return "skip"
-        fault = f"the header has {width} columns, separated by tabs, but this line has {row.actual_columns}"
-        return "error"
 
-    names = [*_KEPT, *[""] * (width - len(_KEPT))]
-    try:
-        table = csv.read_csv(
-            pa.py_buffer(block),
-            csv.ReadOptions(use_threads=False, block_size=len(block) + 1, column_names=names),
-            csv.ParseOptions(
-                delimiter="\t", quote_char=False, ignore_empty_lines=False, invalid_row_handler=ragged
-            ),
-            csv.ConvertOptions(include_columns=_KEPT, column_types=dict.fromkeys(_KEPT, pa.large_string())),
+def _records(path: Path) -> Iterator[tuple[pa.Table, Place]]:
+    if formats.table_format(path).reader == "delimited":
+        with open_bytes(path) as stream:
+            text = TextBlocks(stream, batch.BASES // 2)
+            if header := _vcf_header(path, text.top()):
+                yield from _vcf_records(path, text.blocks(header[0]), header[0] + 1, header[1])
+                return
+    yield from _table_records(path)
+
+
+def _runs(path: Path) -> Iterator[pa.Table]:
+    left_out: Counter[str] = Counter()
+    first = 0
+    for table, place in _records(path):
+        yield _variants(table, place, first, left_out)
+        first += len(table)
+    if left_out.total():
+        kinds = ", ".join(f"{count} {kind}" for kind, count in left_out.items() if count)
+        warnings.warn(
+            f"{path}: left out {left_out.total()} alleles that are not plain sequence ({kinds})", stacklevel=3
         )
-    except pa.ArrowInvalid as error:
-        row = re.search(r"Row #(\d+)", str(error))
-        raise FormatError(
-            f"{path}, line {before + int(row[1])}: {fault}" if row else f"{path}: {error}"
-        ) from None
-    lines = len(table) + len(notes)
-    return table, before + 1 + np.delete(np.arange(lines), notes), before + lines
 
 
-def read_records(
-    path: Path, stream: BinaryIO, before: int, width: int
-) -> Iterator[tuple[pa.Table, np.ndarray]]:
-    """The records after the header, as text, with their line numbers."""
-    while block := stream.read(BLOCK):
-        table, numbers, before = _parse(path, block + stream.readline(), before, width)
-        blank = pc.equal(pc.add(pc.binary_length(table["chrom"]), pc.binary_length(table["pos"])), 0)
-        # Files that were joined repeat their header.
-        if pc.any(passed := pc.or_(blank, pc.starts_with(table["chrom"], "#"))).as_py():
-            table, numbers = table.filter(pc.invert(passed)), numbers[~passed.to_numpy()]
-        yield table, numbers
+def _in_batches(runs: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
+    waiting = None
+    for run in runs:
+        waiting = pa.concat_tables([waiting, run]) if waiting else run
+        while len(waiting) >= size:
+            yield waiting[:size]
+            waiting = waiting[size:]
+    if waiting:
+        yield waiting
+
+
+@overload
+def read_variants(path: str | os.PathLike[str]) -> pa.Table: ...
+@overload
+def read_variants(path: str | os.PathLike[str], *, batch_size: int) -> Iterator[pa.Table]: ...
+def read_variants(
+    path: str | os.PathLike[str], *, batch_size: int | None = None
+) -> pa.Table | Iterator[pa.Table]:
+    r"""Read a VCF file or a table of variants, with a row for each alternate allele.
+
+    Alleles that are not plain sequence, such as `<DEL>`, are left out, with one warning that counts them.
+
+    Args:
+        path: A VCF file, plain or compressed; or a CSV, TSV, JSON, Parquet or Arrow table that has columns
+            for the chromosome, the position from 1, REF and ALT.
+        batch_size: Read this many rows at a time, so that memory does not grow with the file.
+
+    Returns:
+        An Arrow table with `chrom`, `pos`, `id`, `ref`, `alt`, `record` (the index of the source's record)
+        and a table's other columns. With `batch_size`, an iterator of such tables.
+
+    Example:
+        >>> _ = Path("calls.csv").write_text('chrom,pos,ref,alt\nchr1,17,G,"A,GTT"\n')
+        >>> hf_dnatok.read_variants("calls.csv").select(["pos", "alt", "record"]).to_pydict()
+        {'pos': [17, 17], 'alt': ['A', 'GTT'], 'record': [0, 0]}
+    """
+    runs = _runs(Path(path).expanduser())
+    if batch_size is None:
+        return pa.concat_tables(list(runs) or [SCHEMA.empty_table()])
+    if not isinstance(batch_size, int | np.integer) or batch_size < 1:
+        raise ValueError(f"batch_size must be a positive integer, not {batch_size!r}")
+    return _in_batches(runs, batch_size)

@@ -3,7 +3,7 @@ from unittest import mock
 
 from hypothesis import settings
 
-from hf_dnatok.files import batch, read_sequences, scanning
+from hf_dnatok.files import batch, fastx, read_sequences
 
 quick = settings(max_examples=60, deadline=None, derandomize=True, database=None)
 
@@ -22,7 +22,7 @@ def read(folder, name, content, **options):
 def tiny(block=5, bases=7, records=3):
     """Put block and batch seams all over a small file."""
     with (
-        mock.patch.object(scanning, "BLOCK", block),
+        mock.patch.object(fastx, "SCAN_BYTES", block),
         mock.patch.multiple(batch, BASES=bases, RECORDS=records),
     ):
         yield

@@ -50,7 +50,6 @@ def test_fastq_round_trip(tmp_path_factory, records, quality, repeat, width, end
         assert read(tmp_path_factory.getbasetemp(), "a.fq", bom + end.join(lines) + end * last) == records
 
 
-@quick
 def test_genbank_positions_are_left_out(tmp_path):
     assert read(tmp_path, "a.fa", ">a\n   1 acgt acgt\n 121 gg\n") == [("a", "acgtacgtgg")]
 

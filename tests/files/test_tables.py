@@ -1,6 +1,8 @@
 import csv
 import gzip
 import io
+import subprocess
+import sys
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -89,10 +91,82 @@ def test_long_lines_with_no_header(tmp_path):
     ]
 
 
+def sequences_of(folder, content, column=None, name="a.csv"):
+    return [record.sequence for record in read(folder, name, content, column=column)]
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("TAG,count", "GATTACA,3"),
+        ("TAG,count", "TGA,3"),
+        ("GATA,n", "ACGT,0.5"),
+        ("GATTAC,count", "GATTACA,3"),
+        ("PEPTIDE,IC50", "SIINFEKL,1e-3"),
+        ("DNA", "GATTACA"),
+        ("tag", "TGA"),
+    ],
+)
+def test_a_header_that_spells_sequence_is_no_record(tmp_path, header, row):
+    content, name, sequence = (
+        f"{header}\n{row}\n{row.replace('A', 'C')}\n",
+        *(s.split(",")[0] for s in (header, row)),
+    )
+    with pytest.raises(ValueError, match=f"line 1: no column .* '{name}'.*--column"):
+        sequences_of(tmp_path, content)
+    assert sequences_of(tmp_path, content, 1) == [sequence, sequence.replace("A", "C")]
+    assert sequences_of(tmp_path, content, name) == [sequence, sequence.replace("A", "C")]
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.txt"])
+@pytest.mark.parametrize(
+    ("first", "second", "rest"),
+    [
+        ("PEPTIDE", "SIINFEKL", ""),
+        ("MKVLH", "SIINFEKL", ""),
+        ("TAG", "GATTACA", ""),
+        ("TAG", "TGA", ",GENE"),
+        ("TAG", "TGA", ",2020"),
+        ("GATA", "AGATAAGG", ""),
+        ("ACRYGTWS", "ACGTACGT", ""),
+    ],
+)
+def test_a_first_row_that_could_be_either_needs_the_column(tmp_path, name, first, second, rest):
+    content = f"{first}{rest}\n{second}{rest}\n"
+    with pytest.raises(
+        ValueError, match=f"line 1: '{first}' could be a header.* {first}; if not, give --column 1"
+    ):
+        sequences_of(tmp_path, content, None, name)
+    assert sequences_of(tmp_path, content, first, name) == [second]
+    with pytest.warns(UserWarning, match="it is read as a sequence"):
+        assert sequences_of(tmp_path, content, 1, name) == [first, second]
+
+
+def test_a_long_first_sequence_is_a_record_whatever_stands_beside_it(tmp_path):
+    assert sequences_of(tmp_path, "ACGTACGT,X\nGGCC,1\n") == ["ACGTACGT", "GGCC"]
+
+
+def test_reading_a_table_does_not_import_pandas(tmp_path):
+    """pyarrow imports it in many calls, which takes longer than reading a small file."""
+    saved(tmp_path, "a.csv", 'name,seq\n"a", "AC\nGT"\n\nb,GG,,\n')
+    saved(tmp_path, "b.jsonl", '{"seq": "AC"}\n')
+    saved(tmp_path, "c.txt", "GATTACA\n")
+    script = (
+        "import sys, hf_dnatok; print(len([*hf_dnatok.read_sequences(sys.argv[1])]), 'pandas' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True) == "4 False\n"
+
+
+def test_a_json_row_of_megabytes(tmp_path):
+    sequence = "ACGT" * 500_000
+    assert sequences_of(tmp_path, f'{{"seq": "{sequence}"}}\n' * 2, name="a.jsonl") == [sequence] * 2
+
+
 def test_protein_with_no_header(tmp_path):
     wanted = [("0", "MKVLH"), ("1", "SIINFEKL*")]
-    assert read(tmp_path, "a.txt", "MKVLH\nSIINFEKL*\n") == wanted
-    assert read(tmp_path, "a.csv", "MKVLH,1\nSIINFEKL*,0\n", column=1) == wanted
+    assert read(tmp_path, "a.txt", "MKVLH" * 7 + "\nSIINFEKL*\n") == [("0", "MKVLH" * 7), wanted[1]]
+    with pytest.warns(UserWarning, match="'MKVLH' could be a header"):
+        assert read(tmp_path, "a.csv", "MKVLH,1\nSIINFEKL*,0\n", column=1) == wanted
     assert read(tmp_path, "a.csv", "peptide,y\nMKVLH,1\nSIINFEKL*,0\n", column=1) == wanted
 
 
@@ -156,6 +230,8 @@ def test_parquet_faults(tmp_path):
         ("a.csv", "sequence,label\nAC,1\n\nGT\n", "line 4: 1 cells, but the header has 2"),
         ("a.csv", "sequence,label\nAC,1,2\n", "line 2: 3 cells"),
         ("a.csv", 'sequence,label\nAC,"1\nGT,2\n', "line 2: the quotes"),
+        ("a.csv", 'sequence,label\nAC,"1\nGT,2\nCC,"3\nTT,4\n', "line 2: the quotes"),
+        ("a.csv", b"sequence,label\nAC,1\nGT,\xe9\n", "line 3: .*not UTF-8"),
         ("a.csv", 'sequence,label\nAC,"1\n2"\nG3,2\n', "line 4: '3' is not sequence"),
         ("a.csv", "name,sequence\na,AC\nTotal,\n", "line 3: 'sequence' has no value"),
         ("a.csv", "sequence,sequence\nAC,GT\n", "two columns"),
@@ -167,6 +243,9 @@ def test_parquet_faults(tmp_path):
         ("a.json", '[{"sequence": "A"}, 5]', "item 2: expected one JSON object"),
         ("a.json", '["A", null]', "item 2: 'sequence' has no value"),
         ("a.csv", 'name,sequence\n"a","NA"\n"NA",NA\n', "line 3: 'sequence' has no value"),
+        ("a.csv", "name, sequence\na, AC\nb,  NA\n", "line 3: 'sequence' has no value"),
+        ("a.csv", 'sequence,label\nAC,1\nGT,"2', "line 3: the quotes"),
+        ("a.csv", 'sequence,label\nAC,1\n"GT,2', "line 3: the quotes"),
         ("a.tsv", "sequence\nAC\nNaN\n", "line 3: 'sequence' has no value"),
         ("a.csv", "ACGT,0\nNA,1\n", "line 2: 'column_1' has no value"),
         ("a.csv", "ACGT,2\nGG,1\nTotal,3\n", "line 3: 'column_1' has no value, but Total"),

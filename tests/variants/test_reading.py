@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hf_dnatok import read_variants
-from hf_dnatok.variants import vcf
+from hf_dnatok.files import batch
 from tests.files.helpers import saved, tiny
 from tests.shared import SHARED, needs_shared
 
@@ -52,7 +52,7 @@ def test_a_vcf_gives_a_row_for_each_plain_allele(tmp_path_factory, records, samp
         if alt in PLAIN
     ]
     odd = sum(len(record[4]) for record in records) - len(expected)
-    with warnings.catch_warnings(record=True) as caught, mock.patch.object(vcf, "BLOCK", 50):
+    with warnings.catch_warnings(record=True) as caught, mock.patch.object(batch, "BASES", 100):
         warnings.simplefilter("always")
         whole, batches = read_variants(path), list(read_variants(path, batch_size=size))
     assert whole.column_names == ["chrom", "pos", "id", "ref", "alt", "record"]
@@ -79,7 +79,7 @@ def test_a_vcf_gives_a_row_for_each_plain_allele(tmp_path_factory, records, samp
 def test_a_malformed_line_is_named(tmp_path, line, reason, block):
     text = HEADER + "1\t1\t.\tA\tC,G\t.\t.\t.\n\n \n" * 3 + line + "\n"
     with (
-        mock.patch.object(vcf, "BLOCK", block),
+        mock.patch.object(batch, "BASES", 2 * block),
         pytest.raises(ValueError, match=f"a.vcf, line 13: .*{reason}"),
     ):
         read_variants(saved(tmp_path, "a.vcf", text.encode(errors="surrogateescape")))
