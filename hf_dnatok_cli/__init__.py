@@ -1,7 +1,7 @@
 """The `hf-dnatok` command.
 
-It stands outside `hf_dnatok`, whose import loads transformers, so that `--help` answers at once.
-Each command imports the library in its own body.
+Importing `hf_dnatok` loads transformers. So that `--help` answers at once, this is a separate package, and
+each command imports the library in its own body.
 """
 
 from typing import Annotated
@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from hf_dnatok_cli.check import check
-from hf_dnatok_cli.common import in_setting
+from hf_dnatok_cli.common import as_command
 from hf_dnatok_cli.compile import compile
 from hf_dnatok_cli.encode import encode
 from hf_dnatok_cli.train import train
@@ -19,7 +19,7 @@ app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 for command in (check, compile, encode, train):
-    app.command(short_help=f"{(command.__doc__ or '').partition('.')[0]}.")(in_setting(command))
+    app.command(short_help=f"{(command.__doc__ or '').partition('.')[0]}.")(as_command(command))
 
 
 def _show_version(asked: bool) -> None:

@@ -15,9 +15,12 @@ from typing import Annotated, Any
 
 import typer
 
+_ARGUMENT = re.compile(r"`?\b(\w+)=(?:True|\"(\w+)\")`?")
+_UPPERCASE_ADVICE = re.compile(r"load the tokenizer with uppercase=True( or raw_sequence=True)?")
+
 
 def _formats() -> str:
-    """The names in the library's table of formats, which is run alone so as not to load transformers."""
+    """Return the names of the file formats. Their module is run by path, so that `--help` imports nothing."""
     package = importlib.util.find_spec("hf_dnatok")
     assert package and package.origin
     return runpy.run_path(str(Path(package.origin).parent / "files" / "formats.py"))["NAMES"]
@@ -32,7 +35,7 @@ Column = Annotated[
 ]
 
 
-def share(part: int, whole: int) -> str:
+def percentage(part: int, whole: int) -> str:
     return f"{part / max(whole, 1):.2%} ({part:,})"
 
 
@@ -52,16 +55,12 @@ def reported(*others: type[Exception]) -> Iterator[None]:
         raise typer.Exit(1) from error
 
 
-_LOAD_OPTION = re.compile(r"`?\b(\w+)=(?:True|\"(\w+)\")`?")
-_UPPERCASE = re.compile(r"load the tokenizer with uppercase=True( or raw_sequence=True)?")
-
-
 def _import_transformers_alone() -> None:
-    """It looks for torch once, and if it is there, imports it for any `AutoTokenizer`: 1 to 3 s."""
+    """Import transformers with torch hidden from it. Otherwise `AutoTokenizer` imports torch, in 1 to 3 s."""
     if "transformers" in sys.modules or "torch" in sys.modules:
         return
     sys.modules["torch"] = None  # type: ignore[assignment]
-    logging.disable(logging.WARNING)  # its notice that torch is missing
+    logging.disable(logging.WARNING)  # It would warn that torch is missing.
     try:
         importlib.import_module("transformers").is_torch_available()
     finally:
@@ -70,18 +69,20 @@ def _import_transformers_alone() -> None:
 
 
 def in_terms_of(options: Collection[str], message: str) -> str:
-    """One line, with the library's arguments spelt as the command's `options`."""
+    """Return `message` on one line, with Python arguments such as `a_b=True` rewritten as `--a-b`."""
 
-    def spelt(match: re.Match[str]) -> str:
+    def as_option(match: re.Match[str]) -> str:
         name, value = match.groups("")
         return f"--{name.replace('_', '-')} {value}".strip() if name in options else match[0]
 
     if "keep_case" in options:
-        message = _UPPERCASE.sub("leave out --keep-case", message)
-    return " ".join(_LOAD_OPTION.sub(spelt, message).split())
+        message = _UPPERCASE_ADVICE.sub("leave out --keep-case", message)
+    return " ".join(_ARGUMENT.sub(as_option, message).split())
 
 
-def in_setting(command: Callable[..., None]) -> Callable[..., None]:
+def as_command(command: Callable[..., None]) -> Callable[..., None]:
+    """Wrap `command` so that it starts without torch, and shows warnings and errors as plain lines."""
+
     @functools.wraps(command)
     def run(**options: Any) -> None:
         def show(message: Any, *_: Any) -> None:
@@ -90,7 +91,7 @@ def in_setting(command: Callable[..., None]) -> Callable[..., None]:
         # Remote code may need all of transformers, and on a GPU the stock tokenizer must make tensors too.
         if not options.get("trust_remote_code") and options.get("device", "cpu") == "cpu":
             _import_transformers_alone()
-        with warnings.catch_warnings():
+        with reported(), warnings.catch_warnings():
             warnings.showwarning = show  # type: ignore[assignment]
             command(**options)
 

@@ -4,8 +4,6 @@ from typing import Annotated
 
 import typer
 
-from hf_dnatok_cli.common import reported
-
 
 def compile(
     models: Annotated[
@@ -19,9 +17,8 @@ def compile(
     ] = True,
 ) -> None:
     """Fill the cache with every kernel, so that no later call waits. Other users can use root's cache."""
-    with reported():
-        from hf_dnatok.runtime import cache
-        from hf_dnatok.runtime.warmup.feature_calls import fill_cache
+    from hf_dnatok.runtime import cache
+    from hf_dnatok.runtime.warmup.feature_calls import fill_cache
 
-        typer.echo(f"Compiling into {cache.folder()}, which takes about a minute", err=True)
-        fill_cache(models or [], portable=portable)
+    typer.echo(f"Compiling into {cache.folder()}, which takes about a minute", err=True)
+    fill_cache(models or [], portable=portable)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from hf_dnatok_cli.common import Column, Inputs, print_summary, reported, share
+from hf_dnatok_cli.common import Column, Inputs, percentage, print_summary
 
 
 class ShardFormat(enum.StrEnum):
@@ -69,35 +69,34 @@ def encode(
     progress: Annotated[bool, Option(help="Show a progress bar.")] = True,
 ) -> None:
     """Tokenize sequence files into shards for training. The same command resumes an interrupted run."""
-    with reported():
-        from hf_dnatok.corpus import Job, Options, encode_corpus
+    from hf_dnatok.corpus import Job, Options, encode_corpus
 
-        options = Options(
-            format=format.value,
-            column=column,
-            window=window,
-            max_length=max_length,
-            overlap=overlap,
-            both_strands=both_strands,
-            max_n=max_n,
-            special_tokens=special_tokens,
-            keep_case=keep_case,
-            kmers=kmers.value if kmers else None,
-            shard_size=shard_size,
-            soft_mask=soft_mask,
-            append_eod=append_eod,
-            allow_unknown=allow_unknown,
-            skip_missing=skip_missing,
-        )
-        job = Job(model, inputs, options, bed)
-        counts = encode_corpus(job, output, device=device, ray=ray, overwrite=overwrite, progress=progress)
+    options = Options(
+        format=format.value,
+        column=column,
+        window=window,
+        max_length=max_length,
+        overlap=overlap,
+        both_strands=both_strands,
+        max_n=max_n,
+        special_tokens=special_tokens,
+        keep_case=keep_case,
+        kmers=kmers.value if kmers else None,
+        shard_size=shard_size,
+        soft_mask=soft_mask,
+        append_eod=append_eod,
+        allow_unknown=allow_unknown,
+        skip_missing=skip_missing,
+    )
+    job = Job(model, inputs, options, bed)
+    counts = encode_corpus(job, output, device=device, ray=ray, overwrite=overwrite, progress=progress)
     summary = {
         "intervals" if bed else "records": f"{counts.records:,}",
         "bases": f"{counts.bases:,}",
         "rows": f"{counts.rows:,}",
         "tokens": f"{counts.tokens:,}",
-        "unknown": share(counts.unknown, counts.tokens),
-        "unknown bases": share(counts.unknown_bases, counts.bases),
+        "unknown": percentage(counts.unknown, counts.tokens),
+        "unknown bases": percentage(counts.unknown_bases, counts.bases),
         "windows dropped": f"{counts.dropped:,}",
     }
     print_summary(summary | ({"skipped": f"{counts.skipped:,}"} if skip_missing else {}))

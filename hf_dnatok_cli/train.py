@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from hf_dnatok_cli.common import Column, Inputs, print_summary, reported, share
+from hf_dnatok_cli.common import Column, Inputs, percentage, print_summary
 
 
 def train(
@@ -27,33 +27,23 @@ def train(
 
     Each run of A, C, G and T or U is a word, in either case.
     """
-    with reported():
-        from hf_dnatok.training.from_files import train_and_report
+    from hf_dnatok.training.from_files import train_and_report
 
-        report = train_and_report(
-            inputs,
-            output,
-            vocab_size=vocab_size,
-            column=column,
-            min_frequency=min_frequency,
-            max_token_length=max_token_length,
-            overwrite=overwrite,
-            show_progress=not quiet,
-        )
-    if report.size < vocab_size:
-        warnings.warn(
-            f"no pair was left to merge after {report.size:,} of {vocab_size:,} tokens", stacklevel=1
-        )
+    limits = {"min_frequency": min_frequency, "max_token_length": max_token_length}
+    report = train_and_report(
+        inputs, output, vocab_size, column, overwrite, show_progress=not quiet, **limits
+    )
+    if (size := report.vocab_size) < vocab_size:
+        warnings.warn(f"no pair was left to merge after {size:,} of {vocab_size:,} tokens", stacklevel=1)
     if quiet:
         return
-    skipped, lengths = sum(report.skipped.values()), sorted(report.lengths)
-    print_summary(
-        {
-            "alphabet": report.alphabet,
-            "bases": f"{report.bases:,}",
-            "bases skipped": f"{share(skipped, report.bases + skipped)} {' '.join(report.skipped)}".strip(),
-            "bases per token": f"{report.bases / report.tokens:.2f}",
-            "token lengths": f"{lengths[0]} to {lengths[-1]}, median {lengths[len(lengths) // 2]}",
-        }
-    )
-    typer.echo(f"Saved {report.size:,} tokens to {output}", err=True)
+    skipped, lengths = sum(report.skipped.values()), report.token_lengths
+    summary = {
+        "alphabet": report.alphabet,
+        "bases": f"{report.bases:,}",
+        "bases skipped": " ".join([percentage(skipped, report.bases + skipped), *report.skipped]),
+        "bases per token": f"{report.bases / report.tokens:.2f}",
+        "token lengths": f"{lengths[0]} to {lengths[-1]}, median {lengths[len(lengths) // 2]}",
+    }
+    print_summary(summary)
+    typer.echo(f"Saved {size:,} tokens to {output}", err=True)

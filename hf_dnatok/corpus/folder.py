@@ -1,9 +1,8 @@
-"""The output folder: whose it is, which shards are done, and how a file appears in it.
+"""The output folder of `encode`: which run it belongs to, which shards are done, and how they are published.
 
-A shard is written under a hidden name, flushed to the disk, and given another hidden name. It then adds
-a line to a journal, which is folded into the manifest at the end. Only then do the shards get their own
-names, so that no reader takes a part of the output for the whole. Hidden names start with a dot, which
-both pyarrow and datasets skip, and have a suffix that no glob of shards matches.
+A shard is written as `.NAME.draft`, synced, renamed to `.NAME.done`, and recorded in a journal. When the run
+ends, the journal is folded into the manifest and the shards get their real names, so no reader can take a
+partial output for the whole. pyarrow and datasets skip names that start with a dot.
 """
 
 import contextlib
@@ -26,8 +25,8 @@ MANIFEST = ".manifest.json"
 _JOURNAL, _LOCK = ".journal", ".lock"
 _SHARD = re.compile(r"part-\d{6,}\.(parquet|bin|idx)")
 _HIDDEN = re.compile(rf"\.({_SHARD.pattern}|{re.escape(MANIFEST)})\.(draft|done)")
-# An empty file, which needs no room on a full disk. It sorts before the shards, and no reader can open it.
-_BARRIER = "part-000000-unfinished"
+# Empty files, which need no disk space. They sort before the shards, so a reader fails on them at once.
+_BARRIERS = [f"part-000000-unfinished{suffix}" for suffixes in SUFFIXES.values() for suffix in suffixes]
 
 
 def _flush(file: IO[Any]) -> None:
@@ -36,8 +35,8 @@ def _flush(file: IO[Any]) -> None:
 
 
 @contextlib.contextmanager
-def _appearing(path: Path, draft: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the name `path` when the block ends well, unless it is empty."""
+def _written_atomically(path: Path, draft: Path) -> Iterator[IO[bytes]]:
+    """Open `draft` for writing. If the block succeeds and the file is not empty, rename it to `path`."""
     try:
         with draft.open("wb") as file:
             yield file
@@ -49,7 +48,7 @@ def _appearing(path: Path, draft: Path) -> Iterator[IO[bytes]]:
 
 
 class Folder:
-    """One run's hold on an output folder. Nothing in it changes before `begin`."""
+    """The state of one run's output folder. Nothing on disk changes before `begin`."""
 
     def __init__(self, path: Path, identity: manifest.Json, overwrite: bool, counts_unknown: bool) -> None:
         self.path, self._header = path, identity
@@ -70,7 +69,7 @@ class Folder:
         return self.path / f".{name}.{state}"
 
     def _sizes(self) -> dict[str, int]:
-        """Those of the shards' files, whether hidden or not."""
+        """Return the size of each finished shard file, hidden or not, by its real name."""
         files = {file.name.removeprefix(".").removesuffix(".done"): file for file in self.path.iterdir()}
         return {name: file.stat().st_size for name, file in files.items() if _SHARD.fullmatch(name)}
 
@@ -80,12 +79,12 @@ class Folder:
             if isinstance(stored, dict) and {"format_version", "tokenizer"} <= stored.keys():
                 return stored
         if foreign := sorted(name for name in os.listdir(self.path) if not name.startswith(".")):
-            raise ValueError(
-                f"{self.path} holds {foreign[0]} but no manifest of hf-dnatok; choose a new or empty folder"
-            )
+            found = f"{self.path} holds {foreign[0]} but no manifest of hf-dnatok"
+            raise ValueError(f"{found}; choose a new or empty folder")
         return None
 
     def _resume(self, stored: manifest.Json, counts_unknown: bool) -> None:
+        """Keep the shards in the manifest and journal whose files still have their recorded sizes."""
         shards = list(stored["shards"])
         with contextlib.suppress(FileNotFoundError):
             for line in (self.path / _JOURNAL).read_bytes().splitlines():
@@ -93,10 +92,9 @@ class Folder:
                     shards.append(json.loads(line))
         sizes = self._sizes()
         whole = {shard["index"]: shard for shard in shards if shard["files"].items() <= sizes.items()}
-        shown = all((self.path / name).exists() for name in sizes) and not any(
-            self.path.glob(f"{_BARRIER}.*")
-        )
-        self.complete = stored["complete"] and len(whole) == len(stored["shards"]) and shown
+        names = set(os.listdir(self.path))
+        published = sizes.keys() <= names and names.isdisjoint(_BARRIERS)
+        self.complete = stored["complete"] and len(whole) == len(stored["shards"]) and published
         self._skipped = stored["totals"].get("skipped", 0)
         self._shards = {
             index: shard | {"counts": dataclasses.asdict(Counts(**shard["counts"]))}
@@ -104,51 +102,45 @@ class Folder:
             if self.complete or manifest.can_keep(shard, stored, self._header, counts_unknown)
         }
         if outdated := len(whole) - len(self._shards):
-            message = (
-                f"{outdated} of the shards that an earlier release left may now differ, and are made again"
-            )
-            warnings.warn(message, stacklevel=1)
+            which = f"{outdated} of the shards that an earlier release left"
+            warnings.warn(f"{which} may now differ, and are made again", stacklevel=1)
 
     def done(self, index: int) -> Counts | None:
-        """The counts of a shard, if it is finished."""
+        """Return the counts of a shard, or None if it is not finished."""
         return Counts(**self._shards[index]["counts"]) if index in self._shards else None
 
     @property
     def totals(self) -> Counts:
         """The counts of the finished shards."""
-        return sum(
-            (Counts(**shard["counts"]) for shard in self._shards.values()), Counts(skipped=self._skipped)
-        )
+        counts = (Counts(**shard["counts"]) for shard in self._shards.values())
+        return sum(counts, Counts(skipped=self._skipped))
 
     def _write_manifest(self) -> None:
         shards = [self._shards[index] for index in sorted(self._shards)]
         state = {"complete": self.complete, "totals": dataclasses.asdict(self.totals), "shards": shards}
-        with _appearing(self.path / MANIFEST, self._hidden(MANIFEST, "draft")) as file:
+        with _written_atomically(self.path / MANIFEST, self._hidden(MANIFEST, "draft")) as file:
             file.write(json.dumps(self._header | state, indent=1).encode() + b"\n")
         (self.path / _JOURNAL).unlink(missing_ok=True)
 
     @contextlib.contextmanager
-    def _barred(self) -> Iterator[None]:
-        """Make readers fail while shards come or go one by one, and also afterwards if that is cut short."""
-        barriers = [
-            self.path / f"{_BARRIER}{suffix}" for suffixes in SUFFIXES.values() for suffix in suffixes
-        ]
-        for barrier in barriers:
-            barrier.touch()
+    def _readers_blocked(self) -> Iterator[None]:
+        """Make readers fail while shards are renamed one by one, and afterwards if that is interrupted."""
+        for name in _BARRIERS:
+            (self.path / name).touch()
         yield
-        for barrier in barriers:
-            barrier.unlink()
+        for name in _BARRIERS:
+            (self.path / name).unlink()
 
     def begin(self) -> None:
-        """Hide the shards that this run keeps, remove the rest, and put its name on the folder."""
+        """Hide the shards that this run keeps, delete the rest, and write this run's manifest."""
         kept = {name for shard in self._shards.values() for name in shard["files"]}
         if not self._shards:  # Another run's journal must not outlive its manifest.
             (self.path / _JOURNAL).unlink(missing_ok=True)
         for name in filter(_HIDDEN.fullmatch, os.listdir(self.path)):
             if name.removeprefix(".").removesuffix(".done") not in kept:
                 (self.path / name).unlink()
-        if shown := [name for name in os.listdir(self.path) if _SHARD.fullmatch(name) or _BARRIER in name]:
-            with self._barred():
+        if shown := [name for name in os.listdir(self.path) if _SHARD.fullmatch(name) or name in _BARRIERS]:
+            with self._readers_blocked():
                 for name in filter(_SHARD.fullmatch, shown):
                     if name in kept:
                         (self.path / name).replace(self._hidden(name))
@@ -160,7 +152,7 @@ class Folder:
         """Have `write` fill the files of a shard, and record it as done."""
         names = [f"part-{index:06d}{suffix}" for suffix in SUFFIXES[self._header["options"]["format"]]]
         with contextlib.ExitStack() as stack:
-            drafts = [_appearing(self._hidden(name), self._hidden(name, "draft")) for name in names]
+            drafts = [_written_atomically(self._hidden(name), self._hidden(name, "draft")) for name in names]
             counts = write([stack.enter_context(draft) for draft in drafts])
         files = {name: self._hidden(name).stat().st_size for name in names if self._hidden(name).exists()}
         self._shards[index] = {"index": index, "files": files, "counts": dataclasses.asdict(counts)}
@@ -169,8 +161,8 @@ class Folder:
             _flush(journal)
 
     def finish(self, skipped: int) -> None:
-        """Show the shards, and mark the output as whole."""
-        with self._barred():
+        """Give the shards their real names, and mark the output as complete."""
+        with self._readers_blocked():
             for name in (name for shard in self._shards.values() for name in shard["files"]):
                 self._hidden(name).replace(self.path / name)
         self.complete, self._skipped = True, skipped

@@ -1,7 +1,8 @@
-"""The bytes of Parquet pages for lists of token ids: a dictionary of the ids in use, and packed indices.
+"""Writes a Parquet shard. pyarrow encodes every column but the ids, whose pages are packed here.
 
-The levels and the indices are in Parquet's hybrid of run lengths and bit packing. Each run starts with a
-varint: twice its length and then the value, or twice its groups of 8 values plus one, and then the groups.
+That is ten times as fast: pyarrow takes 5 to 10 ns for each id in a list, whatever the encoding. A page has
+indices into a dictionary of the ids in use, in Parquet's RLE/bit-packed hybrid. A run starts with a varint,
+which is `2 * length` before a repeated value, or `2 * groups + 1` before groups of 8 packed values.
 """
 
 import io
@@ -18,8 +19,23 @@ from hf_dnatok.corpus.thrift import I32, I64, LIST, STRUCT, Struct
 from hf_dnatok.files.batch import flattened
 from hf_dnatok.runtime.jit import inlined, jit
 
-_RUN = 64  # Values to a packed run, and the fewest equal ones that get a run of their own.
-MOST_IDS = 1 << 16  # Four indices must fit in 64 bits.
+_MAGIC = b"PAR1"
+_FEW_IDS = 1 << 16  # For fewer, a dictionary does not pay, and neither does loading compiled code.
+_MOST_IDS = 1 << 29  # A page's size must fit in 31 bits.
+_MOST_DISTINCT_IDS = 1 << 16  # Four indices must fit in 64 bits.
+_RUN = 64  # The values in a packed run, and the fewest equal ones that get a run of their own.
+
+# Constants and field numbers from `parquet.thrift` in the format's specification.
+_PLAIN, _RLE, _RLE_DICTIONARY = 0, 3, 8  # Encoding
+_DATA_PAGE, _DICTIONARY_PAGE, _DATA_HEADER, _DICTIONARY_HEADER = 0, 2, 5, 7  # PageType, PageHeader
+_FILE_ROWS, _GROUPS = 3, 4  # FileMetaData
+_CHUNKS, _GROUP_BYTES, _GROUP_ROWS, _GROUP_OFFSET, _GROUP_STORED = 1, 2, 3, 5, 6  # RowGroup
+_CHUNK_OFFSET, _COLUMN = 2, 3  # ColumnChunk
+_TYPE, _ENCODINGS, _PATH, _CODEC, _VALUES, _BYTES, _STORED = range(1, 8)  # ColumnMetaData
+_DATA_OFFSET, _DICTIONARY_OFFSET = 9, 11
+_PRESENT = 3  # The definition level of an item in a list, where both may be null.
+
+Page = list[Any]  # Buffers, to be written one after another.
 
 
 @inlined
@@ -38,7 +54,7 @@ def _put_word(out: np.ndarray, at: int, word: int) -> None:
 
 
 @inlined
-def _four(ids: np.ndarray, at: int, indices: np.ndarray, width: int) -> int:
+def _pack_four(ids: np.ndarray, at: int, indices: np.ndarray, width: int) -> int:
     word = 0
     for i in range(4):
         word |= int(np.int64(indices[ids[np.uint64(at) + np.uint64(i)]])) << (i * width)
@@ -46,14 +62,14 @@ def _four(ids: np.ndarray, at: int, indices: np.ndarray, width: int) -> int:
 
 
 @jit
-def _mark(ids: np.ndarray, used: np.ndarray) -> None:
+def _mark_used(ids: np.ndarray, used: np.ndarray) -> None:
     for i in range(len(ids)):
         used[ids[i]] = True
 
 
 @jit
-def _pack(ids: np.ndarray, indices: np.ndarray, width: int, out: np.ndarray) -> int:
-    """Write the runs of the indices of `ids`. Returns the bytes written."""
+def _put_indices(ids: np.ndarray, indices: np.ndarray, width: int, out: np.ndarray) -> int:
+    """Write `indices[ids]` as runs of `width` bits a value, and return the number of bytes."""
     i = at = 0
     while i + 8 <= len(ids):
         equal = i + 1
@@ -68,7 +84,7 @@ def _pack(ids: np.ndarray, indices: np.ndarray, width: int, out: np.ndarray) -> 
         groups = min(_RUN, len(ids) - i) // 8
         at = _put_varint(out, at, groups << 1 | 1)
         for _ in range(groups):
-            low, high = _four(ids, i, indices, width), _four(ids, i + 4, indices, width)
+            low, high = _pack_four(ids, i, indices, width), _pack_four(ids, i + 4, indices, width)
             _put_word(out, at, low)
             _put_word(out, at + (width >> 1), high << 4 | low >> (4 * width - 4) if width & 1 else high)
             i, at = i + 8, at + width
@@ -80,8 +96,8 @@ def _pack(ids: np.ndarray, indices: np.ndarray, width: int, out: np.ndarray) -> 
 
 
 @jit
-def _repetitions(lengths: np.ndarray, out: np.ndarray) -> int:
-    """Level 0 for the first id of each row, and 1 for the rest. Returns the bytes written."""
+def _put_repetition_levels(lengths: np.ndarray, out: np.ndarray) -> int:
+    """Write level 0 for the first id of each row and 1 for the rest, and return the number of bytes."""
     at = 0
     for length in lengths:
         out[at], out[at + 1] = 1 << 1, 0
@@ -93,47 +109,8 @@ def _repetitions(lengths: np.ndarray, out: np.ndarray) -> int:
     return at
 
 
-def repetition_levels(lengths: np.ndarray) -> np.ndarray:
-    """For rows of these `lengths`, none of them 0."""
-    out = np.empty(8 * len(lengths), np.uint8)
-    return out[: _repetitions(lengths, out)]
-
-
-def used_ids(ids: np.ndarray) -> np.ndarray:
-    """In order, as int32."""
-    used = np.zeros(int(ids.max()) + 1, bool)
-    _mark(ids.view(np.uint32), used)
-    return np.flatnonzero(used).astype("<i4")
-
-
-def packed(ids: np.ndarray, dictionary: np.ndarray) -> np.ndarray:
-    """The width of an index in bits, and then the index of each id in `dictionary`."""
-    indices = np.zeros(dictionary[-1] + 1, np.uint16)
-    indices[dictionary] = np.arange(len(dictionary))
-    width = max((len(dictionary) - 1).bit_length(), 1)
-    out = np.empty(len(ids) * (width + 1) // 8 + 64, np.uint8)
-    out[0] = width
-    return out[: 1 + _pack(ids.view(np.uint32), indices, width, out[1:])]
-
-
-_MAGIC = b"PAR1"
-_FEW_IDS = 1 << 16  # For fewer, a dictionary does not pay, and neither does loading compiled code.
-_MOST_IDS = 1 << 29  # A page's size must fit in 31 bits.
-
-_PLAIN, _RLE, _RLE_DICTIONARY = 0, 3, 8  # Encoding
-_DATA_PAGE, _DICTIONARY_PAGE, _DATA_HEADER, _DICTIONARY_HEADER = 0, 2, 5, 7  # PageType, PageHeader
-_FILE_ROWS, _GROUPS = 3, 4  # FileMetaData
-_CHUNKS, _GROUP_BYTES, _GROUP_ROWS, _GROUP_OFFSET, _GROUP_STORED = 1, 2, 3, 5, 6  # RowGroup
-_CHUNK_OFFSET, _COLUMN = 2, 3  # ColumnChunk
-_TYPE, _ENCODINGS, _PATH, _CODEC, _VALUES, _BYTES, _STORED = range(1, 8)  # ColumnMetaData
-_DATA_OFFSET, _DICTIONARY_OFFSET = 9, 11
-_PRESENT = 3  # The definition level of an item in a list, where both may be null.
-
-Chunk = list[Any]  # Buffers
-
-
-def _by_pyarrow(table: pa.Table) -> tuple[pa.Buffer, Struct]:
-    """A file of one row group, and its footer."""
+def _encode_with_pyarrow(table: pa.Table) -> tuple[pa.Buffer, Struct]:
+    """Return `table` as a Parquet file of one row group, and the parsed footer of that file."""
     deltas = ["start", "end", "input_ids.list.element"]
     others = [name for name in table.column_names if name not in ("start", "end", "input_ids")]
     leaves = [*others, "soft_mask.list.element"]
@@ -146,40 +123,45 @@ def _by_pyarrow(table: pa.Table) -> tuple[pa.Buffer, Struct]:
         dictionary_pagesize_limit=1 << 16,  # Gives up early on read names, which never repeat.
         compression=dict.fromkeys(leaves, "snappy"),
         write_statistics=["start", "end", *others],
-        write_page_index=False,  # It would hold offsets that are not moved.
+        write_page_index=False,  # Its offsets would be wrong once the columns are copied.
     )
     data = sink.getvalue()
     (size,) = struct.unpack("<I", data[-8:-4])
     return data, thrift.read(STRUCT, io.BytesIO(data[-8 - size : -8]))
 
 
-def _page(kind: int, field: int, details: list[int], parts: Chunk) -> Chunk:
+def _page(kind: int, field: int, details: list[int], parts: Page) -> Page:
+    """Put a PageHeader before `parts`. `details` are the first fields of the struct in its `field`."""
     size = I32, sum(map(len, parts))
     own = STRUCT, {number: (I32, value) for number, value in enumerate(details, 1)}
     return [thrift.encode(STRUCT, {1: (I32, kind), 2: size, 3: size, field: own}), *parts]
 
 
-def _id_pages(rows: pa.ListArray) -> tuple[Chunk, Chunk] | None:
-    """The dictionary page and the data page, or None where pyarrow is to write the ids."""
+def _id_pages(rows: pa.ListArray) -> tuple[Page, Page] | None:
+    """Return the dictionary page and the data page for `rows`, or None to leave them to pyarrow."""
     ids, bounds = flattened(rows)
     lengths = np.diff(bounds)
     if not _FEW_IDS <= len(ids) <= _MOST_IDS or not lengths.all():
         return None
-    if len(dictionary := used_ids(ids)) > MOST_IDS:
+    _mark_used(ids.view(np.uint32), used := np.zeros(int(ids.max()) + 1, bool))
+    if len(dictionary := np.flatnonzero(used).astype("<i4")) > _MOST_DISTINCT_IDS:
         return None
-    levels = [repetition_levels(lengths).data, thrift.varint(len(ids) << 1) + bytes([_PRESENT])]
-    parts = [
-        *(part for one in levels for part in (struct.pack("<I", len(one)), one)),
-        packed(ids, dictionary),
-    ]
+    indices, width = (used.cumsum() - 1).astype(np.uint16), max((len(dictionary) - 1).bit_length(), 1)
+    repetition = np.empty(8 * len(lengths), np.uint8)
+    repetition = repetition[: _put_repetition_levels(lengths, repetition)]
+    definition = thrift.varint(len(ids) << 1) + bytes([_PRESENT])
+    packed = np.empty(len(ids) * (width + 1) // 8 + 64, np.uint8)
+    packed = packed[: _put_indices(ids.view(np.uint32), indices, width, packed)]
+    parts = [struct.pack("<I", len(repetition)), repetition, struct.pack("<I", len(definition)), definition]
+    parts += [bytes([width]), packed]
     return (
         _page(_DICTIONARY_PAGE, _DICTIONARY_HEADER, [len(dictionary), _PLAIN], [dictionary.tobytes()]),
         _page(_DATA_PAGE, _DATA_HEADER, [len(ids), _RLE_DICTIONARY, _RLE, _RLE], parts),
     )
 
 
-def _write_ids(file: IO[bytes], column: Struct, count: int, dictionary: Chunk, data: Chunk) -> Struct:
-    """Write the two pages in place of `column`, and return what describes them."""
+def _write_ids(file: IO[bytes], column: Struct, count: int, dictionary: Page, data: Page) -> Struct:
+    """Write the two pages in place of pyarrow's `column`, and return their ColumnMetaData."""
     start, middle = file.tell(), file.tell() + sum(map(len, dictionary))
     file.writelines(dictionary + data)
     size = I64, file.tell() - start
@@ -196,8 +178,8 @@ def _write_ids(file: IO[bytes], column: Struct, count: int, dictionary: Chunk, d
     }
 
 
-def _copy(file: IO[bytes], column: Struct, data: pa.Buffer) -> Struct:
-    """Copy `column` out of `data`, and return what describes it in its new place."""
+def _copy_column(file: IO[bytes], column: Struct, data: pa.Buffer) -> Struct:
+    """Copy `column` out of `data`, and return its ColumnMetaData with the new offsets."""
     offsets = {field: column[field][1] for field in (_DATA_OFFSET, _DICTIONARY_OFFSET) if field in column}
     start, place = min(offsets.values()), file.tell()
     file.write(data[start : start + column[_STORED][1]])
@@ -208,16 +190,16 @@ def _write_group(file: IO[bytes], table: pa.Table) -> Struct:
     """Write `table` as a row group, and return the footer of a file with that group alone."""
     place = table.column_names.index("input_ids")  # No column before it is nested.
     (rows,) = table[place].chunks
-    if own := _id_pages(rows):
+    if pages := _id_pages(rows):
         table = table.set_column(place, "input_ids", pa.nulls(len(table), rows.type))
-    data, footer = _by_pyarrow(table)
+    data, footer = _encode_with_pyarrow(table)
     (group,) = footer[_GROUPS][1][1]
     start, columns = file.tell(), [chunk[_COLUMN][1] for chunk in group[_CHUNKS][1][1]]
     for index, column in enumerate(columns):
-        if own and index == place:
-            columns[index] = _write_ids(file, column, len(rows.flatten()), *own)
+        if pages and index == place:
+            columns[index] = _write_ids(file, column, len(rows.flatten()), *pages)
         else:
-            columns[index] = _copy(file, column, data)
+            columns[index] = _copy_column(file, column, data)
     written = {
         _CHUNKS: (LIST, (STRUCT, [{_CHUNK_OFFSET: (I64, 0), _COLUMN: (STRUCT, one)} for one in columns])),
         _GROUP_BYTES: (I64, sum(column[_BYTES][1] for column in columns)),

@@ -1,7 +1,6 @@
 """Thrift's compact protocol, as far as Parquet's footers and page headers use it.
 
-A value is its kind and its content. That of a struct maps field numbers to values, and that of a list
-is the kind of its items and their contents.
+In Python, a struct is `{field number: (kind, content)}`, and a list is `(kind of its items, [content, ...])`.
 """
 
 from typing import IO, Any
@@ -22,7 +21,7 @@ def _read_varint(stream: IO[bytes]) -> int:
 
 
 def read(kind: int, stream: IO[bytes]) -> Any:
-    """The content of the next value, which is of this `kind`."""
+    """Read the next value, which is of this `kind`, and return its content."""
     if kind in (I16, I32, I64):
         number = _read_varint(stream)
         return number >> 1 ^ -(number & 1)
@@ -40,6 +39,7 @@ def read(kind: int, stream: IO[bytes]) -> Any:
 
 
 def encode(kind: int, content: Any) -> bytes:
+    """Return the bytes from which `read` gives `content`."""
     if kind in (I16, I32, I64):
         return varint(content << 1 ^ content >> 63)
     if kind == LIST:

@@ -1,4 +1,4 @@
-"""The contigs of one or more files under one numbering: finding them by name, and reading regions."""
+"""The contigs of one or more files, numbered in order: finding them by name, and reading their bases."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -6,27 +6,28 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from hf_dnatok.files.batch import offsets_of, strings
 from hf_dnatok.files.coordinates import as_text, without_nulls
 from hf_dnatok.files.formats import format_suffix
 from hf_dnatok.files.twobit import TwoBit
-from hf_dnatok.genome.faidx import Lines, open_fasta
+from hf_dnatok.genome.faidx import IndexedFasta, open_fasta
 
-Store = Lines | TwoBit
+ContigFile = IndexedFasta | TwoBit
 MISSING, AMBIGUOUS = -1, -2
-_HG19_CHRM = 16_571  # the length of a chrM that is not the sequence which others call MT
+_HG19_CHRM_LENGTH = 16_571  # hg19's chrM is not the sequence that other builds call MT.
 
 
-def open_in_place(path: Path) -> Store | None:
-    """The contigs of `path`, or None if they must be unpacked first."""
+def open_in_place(path: Path) -> ContigFile | None:
+    """Open `path` for random access, or return None if it must be unpacked first."""
     if not path.is_file():
         return None
     return TwoBit(path) if format_suffix(path) == ".2bit" else open_fasta(path)
 
 
 def bare_name(name: str) -> str:
-    """What the spellings of a contig's name have in common."""
+    """Return a key that all spellings of a contig's name share: no `chr`, and `MT` for `M`."""
     bare = name[3:] if name[:3].lower() == "chr" else name
     return "MT" if bare == "M" else bare
 
@@ -38,79 +39,74 @@ def _numbered(names: Iterable[str]) -> dict[str, int]:
     return numbers
 
 
-def allocate(size: int) -> np.ndarray:
-    """Bytes from Arrow's pool, which unlike NumPy's does not pay for page faults on each call."""
-    return np.frombuffer(pa.allocate_buffer(size), np.uint8)
-
-
 class Contigs:
-    def __init__(self, stores: Sequence[Store]) -> None:
-        self.stores = stores
-        self.names = [name for store in stores for name in store.names]
-        self.lengths = np.concatenate([store.lengths for store in stores])
-        self.firsts = offsets_of([len(store.names) for store in stores])
-        """The number of each store's first contig."""
+    """The contigs of `files`. Regions are given as three arrays: contig numbers, starts and ends."""
+
+    def __init__(self, files: Sequence[ContigFile]) -> None:
+        self.files = files
+        self.names = [name for file in files for name in file.names]
+        self.lengths = np.concatenate([file.lengths for file in files])
+        self.first_of_file = offsets_of([len(file.names) for file in files])
         self._by_name, self._by_bare_name = _numbered(self.names), _numbered(map(bare_name, self.names))
 
     def find(self, name: str) -> int:
-        """The contig of this name, or else of another spelling of it; or `MISSING` or `AMBIGUOUS`."""
+        """Return the number of the contig called `name` or a spelling of it, or `MISSING` or `AMBIGUOUS`."""
         if (number := self._by_name.get(name)) is not None:
             return number
         number = self._by_bare_name.get(bare_name(name), MISSING)
-        if number >= 0 and name.endswith("MT") and self.lengths[number] == _HG19_CHRM:
+        if number >= 0 and name.endswith("MT") and self.lengths[number] == _HG19_CHRM_LENGTH:
             return MISSING
         return number
 
-    def find_all(self, names: Any) -> np.ndarray:
-        """`find` for a column of names in any container."""
+    def find_all(self, names: Any) -> NDArray:
+        """Apply `find` to a list, array or column of names."""
         encoded = without_nulls(as_text(names)).dictionary_encode()
         numbers = np.array([self.find(name) for name in encoded.dictionary.to_pylist()], np.int64)
         return numbers.take(encoded.indices.to_numpy())
 
     def not_found(self, name: str, examples: Sequence[str] = ()) -> str:
-        """Why `find` gave no number."""
+        """Return the error message for a name that `find` could not resolve."""
         if self.find(name) == AMBIGUOUS:
             return f"{name!r} is ambiguous, as several contigs go by that name"
         return f"no contig is called {name!r}; the first are {list(examples or self.names)[:3]}"
 
-    def owners(self, contigs: np.ndarray) -> np.ndarray:
-        """The store that holds each contig."""
-        return self.firsts.searchsorted(contigs, "right") - 1
+    def file_of(self, contigs: NDArray) -> NDArray:
+        """Return the index in `files` of each contig."""
+        return self.first_of_file.searchsorted(contigs, "right") - 1
 
-    def copy(
-        self, contigs: np.ndarray, starts: np.ndarray, ends: np.ndarray, out: np.ndarray, places: np.ndarray
-    ) -> None:
-        """Write each region, which lies within its contig, to `out` at its place."""
-        if len(self.stores) == 1:
-            return self.stores[0].copy(contigs, starts, ends, out, places)
-        owners = self.owners(contigs)
-        order = np.argsort(owners, kind="stable")
-        used, firsts = np.unique(owners[order], return_index=True)
-        for owner, rows in zip(used, np.split(order, firsts[1:]), strict=False):
-            own = contigs[rows] - self.firsts[owner]
-            self.stores[owner].copy(own, starts[rows], ends[rows], out, places[rows])
+    def _copy(self, contigs: NDArray, starts: NDArray, ends: NDArray, out: NDArray, places: NDArray) -> None:
+        """Copy each region, which must lie within its contig, to `out[place:]`."""
+        if len(self.files) == 1:
+            return self.files[0].copy(contigs, starts, ends, out, places)
+        files = self.file_of(contigs)
+        order = np.argsort(files, kind="stable")
+        used, firsts = np.unique(files[order], return_index=True)
+        for file, rows in zip(used, np.split(order, firsts[1:]), strict=False):
+            own = contigs[rows] - self.first_of_file[file]
+            self.files[file].copy(own, starts[rows], ends[rows], out, places[rows])
 
-    def read(
-        self, contigs: np.ndarray, starts: np.ndarray, ends: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The regions end to end, and their offsets. What lies outside a contig is N."""
+    def read(self, contigs: NDArray, starts: NDArray, ends: NDArray) -> tuple[NDArray, NDArray]:
+        """Return the regions' bases, joined, and their offsets. Positions outside a contig give N."""
         offsets = np.zeros(len(starts) + 1, np.int64)
         (ends - starts).cumsum(out=offsets[1:])
         if offsets.min() < 0:  # The sum has overflowed.
             raise MemoryError("the regions are too long to hold")
-        out, places, lengths = allocate(offsets[-1]), offsets[:-1], self.lengths.take(contigs)
+        # Arrow's pool reuses memory, where NumPy would pay for page faults on each call.
+        out = np.frombuffer(pa.allocate_buffer(offsets[-1]), np.uint8)
+        places, lengths = offsets[:-1], self.lengths.take(contigs)
         if ((starts < 0) | (ends > lengths)).any():
             out.fill(ord("N"))
             places = places + (-starts).clip(0, ends - starts)
             starts, ends = starts.clip(0, lengths), ends.clip(0, lengths)
-        self.copy(contigs, starts, ends, out, places)
+        self._copy(contigs, starts, ends, out, places)
         return out, offsets
 
     def read_one(self, contig: int, start: int, end: int) -> str:
-        """A region that lies within its contig, in a fifth of the time that `read` takes for one."""
+        """Return one region that lies within its contig. This is five times as fast as `read`."""
         contigs, starts, ends, places = np.array([[contig], [start], [end], [0]])
-        self.copy(contigs, starts, ends, out := np.empty(end - start, np.uint8), places)
+        self._copy(contigs, starts, ends, out := np.empty(end - start, np.uint8), places)
         return str(out.data, "ascii")
 
-    def sequences(self, contigs: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> pa.LargeStringArray:
+    def sequences(self, contigs: NDArray, starts: NDArray, ends: NDArray) -> pa.LargeStringArray:
+        """Return the result of `read` as an Arrow array."""
         return strings(*self.read(contigs, starts, ends))

@@ -1,4 +1,4 @@
-"""A copy of a genome that cannot be read in place, as an Arrow file of names and sequences."""
+"""The unpacked copy of a genome that has no random access: an Arrow file of names and sequences."""
 
 import contextlib
 import glob
@@ -17,7 +17,7 @@ from hf_dnatok.files import Batch, read_batches
 from hf_dnatok.files.batch import buffers
 from hf_dnatok.files.source import Mapped, map_file
 from hf_dnatok.genome import identity
-from hf_dnatok.genome.faidx import Lines
+from hf_dnatok.genome.faidx import IndexedFasta
 
 _SCHEMA = pa.schema({"name": pa.large_string(), "sequence": pa.large_string()})
 
@@ -29,18 +29,18 @@ def write_copy(batches: Iterable[Batch], file: IO[bytes]) -> None:
     file.flush()
 
 
-def open_copy(file: Mapped) -> Lines:
-    """The contigs in the bytes of a copy. Each is one line."""
+def open_copy(file: Mapped) -> IndexedFasta:
+    """Open a mapped copy as if it were FASTA with each contig on one line."""
     table = pa.ipc.open_file(pa.py_buffer(file.data)).read_all()
     layouts = [np.zeros((0, 4), np.int64)]
     for chunk in table["sequence"].chunks:
         bases, offsets = buffers(chunk)
         lengths, places = np.diff(offsets), offsets[:-1] + (bases.ctypes.data - file.data.ctypes.data)
         layouts.append(np.column_stack([lengths, places, lengths + 1, lengths + 1]))
-    return Lines(file, table["name"].to_pylist(), np.concatenate(layouts))
+    return IndexedFasta(file, table["name"].to_pylist(), np.concatenate(layouts))
 
 
-def _shown(path: Path) -> Iterator[Batch]:
+def _read_with_progress(path: Path) -> Iterator[Batch]:
     size = path.stat().st_size
     with identity.progress(f"unpacking {path.name}", size) as bar:
         for batch in read_batches(path):
@@ -54,36 +54,35 @@ def _unpack(path: Path, copy: Path) -> None:
     draft = copy.with_suffix(".partial")
     try:
         with draft.open("wb") as file:
-            write_copy(_shown(path), file)
+            write_copy(_read_with_progress(path), file)
             os.fsync(file.fileno())
         draft.replace(copy)
     finally:
         draft.unlink(missing_ok=True)
 
 
-def _existing(copy: Path) -> Lines | None:
+def _open_if_whole(copy: Path) -> IndexedFasta | None:
     with contextlib.suppress(OSError, pa.ArrowInvalid):
         return open_copy(map_file(copy))
     return None
 
 
-def unpacked(path: Path, folder: Path) -> Lines:
-    """The copy of `path` in `folder`. The first process to want it makes it, in place of older ones."""
+def open_unpacked(path: Path, folder: Path) -> IndexedFasta:
+    """Open the copy of `path` in `folder`. The first process to need it writes it and deletes older ones."""
     source = path.resolve()
     prefix = f"{source.name[:50]}-{hashlib.sha256(os.fsencode(source)).hexdigest()[:16]}"
     copy = folder / f"{prefix}-{identity.version(path)}.arrow"
-    if lines := _existing(copy):
-        return lines
+    if opened := _open_if_whole(copy):
+        return opened
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / f"{prefix}.lock"):
-            if lines := _existing(copy):
-                return lines
+            if opened := _open_if_whole(copy):
+                return opened
             for outdated in folder.glob(f"{glob.escape(prefix)}-*"):
                 outdated.unlink()
             _unpack(path, copy)
     except OSError as error:
-        raise OSError(
-            f"cannot unpack {path} to {folder} ({error}); choose another with cache_dir="
-        ) from error
+        message = f"cannot unpack {path} to {folder} ({error}); choose another with cache_dir="
+        raise OSError(message) from error
     return open_copy(map_file(copy))

@@ -1,23 +1,25 @@
-"""Contigs that lie in a mapped file as text, in lines of even width."""
+"""Random access to an uncompressed FASTA file, through its .fai index or else a scan."""
 
 import contextlib
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hf_dnatok.files import alphabet
 from hf_dnatok.files.source import FormatError, Mapped, map_file
 from hf_dnatok.genome import identity
 from hf_dnatok.runtime.jit import emit_prefetch, inlined, intrinsic, jit
 
-# The columns of a layout, which are those of a .fai file: the contig's bases and the place of the
-# first, and the bases and bytes of a line.
+# The numbers of a .fai line: the contig's bases, the file offset of its first, and a line's bases and bytes.
 LENGTH, OFFSET, WIDTH, STRIDE = range(4)
-_LOWEST_BASE = ord("*")
-_AHEAD, _CACHE_LINE = 2048, 64  # bytes
+
+_HEADER = re.compile(rb"\s*+(?<![^\n])>[ \t]*+(\S*+)[^\r\n]*+\r?(?:\n|\Z)")
+_END = re.compile(rb"\s*+\Z")
+_LF, _CR, _SPACE, _LOWEST_BASE = b"\n\r *"
+_PREFETCHED, _CACHE_LINE = 2048, 64  # bytes
 
 
 @intrinsic
@@ -32,51 +34,45 @@ def _prefetch(typing_context: Any, address: Any) -> Any:
 
 
 @inlined
-def _place(layout: np.ndarray, row: int, start: int) -> int:
+def _file_offset(layout: NDArray, row: int, start: int) -> int:
     line, column = divmod(start, layout[row, WIDTH])
     return layout[row, OFFSET] + line * layout[row, STRIDE] + column
 
 
 @jit
-def _copy(
-    text: np.ndarray,
-    layout: np.ndarray,
-    starts: np.ndarray,
-    ends: np.ndarray,
-    out: np.ndarray,
-    places: np.ndarray,
-) -> int:
-    """Returns the first row that holds white space or is not ASCII, or -1."""
+def _copy(text: NDArray, layout: NDArray, starts: NDArray, ends: NDArray, out: NDArray, to: NDArray) -> int:
+    """Copy each region to `out[to[row]:]`. Return the first row with white space or non-ASCII, or -1."""
     for row in range(len(starts)):
-        if row + 2 < len(starts):  # In a large genome, most of the time goes to waiting for memory.
-            following = np.intp(text.ctypes.data) + _place(layout, row + 2, starts[row + 2])
-            for step in range(0, min(ends[row + 2] - starts[row + 2] + _CACHE_LINE, _AHEAD), _CACHE_LINE):
-                _prefetch(following + step)
+        ahead = row + 2
+        if ahead < len(starts):  # In a large genome, most of the time is spent on cache misses.
+            address = np.intp(text.ctypes.data) + _file_offset(layout, ahead, starts[ahead])
+            for step in range(0, min(ends[ahead] - starts[ahead] + _CACHE_LINE, _PREFETCHED), _CACHE_LINE):
+                _prefetch(address + step)
         width, stride = layout[row, WIDTH], layout[row, STRIDE]
-        source, size = _place(layout, row, starts[row]), width - starts[row] % width
-        target, end = places[row], places[row] + ends[row] - starts[row]
+        source, size = _file_offset(layout, row, starts[row]), width - starts[row] % width
+        target, end = to[row], to[row] + ends[row] - starts[row]
         while target < end:
             # Unsigned indices let these loops vectorize.
             for i in range(np.uint64(min(size, end - target))):
                 out[np.uint64(target) + i] = text[np.uint64(source) + i]
             source, target, size = source + size + stride - width, target + size, width
         lowest = np.int8(_LOWEST_BASE)
-        for i in range(np.uint64(places[row]), np.uint64(end)):
+        for i in range(np.uint64(to[row]), np.uint64(end)):
             lowest = min(lowest, np.int8(out[i]))
         if lowest < _LOWEST_BASE:
             return row
     return -1
 
 
-class Lines:
-    def __init__(self, file: Mapped, names: list[str], layout: np.ndarray) -> None:
+class IndexedFasta:
+    """A mapped file whose contigs are lines of even width. `layout` has a row of .fai numbers for each."""
+
+    def __init__(self, file: Mapped, names: list[str], layout: NDArray) -> None:
         self.file, self.names, self.layout = file, names, layout
         self.lengths = layout[:, LENGTH].copy()
 
-    def copy(
-        self, contigs: np.ndarray, starts: np.ndarray, ends: np.ndarray, out: np.ndarray, places: np.ndarray
-    ) -> None:
-        """Write each region, which lies within its contig, to `out` at its place."""
+    def copy(self, contigs: NDArray, starts: NDArray, ends: NDArray, out: NDArray, places: NDArray) -> None:
+        """Copy each region, which must lie within its contig, to `out[place:]`."""
         row = _copy(self.file.intact(), self.layout.take(contigs, 0), starts, ends, out, places)
         if row >= 0:
             raise FormatError(
@@ -85,19 +81,8 @@ class Lines:
             )
 
 
-Entry = tuple[str, int, int, int, int]  # a line of a .fai file
-
-_HEADER = re.compile(rb"\s*+(?<![^\n])>[ \t]*+(\S*+)[^\r\n]*+\r?(?:\n|\Z)")
-_END = re.compile(rb"\s*+\Z")
-_LF, _CR, _SPACE = b"\n\r "
-
-
-class _Misfit(ValueError):
-    """The file is not laid out as an index says, or as any index could say."""
-
-
 @inlined
-def _count_bases(text: np.ndarray, start: int, most: int, letters: np.ndarray) -> int:
+def _count_bases(text: NDArray, start: int, most: int, letters: NDArray) -> int:
     place, end = np.uint64(start), np.uint64(min(start + most, len(text)))
     while place < end and letters[text[place]]:
         place += np.uint64(1)
@@ -105,8 +90,8 @@ def _count_bases(text: np.ndarray, start: int, most: int, letters: np.ndarray) -
 
 
 @jit
-def _measure(text: np.ndarray, start: int, letters: np.ndarray) -> tuple[int, int, int]:
-    """The length, width and stride of the lines from `start`, as far as they are even and all bases."""
+def _measure(text: NDArray, start: int, letters: NDArray) -> tuple[int, int, int]:
+    """Return the (length, width, stride) of the even lines of bases that begin at `start`."""
     length = found = width = _count_bases(text, start, len(text), letters)
     ending = _CR if start + width < len(text) and text[start + width] == _CR else _LF
     stride = width + 1 + (ending == _CR)
@@ -119,63 +104,54 @@ def _measure(text: np.ndarray, start: int, letters: np.ndarray) -> tuple[int, in
     return length, width, stride
 
 
-def _end(entry: Entry) -> int:
-    """The place after the contig's last base."""
-    _, length, offset, width, stride = entry
+def _end(length: int, offset: int, width: int, stride: int) -> int:
+    """Return the file offset just past the contig's last base."""
     return offset + length + ((length - 1) // width * (stride - width) if length else 0)
 
 
-def _scan(path: Path, text: np.ndarray) -> Iterator[Entry]:
-    letters, place = alphabet.letters(False), 0
-    with identity.progress(f"indexing {path.name}", len(text), delay=2) as bar:
-        while header := _HEADER.match(text.data, place):
-            length, width, stride = _measure(text, header.end(), letters)
-            entry = (bytes(header[1]).decode(), length, header.end(), width, stride)
-            yield entry
-            bar.update(_end(entry) - place)
-            place = _end(entry)
+def _scan(file: Mapped) -> bytes:
+    """Return the text of a .fai index for `file`. It is right only if the file's lines are even."""
+    letters, lines, place = alphabet.letters(False), [], 0
+    with identity.progress(f"indexing {file.path.name}", len(file.data), delay=2) as bar:
+        while header := _HEADER.match(file.data.data, place):
+            length, width, stride = _measure(file.data, header.end(), letters)
+            lines.append(b"%s\t%d\t%d\t%d\t%d\n" % (header[1], length, header.end(), width, stride))
+            place = _end(length, header.end(), width, stride)
+            bar.update(place - bar.n)
+    return b"".join(lines)
 
 
-def _parse(index: bytes) -> Iterator[Entry]:
-    for line in filter(None, index.splitlines()):
-        name, length, offset, width, stride = line.decode().split("\t")
-        yield name, int(length), int(offset), int(width), int(stride)
+def _with_index(file: Mapped, index: bytes) -> IndexedFasta | None:
+    """Open `file` if every header, first line end and last base is where the .fai text `index` says."""
+    names, layout, text, place = [], [], file.data.data, 0
+    with contextlib.suppress(ValueError, OverflowError):  # The index is malformed.
+        for name, *numbers in (line.split(b"\t") for line in index.splitlines() if line):
+            length, offset, width, stride = map(int, numbers)
+            if not (
+                (header := _HEADER.match(text, place))
+                and (header[1], header.end()) == (name, offset)
+                and (length == 0 or (length > 0 and 0 < width <= stride))
+                and (place := _end(length, offset, width, stride)) <= len(text)
+                and (length == 0 or text[place - 1] > _SPACE)
+                and (length <= width or text[offset + width - 1] > _SPACE >= text[offset + width])
+            ):
+                return None
+            names.append(name.decode())
+            layout.append((length, offset, max(width, 1), max(stride, 1)))
+        if names and _END.match(text, place):
+            return IndexedFasta(file, names, np.array(layout, np.int64))
+    return None
 
 
-def _fitted(file: Mapped, index: bytes) -> Lines:
-    """The contigs, if each header, first line end and last base is where `index` says, and none is extra."""
-    entries, view, place = list(_parse(index)), file.data.data, 0
-    for entry in entries:
-        name, length, offset, width, stride = entry
-        header = _HEADER.match(view, place)
-        if not header or header.end() != offset or bytes(header[1]) != name.encode():
-            raise _Misfit
-        if length < 0 or (length and not 0 < width <= stride) or (place := _end(entry)) > len(view):
-            raise _Misfit
-        if length and view[place - 1] <= _SPACE:
-            raise _Misfit
-        if length > width and not view[offset + width - 1] > _SPACE >= view[offset + width]:
-            raise _Misfit
-    if not entries or not _END.match(view, place):
-        raise _Misfit
-    layout = np.array([(n, at, max(w, 1), max(s, 1)) for _, n, at, w, s in entries], np.int64)
-    return Lines(file, [entry[0] for entry in entries], layout)
-
-
-def open_fasta(path: Path) -> Lines | None:
-    """`path` in place, or None unless it is uncompressed FASTA whose lines are even within each contig."""
-    file = map_file(path)
+def open_fasta(path: Path) -> IndexedFasta | None:
+    """Open `path`, or return None unless it is uncompressed FASTA with even lines in each contig."""
+    file, fai = map_file(path), path.with_name(path.name + ".fai")
     if not _HEADER.match(file.data.data):
         return None
-    with contextlib.suppress(OSError, ValueError, OverflowError):
-        index = path.with_name(path.name + ".fai")
-        # An edit can leave all that `_fitted` checks in place, so an older index is not even tried.
-        if index.stat().st_mtime_ns >= path.stat().st_mtime_ns:
-            return _fitted(file, index.read_bytes())
-
-    def scanned() -> bytes:
-        return "".join("\t".join(map(str, entry)) + "\n" for entry in _scan(path, file.data)).encode()
-
-    with contextlib.suppress(_Misfit, UnicodeDecodeError):
-        return _fitted(file, identity.remembered("index", path, scanned))
-    return None
+    with contextlib.suppress(OSError):
+        # An edit can pass every check of `_with_index`, so an index older than the file is not tried.
+        if fai.stat().st_mtime_ns >= path.stat().st_mtime_ns and (
+            fasta := _with_index(file, fai.read_bytes())
+        ):
+            return fasta
+    return _with_index(file, identity.cached_scan("index", path, lambda: _scan(file)))

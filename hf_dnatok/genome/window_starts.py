@@ -1,64 +1,65 @@
-"""Runs of N, and the windows that hold few enough of them.
+"""Where windows may start, given the regions and `max_n`, in memory that does not grow with their number.
 
-Positions here run through all the contigs, laid end to end.
+Positions here count through all contigs of all genomes, as if those were joined into one sequence.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hf_dnatok.files.batch import offsets_of
 from hf_dnatok.genome import identity
 from hf_dnatok.genome.genome import Genome
 from hf_dnatok.kernels.fields import CASE_BIT
 
-_BLOCK = 1 << 19  # small enough for the CPU's cache
+Ranges = tuple[NDArray, NDArray]  # starts and ends, half-open
+_BLOCK = 1 << 19  # Bases scanned at a time, which fit in the CPU's cache.
 
 
-def _scan(genome: Genome) -> np.ndarray:
-    """The start and end of each run, in turn. A run may end where the next starts."""
-    contigs = genome._contigs
+def _find_n_runs(genome: Genome) -> bytes:
+    """Return the start and end of each run of N, in turn, as int64. A run may end where the next starts."""
+    contigs = genome.contigs
     origins, edges = offsets_of(contigs.lengths), [np.zeros(0, np.int64)]
     with identity.progress(f"finding N in {genome.path.name}", int(origins[-1]), delay=2) as bar:
         for first in range(0, origins[-1], _BLOCK):
             stop = min(first + _BLOCK, origins[-1])
             numbers = np.arange(origins.searchsorted(first, "right") - 1, origins.searchsorted(stop))
-            starts, ends = (
-                (edge - origins[numbers]).clip(0, contigs.lengths[numbers]) for edge in (first, stop)
-            )
+            starts, ends = ((at - origins[numbers]).clip(0, contigs.lengths[numbers]) for at in (first, stop))
             bases, _ = contigs.read(numbers, starts, ends)
             bases |= CASE_BIT
             if (is_n := bases == ord("n")).any():
                 edges.append(first + np.flatnonzero(np.diff(is_n, prepend=False, append=False)))
             bar.update(int(stop - first))
-    return np.concatenate(edges)
+    return np.concatenate(edges).tobytes()
 
 
-def _edges(genome: Genome) -> np.ndarray:
-    return np.frombuffer(identity.remembered("gaps", genome.path, lambda: _scan(genome).tobytes()), np.int64)
+class NRuns:
+    """The runs of N in `genomes`, which count the N in any range. Without `scan`, the list is left empty."""
 
-
-class Gaps:
     def __init__(self, genomes: Sequence[Genome], scan: bool) -> None:
-        """Without `scan`, there are taken to be none."""
-        origins = offsets_of([genome._contigs.lengths.sum() for genome in genomes])
-        self._size = int(origins[-1])
-        runs = [_edges(genome) + origin for genome, origin in zip(genomes, origins, strict=False) if scan]
-        self._edges = np.concatenate([[0, 0], *runs])
-        self._before = offsets_of(self._edges[1::2] - self._edges[::2])
+        edges, self._size = [np.zeros(2, np.int64)], 0
+        for genome in genomes:
+            if scan:
+                found = identity.cached_scan("N runs", genome.path, functools.partial(_find_n_runs, genome))
+                edges.append(self._size + np.frombuffer(found, np.int64))
+            self._size += int(genome.contigs.lengths.sum())
+        self._edges = np.concatenate(edges)
+        self._before = offsets_of(self._edges[1::2] - self._edges[::2])  # the N before each run
 
-    def _below(self, places: np.ndarray) -> np.ndarray:
-        """The number of N before each place."""
+    def _count_before(self, places: NDArray) -> NDArray:
+        """Return the number of N before each position."""
         run = self._edges[::2].searchsorted(places, "right") - 1
         return np.minimum(self._before[run] + places - self._edges[2 * run], self._before[run + 1])
 
-    def count(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-        return self._below(ends) - self._below(starts)
+    def count(self, starts: NDArray, ends: NDArray) -> NDArray:
+        return self._count_before(ends) - self._count_before(starts)
 
-    def clean_starts(self, length: int, most: int) -> tuple[np.ndarray, np.ndarray]:
-        """Half-open ranges, some empty, of the starts of the windows that hold at most `most` N."""
-        # Between these cuts, each step to the right adds 1, 0 or -1 to a window's count.
+    def clean_starts(self, length: int, most: int) -> Ranges:
+        """Return the ranges, some of them empty, in which a window with at most `most` N can start."""
+        # Between two cuts, moving a window right by one base always changes its count by the same 1, 0 or -1.
         cuts = np.sort(np.concatenate([self._edges, self._edges - length, [self._size]]).clip(0))
         firsts, stops = cuts[:-1], cuts[1:]
         spare = most - self.count(firsts, firsts + length)
@@ -68,34 +69,29 @@ class Gaps:
         return lows, highs
 
 
-Ranges = tuple[np.ndarray, np.ndarray]  # half-open
+class WindowSeries(NamedTuple):
+    """Series `i` has `counts[i]` evenly spaced windows from `firsts[i]`, and none runs past `limits[i]`."""
 
-
-class Stretches(NamedTuple):
-    """Each is `counts` windows that start a step apart from `firsts` on, and are cut off at `limits`."""
-
-    firsts: np.ndarray
-    counts: np.ndarray
-    limits: np.ndarray
+    firsts: NDArray
+    counts: NDArray
+    limits: NDArray
 
 
 def _most_n(max_n: float, lengths: Any) -> Any:
     return np.int64(max_n * lengths + 1e-6)  # 0.29 * 100 is just under 29
 
 
-def _merged(starts: np.ndarray, ends: np.ndarray) -> Ranges:
-    """The union, as ranges that are in order and apart."""
+def _union(starts: NDArray, ends: NDArray) -> Ranges:
+    """Return the union of the ranges, as sorted ranges that do not touch."""
     filled = starts < ends
     starts, ends = np.sort(starts[filled]), np.sort(ends[filled])
     opens = np.concatenate([[True], starts[1:] > ends[:-1]])[: len(starts)]
     return starts[opens], ends[np.roll(opens, -1)]
 
 
-def _clean_parts(
-    ranges: Ranges, length: int, gaps: Gaps, max_n: float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The parts of `ranges` where windows with few enough N start: the range of each, and its bounds."""
-    lows, highs = _merged(*gaps.clean_starts(length, _most_n(max_n, length)))
+def _clean_parts(ranges: Ranges, length: int, runs: NRuns, max_n: float) -> tuple[NDArray, NDArray, NDArray]:
+    """Cut `ranges` down to the starts that meet `max_n`. Return each part's (range index, start, end)."""
+    lows, highs = _union(*runs.clean_starts(length, _most_n(max_n, length)))
     firsts = highs.searchsorted(ranges[0], "right")
     counts = (lows.searchsorted(ranges[1]) - firsts).clip(0) * (ranges[0] < ranges[1])
     rows = np.repeat(np.arange(len(counts)), counts)
@@ -103,22 +99,21 @@ def _clean_parts(
     return rows, np.maximum(ranges[0][rows], lows[parts]), np.minimum(ranges[1][rows], highs[parts])
 
 
-def every_start(starts: np.ndarray, ends: np.ndarray, length: int, gaps: Gaps, max_n: float) -> Stretches:
-    """Each window that lies within a region, once. The step is 1."""
-    _, firsts, stops = _clean_parts(_merged(starts, ends - length + 1), length, gaps, max_n)
-    return Stretches(firsts, stops - firsts, stops + length)
+def every_start(starts: NDArray, ends: NDArray, length: int, runs: NRuns, max_n: float) -> WindowSeries:
+    """Return every window that lies within a region and meets `max_n`, each once, one base apart."""
+    _, firsts, stops = _clean_parts(_union(starts, ends - length + 1), length, runs, max_n)
+    return WindowSeries(firsts, stops - firsts, stops + length)
 
 
-def tiles(
-    starts: np.ndarray, ends: np.ndarray, length: int, step: int, gaps: Gaps, max_n: float
-) -> Stretches:
-    """Windows from the start of each region, until one reaches its end."""
-    rows, lows, highs = _clean_parts((starts, ends - length + 1), length, gaps, max_n)
+def tiles(starts: NDArray, ends: NDArray, length: int, step: int, runs: NRuns, max_n: float) -> WindowSeries:
+    """Return the windows that meet `max_n` among those that tile each region, `step` bases apart."""
+    rows, lows, highs = _clean_parts((starts, ends - length + 1), length, runs, max_n)
     firsts = lows + (starts[rows] - lows) % step
+    # A region's last tile may be short. It then has its own limit of N, and is a series of one.
     lasts = starts + -((starts + length - ends) // step).clip(max=0) * step
     short = (lasts + length > ends) & (lasts < ends)
-    short = np.flatnonzero(short & (gaps.count(lasts, ends) <= _most_n(max_n, ends - lasts)))
+    short = np.flatnonzero(short & (runs.count(lasts, ends) <= _most_n(max_n, ends - lasts)))
     rows, firsts = np.concatenate([rows, short]), np.concatenate([firsts, lasts[short]])
     counts = np.concatenate([-((firsts[: len(highs)] - highs) // step), np.ones_like(short)])
     order = np.argsort(rows, kind="stable")
-    return Stretches(firsts[order], counts[order], ends[rows[order]])
+    return WindowSeries(firsts[order], counts[order], ends[rows[order]])

@@ -12,26 +12,38 @@ import pyarrow as pa
 from hf_dnatok.files.batch import offsets_of, strings
 from hf_dnatok.genome.contigs import Contigs
 from hf_dnatok.genome.genome import Genome
-from hf_dnatok.genome.regions import Regions, resolve
-from hf_dnatok.genome.window_starts import Gaps, Stretches, every_start, tiles
+from hf_dnatok.genome.regions import Regions, read_regions
+from hf_dnatok.genome.window_starts import NRuns, WindowSeries, every_start, tiles
 from hf_dnatok.kernels.masking import splitmix
 
-_BASES_AT_ONCE = 1 << 20
+_ITERATED_BASES = 1 << 20  # read at a time when the dataset is iterated
 
 
 class Window(NamedTuple):
-    """Bases `start` to `end` of the contig `name`: from 0, half-open, in the file's case."""
+    """An item of `GenomeWindows`.
+
+    Attributes:
+        name: The contig.
+        start: The first position, from 0.
+        end: The position after the last.
+        sequence: The bases of the plus strand, in the file's case.
+        genome: The index of the genome in the dataset's list.
+
+    Example:
+        >>> _ = Path("genome.fa").write_text(">chr1\\nGATTACA\\n")
+        >>> hf_dnatok.GenomeWindows("genome.fa", length=4)[1]
+        Window(name='chr1', start=4, end=7, sequence='ACA', genome=0)
+    """
 
     name: str
     start: int
     end: int
     sequence: str
     genome: int = 0
-    """Which of the dataset's genomes it is from."""
 
 
 class WindowBatch(Sequence[Window]):
-    """Windows that become Python objects only if asked. Row `r` is `bases[offsets[r]:offsets[r + 1]]`."""
+    """A batch that makes each `Window` only on access. Row `r` is `bases[offsets[r]:offsets[r + 1]]`."""
 
     def __init__(self, source: Contigs, regions: Regions) -> None:
         self._source, self._regions = source, regions
@@ -39,6 +51,7 @@ class WindowBatch(Sequence[Window]):
 
     @property
     def sequences(self) -> pa.LargeStringArray:
+        """The bases of each window, as an Arrow array."""
         return strings(self.bases, self.offsets)
 
     def __len__(self) -> int:
@@ -46,13 +59,10 @@ class WindowBatch(Sequence[Window]):
 
     def _windows(self, first: int, stop: int) -> Iterator[Window]:
         contigs, starts, ends = (field[first:stop] for field in self._regions)
-        names, text = map(self._source.names.__getitem__, contigs.tolist()), self.bases.data
-        sequences = [
-            str(text[a:b], "ascii") for a, b in itertools.pairwise(self.offsets[first : stop + 1].tolist())
-        ]
-        return map(
-            Window, names, starts.tolist(), ends.tolist(), sequences, self._source.owners(contigs).tolist()
-        )
+        names, genomes = map(self._source.names.__getitem__, contigs.tolist()), self._source.file_of(contigs)
+        text, bounds = self.bases.data, itertools.pairwise(self.offsets[first : stop + 1].tolist())
+        sequences = [str(text[a:b], "ascii") for a, b in bounds]
+        return map(Window, names, starts.tolist(), ends.tolist(), sequences, genomes.tolist())
 
     def __iter__(self) -> Iterator[Window]:
         return self._windows(0, len(self))
@@ -64,18 +74,18 @@ class WindowBatch(Sequence[Window]):
         return next(self._windows(row, row + 1))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A worker that hands over a batch uncollated sends the windows, not the genome."""
+        """Pickle as a list, so that a worker which returns a batch does not send the genome too."""
         return list, (list(self),)
 
 
 def _random(key: Any, indices: np.ndarray) -> np.ndarray:
-    """The outputs of SplitMix64 at `indices`. NumPy's generators could change a sample with any release."""
+    """Return the outputs of SplitMix64 at `indices`. Unlike NumPy's generators, it will never change."""
     bits = splitmix(key, indices)
     return bits ^ bits >> np.uint64(31)
 
 
 def whole_number(name: str, value: Any, least: int, most: int = 2**62) -> int:
-    """The argument `name`, checked."""
+    """Return the argument `name` as an int, or raise unless it is an integer from `least` to `most`."""
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be an integer, not {value!r}")
     if not least <= value <= most:
@@ -84,13 +94,25 @@ def whole_number(name: str, value: Any, least: int, most: int = 2**62) -> int:
 
 
 class GenomeWindows:
-    """Windows of `length` bases from one genome or several, for a `DataLoader` or `Trainer`.
+    """A dataset of random or tiled windows, for a `DataLoader` or `Trainer`. Each item is a `Window`.
 
-    With `samples`, item `i` is a random window that depends only on `seed` and `i`. Each start is equally
-    likely whose window lies within a region and has no more than the share `max_n` of N. Without `samples`,
-    the windows tile each region in order, sharing `overlap` bases, and the last of a region may be short.
+    Args:
+        genome: A `Genome` or a path, or a list of them.
+        length: The number of bases in a window. The last tile of a region may be shorter.
+        samples: The number of random windows, drawn evenly from all that lie within a region and meet
+            `max_n`. Without it, the windows tile each region in order.
+        regions: A BED file, a table of intervals, a list of contig names, or a list with one of these for
+            each genome. By default, every contig.
+        max_n: The largest share of `N` in a window, from 0 to 1. None allows any.
+        seed: Random window `i` depends only on this and on `i`.
+        overlap: The number of bases that neighbouring tiles share.
 
-    `regions` is a BED file, a table of intervals, a list of contig names, or one of these for each genome.
+    Example:
+        >>> _ = Path("genome.fa").write_text(">chr1\\nGATTACAggctt\\n>chr2\\nNNNNACGT\\n")
+        >>> [window.sequence for window in hf_dnatok.GenomeWindows("genome.fa", length=4)]
+        ['GATT', 'ACAg', 'gctt', 'ACGT']
+        >>> len(hf_dnatok.GenomeWindows("genome.fa", length=8, samples=1000, regions=["chr1"]))
+        1000
     """
 
     def __init__(
@@ -118,57 +140,58 @@ class GenomeWindows:
             raise ValueError("overlap is for windows that tile the regions, so it does not go with samples")
         if max_n is not None and not 0 <= max_n <= 1:
             raise ValueError(f"max_n is a share from 0 to 1, such as 0.1, not {max_n}")
-        self._open()
-        self._stretches = self._plan(resolve(self._contigs, regions), 1 if max_n is None else max_n)
-        self._before = offsets_of(self._stretches.counts)
+        self._join_contigs()
+        regions = read_regions(self._contigs, regions)
+        self._series = self._allowed_windows(regions, 1 if max_n is None else max_n)
+        self._before = offsets_of(self._series.counts)  # the windows before each series
 
-    def _open(self) -> None:
-        self._contigs = Contigs([store for genome in self.genomes for store in genome._contigs.stores])
-        self._origins = offsets_of(self._contigs.lengths)
+    def _join_contigs(self) -> None:
+        self._contigs = Contigs([file for genome in self.genomes for file in genome.contigs.files])
+        self._origins = offsets_of(self._contigs.lengths)  # where each contig starts, were they all joined
 
-    def _plan(self, regions: Regions, max_n: float) -> Stretches:
+    def _allowed_windows(self, regions: Regions, max_n: float) -> WindowSeries:
         starts, ends = (self._origins[regions.contigs] + edge for edge in (regions.starts, regions.ends))
         longest = (ends - starts).max(initial=0)
         if longest < (1 if self.samples is None else self.length):
             raise ValueError(f"no window of {self.length} bases fits: the longest region has {longest}")
-        gaps = Gaps(self.genomes, scan=max_n < 1)
+        runs = NRuns(self.genomes, scan=max_n < 1)
         if self.samples is None:
-            stretches = tiles(starts, ends, self.length, self._step, gaps, max_n)
+            series = tiles(starts, ends, self.length, self._step, runs, max_n)
         else:
-            stretches = every_start(starts, ends, self.length, gaps, max_n)
-        if not stretches.counts.any():
+            series = every_start(starts, ends, self.length, runs, max_n)
+        if not series.counts.any():
             raise ValueError(f"every window of {self.length} bases has more N than max_n={max_n} allows")
-        return stretches
+        return series
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key not in ("_contigs", "_origins")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._open()
+        self._join_contigs()
 
     def __len__(self) -> int:
         return self.samples or int(self._before[-1])
 
-    def _indices(self, indices: Sequence[int]) -> np.ndarray:
+    def _checked_indices(self, indices: Sequence[int]) -> np.ndarray:
         numbers, size = np.asarray(indices), len(self)
         if len(numbers) and numbers.dtype.kind not in "iu":
             raise TypeError(f"the indices of windows must be integers, not {numbers.dtype}")
         numbers = numbers.astype(np.int64, copy=False)
-        if numbers.view(np.uint64).max(initial=0) >= size:
+        if numbers.view(np.uint64).max(initial=0) >= size:  # As unsigned, a negative index is large too.
             if (outside := (numbers < -size) | (numbers >= size)).any():
                 raise IndexError(f"there is no window {numbers[outside][0]} among {size}")
             return numbers % size
         return numbers
 
     def __getitems__(self, indices: Sequence[int]) -> WindowBatch:
-        """The windows at `indices`, read at once. A `DataLoader` calls this for each batch."""
-        numbers = self._indices(indices)
+        """Read the windows at `indices` together. A `DataLoader` calls this for each batch."""
+        numbers = self._checked_indices(indices)
         if self.samples is not None:
             numbers = (_random(self._key, numbers) % np.uint64(self._before[-1])).view(np.int64)
-        stretch = self._before.searchsorted(numbers, "right") - 1
-        starts = self._stretches.firsts[stretch] + (numbers - self._before[stretch]) * self._step
-        ends = np.minimum(starts + self.length, self._stretches.limits[stretch])
+        which = self._before.searchsorted(numbers, "right") - 1
+        starts = self._series.firsts[which] + (numbers - self._before[which]) * self._step
+        ends = np.minimum(starts + self.length, self._series.limits[which])
         contigs = self._origins.searchsorted(starts, "right") - 1
         origins = self._origins[contigs]
         return WindowBatch(self._contigs, Regions(contigs, starts - origins, ends - origins))
@@ -179,6 +202,6 @@ class GenomeWindows:
         return self.__getitems__([operator.index(index)])[0]
 
     def __iter__(self) -> Iterator[Window]:
-        size = min(_BASES_AT_ONCE // self.length + 1, 4096)
+        size = min(_ITERATED_BASES // self.length + 1, 4096)
         for first in range(0, len(self), size):
             yield from self[first : first + size]

@@ -1,7 +1,8 @@
-"""How training holds its corpus: one small integer, a cell, for each token.
+"""The trainer's corpus in memory: an array with one small integer, called a cell, for each token.
 
-A token's cell is its id plus `FIRST`. A pair is one 64-bit key with the left cell in the high half,
-so keys sort as the Rust trainer breaks ties.
+A token's cell is its id plus `FIRST`. A pair of cells is one 64-bit key with the left cell in the high half,
+so keys sort in the order in which the Rust trainer breaks ties. Text arrives as UTF-8, with `WORD_END` after
+each word.
 """
 
 import mmap
@@ -14,12 +15,16 @@ from numpy.typing import NDArray
 
 from hf_dnatok.runtime.jit import jit
 
-HOLE = 0  # left behind by a merge until the next pass
-BREAK = 1  # before and after every word
+HOLE = 0  # Left where a merge removed a token, until the array is compacted.
+BREAK = 1  # Stands before and after every word.
 FIRST = 2
+WORD_END = b"\xff"  # UTF-8 never uses this byte.
+END_BYTE, _END_CODE = WORD_END[0], sys.maxunicode + 1
+_PIECE = 1 << 21  # The fewest bytes of text that are worth a thread.
 
 Cells = NDArray[np.unsignedinteger]
 Integers = NDArray[np.int64]
+Bytes = NDArray[np.uint8]
 
 
 @jit
@@ -33,37 +38,29 @@ def pair_cells(key: int) -> tuple[int, int]:
 
 @jit
 def slot_of(key: int, slots: int) -> np.uint64:
-    """Hash a key to one of `slots` places, at most 2**32 of them."""
+    """Hash a key to a number below `slots`, which is at most 2**32."""
     high = np.uint64(key) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)
     return high * np.uint64(slots) >> np.uint64(32)
 
 
-WORD_END = b"\xff"
-Bytes = NDArray[np.uint8]
-
-_END_BYTE = WORD_END[0]
-_END_CODE = sys.maxunicode + 1
-_PIECE = 1 << 21  # bytes; the least text that gets a thread
-
-
 @jit
-def _step(code: int, missing: int, byte: int) -> tuple[int, int]:
-    """Decode one more byte. The code point is whole when no byte is missing."""
+def _decode_byte(code: int, missing: int, byte: int) -> tuple[int, int]:
+    """Add a UTF-8 byte to a code point. Return the code point and the number of bytes that it still lacks."""
     if byte < 0x80:
         return byte, 0
     if byte < 0xC0:
         return code << 6 | byte & 0x3F, missing - 1
-    if byte == _END_BYTE:
+    if byte == END_BYTE:
         return _END_CODE, 0
     missing = 1 if byte < 0xE0 else 2 if byte < 0xF0 else 3
     return byte & 0x3F >> missing, missing
 
 
 @jit
-def _count(piece: Bytes, counts: Integers) -> None:
+def _count_code_points(piece: Bytes, counts: Integers) -> None:
     code = missing = 0
     for byte in piece:
-        code, missing = _step(code, missing, np.int64(byte))
+        code, missing = _decode_byte(code, missing, np.int64(byte))
         if not missing:
             counts[np.uint64(code)] += 1
 
@@ -72,15 +69,15 @@ def _count(piece: Bytes, counts: Integers) -> None:
 def _translate(piece: Bytes, cell_of: Cells, cells: Cells, filled: int) -> int:
     code = missing = 0
     for byte in piece:
-        code, missing = _step(code, missing, np.int64(byte))
+        code, missing = _decode_byte(code, missing, np.int64(byte))
         if not missing:
             cells[np.uint64(filled)] = cell = cell_of[np.uint64(code)]
             filled += cell != HOLE
     return filled
 
 
-def _store(blocks: list[bytes | memoryview]) -> list[Bytes]:
-    """`blocks` as pieces of whole words, in memory that, unlike malloc's, goes back to the system."""
+def _into_pieces(blocks: list[bytes | memoryview]) -> list[Bytes]:
+    """Copy `blocks` into pieces of whole words. Unlike malloc's, this memory is returned once freed."""
     memory = mmap.mmap(-1, sum(map(len, blocks)), access=mmap.ACCESS_COPY)
     for block in blocks:
         memory.write(block)
@@ -92,20 +89,20 @@ def _store(blocks: list[bytes | memoryview]) -> list[Bytes]:
     return pieces
 
 
-def deal(blocks: Iterable[bytes | memoryview], most_shares: int) -> list[deque[Bytes]]:
-    """Read blocks of whole words, and deal them out in shares as equal as the words allow."""
+def split_among_threads(blocks: Iterable[bytes | memoryview], threads: int) -> list[deque[Bytes]]:
+    """Read blocks of whole words, and return a share for each thread, as equal as the words allow."""
     pieces, waiting, size = [], [], 0
     for block in blocks:
         waiting.append(block)
         if (size := size + len(block)) >= _PIECE:
-            pieces += _store(waiting)
+            pieces += _into_pieces(waiting)
             waiting, size = [], 0
     if size:
-        pieces += _store(waiting)
+        pieces += _into_pieces(waiting)
     shares: dict[int, deque[Bytes]] = {}
     total, done = sum(map(len, pieces)), 0
     for piece in pieces:
-        shares.setdefault((done + len(piece) // 2) * most_shares // total, deque()).append(piece)
+        shares.setdefault((done + len(piece) // 2) * threads // total, deque()).append(piece)
         done += len(piece)
     return list(shares.values())
 
@@ -113,12 +110,12 @@ def deal(blocks: Iterable[bytes | memoryview], most_shares: int) -> list[deque[B
 def count_characters(share: deque[Bytes]) -> Counter[str]:
     counts = np.zeros(_END_CODE + 1, np.int64)
     for piece in share:
-        _count(piece, counts)
+        _count_code_points(piece, counts)
     return Counter({chr(code): int(counts[code]) for code in np.flatnonzero(counts[:_END_CODE])})
 
 
 def to_cells(share: deque[Bytes], alphabet: dict[str, int], dtype: type[np.unsignedinteger]) -> Cells:
-    """Use up `share`, freeing it on the way. As in Rust, a character outside `alphabet` just vanishes."""
+    """Turn `share` into cells, emptying it. As in Rust, a character outside `alphabet` is dropped."""
     cell_of = np.zeros(_END_CODE + 1, dtype)
     cell_of[[*map(ord, alphabet), _END_CODE]] = [*alphabet.values(), BREAK]
     cells = np.empty(1 + sum(map(len, share)), dtype)

@@ -1,4 +1,11 @@
-"""The neighbours that one merge met, which say how it changed the count of every pair."""
+"""Exact 64-bit counts of adjacent pairs of tokens, and how a merge changes them.
+
+A pair first occurs when the newer of its tokens is made, and its count only falls from then on. So a pair
+whose count is below a floor can be forgotten: it cannot be the best while any pair reaches the floor.
+
+A merge counts the tokens next to each pair that it replaces, in an array called `neighbours`. Its row 0 has
+the count of each entry `2 * cell + side`. Row 1 has the number of entries in use, and then a list of them.
+"""
 
 from collections.abc import Iterator
 
@@ -8,50 +15,36 @@ from hf_dnatok.runtime.jit import allocating, jit
 from hf_dnatok.training.cells import BREAK, FIRST, Cells, Integers, pair_key, slot_of
 
 LEFT, RIGHT = 0, 1
-
-
-@jit
-def note(tally: Integers, listed: int, entry: int, times: int) -> int:
-    """Add to an entry, and return the new length of the list. The caller stores that at the end."""
-    tally[1, np.uint64(listed + 1)] = entry
-    listed += tally[0, np.uint64(entry)] == 0
-    tally[0, np.uint64(entry)] += times
-    return listed
-
-
-@allocating
-def entries(tally: Integers) -> Integers:
-    return tally[1, 1 : tally[1, 0] + 1]
-
-
-@allocating
-def clear(tally: Integers) -> None:
-    for entry in entries(tally):
-        tally[0, entry] = 0
-    tally[1, 0] = 0
-
-
-@allocating
-def move_neighbours(source: Integers, target: Integers) -> None:
-    """Move everything in `source` to `target`."""
-    for entry in entries(source):
-        target[1, 0] = note(target, target[1, 0], entry, source[0, entry])
-    clear(source)
-
-
-def empty_neighbours(cell_count: int) -> Integers:
-    """Row 0 counts each entry `2 * cell + side`. Row 1 lists the entries in use, after their number."""
-    return np.zeros((2, 2 * cell_count + 2), np.int64)
-
-
-# A table is open-addressed rows of (key, count), at most half of them in use. Key 0 marks a free row.
+# The table of counts is an open-addressed hash table, at most half full. Key 0 marks a free row.
 _KEY, _COUNT = 0, 1
 _MIN_ROWS = 1 << 16
 
 
+def empty_neighbours(cell_count: int) -> Integers:
+    return np.zeros((2, 2 * cell_count + 2), np.int64)
+
+
+@jit
+def add_neighbour(neighbours: Integers, listed: int, entry: int, times: int) -> int:
+    """Count `entry`. Return the new number of entries in use, which the caller stores when it is done."""
+    neighbours[1, np.uint64(listed + 1)] = entry
+    listed += neighbours[0, np.uint64(entry)] == 0
+    neighbours[0, np.uint64(entry)] += times
+    return listed
+
+
+@jit
+def move_neighbours(source: Integers, target: Integers) -> None:
+    """Add the counts in `source` to `target`, and clear `source`."""
+    for entry in source[1, 1 : source[1, 0] + 1]:
+        target[1, 0] = add_neighbour(target, target[1, 0], entry, source[0, entry])
+        source[0, entry] = 0
+    source[1, 0] = 0
+
+
 @jit
 def _row(table: Integers, key: int) -> np.uint64:
-    """The row that holds `key`, or the free one where it belongs."""
+    """Return the row that holds `key`, or the free one where it belongs."""
     row = slot_of(key, len(table))
     while table[row, _KEY] != key and table[row, _KEY] != 0:
         row = (row if row else np.uint64(len(table))) - np.uint64(1)
@@ -64,20 +57,15 @@ def _get(table: Integers, key: int) -> int:
 
 
 @jit
-def _put(table: Integers, key: int, count: int) -> None:
-    row = _row(table, key)
-    table[row, _KEY], table[row, _COUNT] = key, count
-
-
-@jit
-def _put_all(table: Integers, pairs: Integers) -> None:
+def _insert(table: Integers, pairs: Integers) -> None:
     for at in range(len(pairs)):
-        _put(table, pairs[at, _KEY], pairs[at, _COUNT])
+        row = _row(table, pairs[at, _KEY])
+        table[row, _KEY], table[row, _COUNT] = pairs[at, _KEY], pairs[at, _COUNT]
 
 
 @jit
 def _count(cells: Cells, table: Integers, room: int, mask: int, part: int) -> int:
-    """Count the pairs with `left + right & mask == part`. Returns the room left, negative if too little."""
+    """Count the pairs with `left + right & mask == part`. Return the free rows left, or -1 if none is."""
     for at in range(len(cells) - 1):
         left, right = cells[np.uint64(at)], cells[np.uint64(at + 1)]
         if left == BREAK or right == BREAK or np.int64(left + right) & mask != part:
@@ -93,126 +81,114 @@ def _count(cells: Cells, table: Integers, room: int, mask: int, part: int) -> in
     return room
 
 
-def _count_in_parts(shards: list[Cells], rows: int, mask: int = 0, part: int = 0) -> Iterator[Integers]:
-    """Every pair with its count, in as many parts as it takes for each to fit a table of `rows`."""
+def _count_in_parts(corpus: list[Cells], rows: int, mask: int = 0, part: int = 0) -> Iterator[Integers]:
+    """Yield (key, count) rows for all pairs, split into as many parts as a table of `rows` needs."""
     table, room = np.zeros((rows, 2), np.int64), rows // 2
-    if all((room := _count(cells, table, room, mask, part)) >= 0 for cells in shards):
+    if all((room := _count(cells, table, room, mask, part)) >= 0 for cells in corpus):
         yield table[table[:, _COUNT] > 0]
     else:
         del table
         for half in (part, part + mask + 1):
-            yield from _count_in_parts(shards, rows, 2 * mask + 1, half)
+            yield from _count_in_parts(corpus, rows, 2 * mask + 1, half)
 
 
 @allocating
-def _settle(
-    table: Integers,
-    tally: Integers,
-    left: int,
-    right: int,
-    made: int,
-    lengths: Integers,
-    length_limit: int,
-    floor: int,
-    born: Integers,
-    rival: int,
-) -> tuple[int, int]:
-    """Apply and clear a merge's tally. Returns how many pairs it added, and how many it put in `born`."""
-    added = rivals = 0
-    for entry in entries(tally):
-        cell, side, count = entry >> 1, entry & 1, tally[0, entry]
+def _apply_merge(table: Integers, neighbours: Integers, left: int, right: int, made: int) -> Integers:
+    """Lower the counts of the pairs that a merge broke up. Return (key, count) for those that it formed."""
+    entries = neighbours[1, 1 : neighbours[1, 0] + 1]
+    formed = np.zeros((len(entries), 2), np.int64)
+    for at, entry in enumerate(entries):
+        cell, side, count = entry >> 1, entry & 1, neighbours[0, entry]
         if cell < FIRST:
             continue
-        old = pair_key(cell, left) if side == LEFT else pair_key(right, cell)
-        row = _row(table, old)
+        row = _row(table, pair_key(cell, left) if side == LEFT else pair_key(right, cell))
         if cell != made and table[row, _KEY] != 0:
             table[row, _COUNT] -= count
-        if side == RIGHT and cell == left:  # some of these began the next occurrence, and were merged too
-            count -= tally[0, 2 * made + LEFT]
-        if count >= floor and lengths[cell] + lengths[made] < length_limit:
-            new = pair_key(cell, made) if side == LEFT else pair_key(made, cell)
-            _put(table, new, count)
-            added += 1
-            if count >= rival:
-                born[rivals] = new
-                rivals += 1
+        if side == RIGHT and cell == left:  # Some of these began the next occurrence, and were merged too.
+            count -= neighbours[0, 2 * made + LEFT]
+        formed[at, _KEY] = pair_key(cell, made) if side == LEFT else pair_key(made, cell)
+        formed[at, _COUNT] = count
     table[_row(table, pair_key(left, right)), _COUNT] = 0
-    clear(tally)
-    return added, rivals
+    for entry in entries:
+        neighbours[0, entry] = 0
+    neighbours[1, 0] = 0
+    return formed
+
+
+@jit
+def _filter(pairs: Integers, least: int, lengths: Integers, length_limit: int) -> int:
+    """Move the pairs that are frequent and short enough to the front, and return how many they are."""
+    kept = 0
+    for at in range(len(pairs)):
+        key, count = pairs[at, _KEY], pairs[at, _COUNT]
+        pairs[kept, _KEY], pairs[kept, _COUNT] = key, count
+        kept += count >= least and lengths[key >> 32] + lengths[key & 0xFFFFFFFF] < length_limit
+    return kept
+
+
+@jit
+def _admit(table: Integers, pairs: Integers, floor: int, least: int, lengths: Integers, limit: int) -> tuple:
+    """Insert the pairs that reach `floor`, and move those that reach `least` to the front. Count both."""
+    added = _filter(pairs, floor, lengths, limit)
+    _insert(table, pairs[:added])
+    return added, _filter(pairs[:added], least, lengths, limit)
 
 
 class PairCounts:
     """The count of every pair that may be merged and occurs at least `floor` times."""
 
-    def __init__(self, lengths: Integers, *, keep: int, min_count: int, length_limit: int | None) -> None:
-        """`lengths` gives each cell's characters, and about `keep` pairs survive when the table fills."""
-        self._lengths = lengths
+    def __init__(self, lengths: Integers, keep: int, min_count: int, length_limit: int | None) -> None:
+        """`lengths` has each cell's length in characters. About `keep` pairs stay when the table fills."""
+        self._lengths, self._keep = lengths, keep
         # Rust wants a token to be shorter than the limit, but does not check pairs of two characters.
         self._length_limit = 2**62 if length_limit is None else max(length_limit, 3)
-        self._keep = keep
-        self._min_count = self.floor = min_count
-        self._born = np.empty(2 * len(lengths), np.int64)
-        self._store(np.empty((0, 2), np.int64))
+        self.min_count = self.floor = min_count  # Once `floor` is higher, some pairs have been forgotten.
+        self._rebuild(np.empty((0, 2), np.int64))
 
     def __getitem__(self, key: int) -> int:
         return _get(self._table, key)
 
-    @property
-    def complete(self) -> bool:
-        """Whether no pair that could be merged has been forgotten."""
-        return self.floor == self._min_count
-
-    def recount(self, shards: list[Cells], table_bytes: int) -> None:
-        """Start again from compact cells, counting in a table of about `table_bytes`."""
-        self.floor = self._min_count
+    def recount(self, corpus: list[Cells], table_bytes: int) -> None:
+        """Count again from cells that have no holes, in a table of about `table_bytes`."""
+        self.floor = self.min_count
         pairs = np.empty((0, 2), np.int64)
         present = int(np.count_nonzero(self._lengths))
         # A part can shrink to one pair for each token and no further, so the table must hold those.
         rows = max(_MIN_ROWS, 2 * present, min(2 * present**2, table_bytes // 16))
-        for part in _count_in_parts(shards, rows):
-            length = self._lengths[part[:, _KEY] >> 32] + self._lengths[part[:, _KEY] & 0xFFFFFFFF]
-            pairs = self._thin(np.concatenate((pairs, part[length < self._length_limit])))
-        self._store(pairs)
+        for part in _count_in_parts(corpus, rows):
+            kept = _filter(part, self.floor, self._lengths, self._length_limit)
+            pairs = self._drop_rare(np.concatenate((pairs, part[:kept])))
+        self._rebuild(pairs)
 
-    def ranked(self, most: int) -> tuple[Integers, Integers]:
-        """The keys and counts of the `most` best pairs: the highest count first, then the lowest key."""
+    def best(self, most: int) -> tuple[Integers, Integers]:
+        """Return the keys and counts of the `most` best pairs: highest count first, then lowest key."""
         pairs = self._pairs()
         if len(pairs) > most:
             pairs = pairs[pairs[:, _COUNT] >= np.partition(pairs[:, _COUNT], -most)[-most]]
         pairs = pairs[np.lexsort((pairs[:, _KEY], -pairs[:, _COUNT]))[:most]]
         return pairs[:, _KEY], pairs[:, _COUNT]
 
-    def settle(self, tally: Integers, left: int, right: int, made: int, rival: int) -> list[int]:
-        """Account for a merge. Returns the keys of the new pairs that occur at least `rival` times."""
-        if self._room < (needed := len(entries(tally))):
-            self._store(self._thin(self._pairs()), needed)
-        added, rivals = _settle(
-            self._table,
-            tally,
-            left,
-            right,
-            made,
-            self._lengths,
-            self._length_limit,
-            self.floor,
-            self._born,
-            rival,
-        )
+    def update(self, neighbours: Integers, left: int, right: int, made: int, least: int) -> list[list[int]]:
+        """Apply and clear a merge's `neighbours`. Return each new pair's [key, count], from `least` up."""
+        formed = _apply_merge(self._table, neighbours, left, right, made)
+        if self._room < len(formed):
+            self._rebuild(self._drop_rare(self._pairs()), len(formed))
+        added, frequent = _admit(self._table, formed, self.floor, least, self._lengths, self._length_limit)
         self._room -= added
-        return self._born[:rivals].tolist()
+        return formed[:frequent].tolist() if frequent else []
 
     def _pairs(self) -> Integers:
         return self._table[self._table[:, _COUNT] >= self.floor]
 
-    def _thin(self, pairs: Integers) -> Integers:
-        """Raise the floor until at most `keep` pairs reach it, but never above the best."""
+    def _drop_rare(self, pairs: Integers) -> Integers:
+        """Raise the floor until at most `keep` pairs reach it, but never above the best. Return those."""
         counts = pairs[:, _COUNT]
         if len(pairs) > self._keep:
             first_dropped = np.partition(counts, -self._keep - 1)[-self._keep - 1]
             self.floor = max(self.floor, int(min(first_dropped + 1, counts.max())))
         return pairs[counts >= self.floor]
 
-    def _store(self, pairs: Integers, needed: int = 0) -> None:
+    def _rebuild(self, pairs: Integers, needed: int = 0) -> None:
         self._room = len(pairs) + needed
         self._table = np.zeros((2 * (len(pairs) + self._room) + 1, 2), np.int64)
-        _put_all(self._table, pairs)
+        _insert(self._table, pairs)

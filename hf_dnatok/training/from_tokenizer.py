@@ -1,8 +1,4 @@
-"""The words that a tokenizer's normalizer and pre-tokenizer make of a text.
-
-Calling the Rust stages from Python takes longer than all of training, so ASCII text goes through
-the compiler's reading of those stages, as operations on bytes.
-"""
+"""`train_new_from_iterator`: a new vocabulary for the pipeline of an existing tokenizer."""
 
 import copy
 import json
@@ -19,11 +15,13 @@ from hf_dnatok.errors import Unsupported
 from hf_dnatok.training.cells import WORD_END
 from hf_dnatok.training.trainer import train_bpe
 
-_FOR_RUST = 0x80  # What a character becomes that only Rust can handle.
+_logger = logging.getLogger(__name__)
+_COVERED = {"min_frequency", "max_token_length", "initial_alphabet", "limit_alphabet", "show_progress"}
+_NOT_ASCII = 0x80  # Characters that only Rust can normalize are mapped to this byte.
 
 
 def _pattern(runs: list[Run]) -> re.Pattern[bytes]:
-    # Spelt out, a run such as N{10,} is a literal prefix, which `re` finds much faster.
+    """Compile a choice of runs. `N{10,}` is written with ten `N`, since `re` finds literals much faster."""
     choices = []
     for chars, least, most in runs:
         one = f"[{re.escape(''.join(sorted(chars)))}]" if chars else "(?!)"
@@ -31,8 +29,11 @@ def _pattern(runs: list[Run]) -> re.Pattern[bytes]:
     return re.compile("|".join(choices).encode())
 
 
-class WordCutter:
-    """Cuts texts as a Rust tokenizer without added tokens does, or raises `Unsupported` when built."""
+class WordSplitter:
+    """Splits texts into words as a backend's normalizer and pre-tokenizer do, or raises `Unsupported`.
+
+    Calling those from Python takes longer than all of training, so ASCII text is split with `re` instead.
+    """
 
     def __init__(self, backend: Any) -> None:
         definition = json.loads(backend.to_str())
@@ -41,20 +42,22 @@ class WordCutter:
         splitting = read_pre_tokenizer(definition["pre_tokenizer"])
         if splitting.byte_level or splitting.refused:
             raise Unsupported(f"pre-tokenizer: {definition['pre_tokenizer']['type']}")
-        self._table = bytes(ord(steps.chars.get(chr(code), chr(_FOR_RUST))) for code in range(256))
+        self._table = bytes(ord(steps.chars.get(chr(code), chr(_NOT_ASCII))) for code in range(256))
         self._gap = steps.gap and _pattern([steps.gap])
         self._word = None if splitting.runs == [Run(frozenset(ASCII), 1, None)] else _pattern(splitting.runs)
 
     def blocks(self, texts: Iterable[str | Iterable[str]]) -> Iterator[bytes]:
-        """Each text's words, for `train_bpe`. As in Rust, an item is a text or a batch of texts."""
+        """Yield each text's words for `train_bpe`. As in Rust, an item is a text or a batch of texts."""
         for item in texts:
             for text in [item] if isinstance(item, str) else item:
                 if not isinstance(text, str):
                     raise TypeError(f"training texts must be str, not {type(text).__name__}")
                 mapped = text.encode().translate(self._table)
-                yield (self._cut_ascii(mapped) if mapped.isascii() else self._cut_in_rust(text)) + WORD_END
+                yield (
+                    self._split_ascii(mapped) if mapped.isascii() else self._split_in_rust(text)
+                ) + WORD_END
 
-    def _cut_ascii(self, text: bytes) -> bytes:
+    def _split_ascii(self, text: bytes) -> bytes:
         steps = self._steps
         text = text.lstrip() if steps.strip_left else text
         text = text.rstrip() if steps.strip_right else text
@@ -65,7 +68,7 @@ class WordCutter:
             text = mark + text[:-1].replace(b"\n", b"\n" + mark) + text[-1:]
         return WORD_END.join(self._word.findall(text)) if self._word else text
 
-    def _cut_in_rust(self, text: str) -> bytes:
+    def _split_in_rust(self, text: str) -> bytes:
         if self._normalizer is not None:
             text = self._normalizer.normalize_str(text)
         if self._pre_tokenizer is None:
@@ -73,33 +76,27 @@ class WordCutter:
         return WORD_END.join(word.encode() for word, _ in self._pre_tokenizer.pre_tokenize_str(text))
 
 
-_logger = logging.getLogger(__name__)
-_OPTIONS = {"min_frequency", "max_token_length", "initial_alphabet", "limit_alphabet", "show_progress"}
-
-
 def _check_covered(model: Any, options: dict[str, Any]) -> None:
     if not isinstance(model, BPE):
         raise Unsupported(f"a {type(model).__name__} model")
     if model.continuing_subword_prefix or model.end_of_word_suffix:
         raise Unsupported("a subword prefix or an end-of-word suffix")
-    if unknown := options.keys() - _OPTIONS:
+    if unknown := options.keys() - _COVERED:
         raise Unsupported(f"the options {sorted(unknown)}")
 
 
 def _untrained_arguments(stock: Any, **arguments: Any) -> dict[str, Any]:
-    """What the stock method would pass to its class after training on no text.
+    """Run the stock method on no text, and return the arguments that it passes to the tokenizer's class.
 
-    The Rust tokenizer among them has only the special tokens, which come first in any vocabulary, so
-    its post-processor is final. The tokenizer itself cannot be built yet: its constructor numbers
-    other added tokens from the end of the vocabulary.
+    Special tokens come first in any vocabulary, so the post-processor among them is already final. The
+    constructor must wait for the real vocabulary, since it numbers other added tokens from its end.
     """
     recorder = copy.copy(stock)
     # The stock method ends in `self.__class__(**arguments)`.
     recorder.__class__ = type("Recorder", (type(stock),), {"__new__": lambda _, **passed: passed})
+    arguments |= {"limit_alphabet": 0, "show_progress": False}
     try:
-        return recorder.train_new_from_iterator(
-            [], **arguments | {"limit_alphabet": 0, "show_progress": False}
-        )
+        return recorder.train_new_from_iterator([], **arguments)
     except ValueError as error:
         raise Unsupported(f"a post-processor with a token that is not special ({error})") from error
 
@@ -113,20 +110,15 @@ def train_like(
     special_tokens_map: dict[str, str] | None = None,
     **kwargs: Any,
 ) -> Any:
-    """What `stock.train_new_from_iterator` returns, for a stock `PreTrainedTokenizerFast`.
+    """Return what `stock.train_new_from_iterator` would, for a stock `PreTrainedTokenizerFast`.
 
     A tokenizer or an option that this trainer does not cover goes to that method, and the reason is logged.
     """
-    arguments = {
-        "vocab_size": vocab_size,
-        "length": length,
-        "new_special_tokens": new_special_tokens,
-        "special_tokens_map": special_tokens_map,
-        **kwargs,
-    }
+    arguments = kwargs | {"vocab_size": vocab_size, "length": length}
+    arguments |= {"new_special_tokens": new_special_tokens, "special_tokens_map": special_tokens_map}
     try:
         _check_covered(stock.backend_tokenizer.model, kwargs)
-        cutter = WordCutter(stock.backend_tokenizer)
+        splitter = WordSplitter(stock.backend_tokenizer)
         untrained = _untrained_arguments(stock, **arguments)
     except Unsupported as reason:
         _logger.warning("Using the Rust trainer: hf_dnatok's does not cover this (%s).", reason)
@@ -137,7 +129,6 @@ def train_like(
     special_tokens = sorted(model["vocab"], key=model["vocab"].get)
     # Rust takes the first character of each entry.
     kwargs["initial_alphabet"] = [entry[0] for entry in kwargs.get("initial_alphabet", ()) if entry]
-    model["vocab"], model["merges"] = train_bpe(
-        cutter.blocks(text_iterator), vocab_size, special_tokens=special_tokens, **kwargs
-    )
+    words = splitter.blocks(text_iterator)
+    model["vocab"], model["merges"], _ = train_bpe(words, vocab_size, special_tokens=special_tokens, **kwargs)
     return type(stock)(**untrained | {"tokenizer_object": Tokenizer.from_str(json.dumps(definition))})

@@ -130,7 +130,7 @@ def test_an_edit_between_the_places_that_are_checked(tmp_path):
 
 
 def test_a_large_file_is_scanned_once_and_nothing_is_written_beside_it(tmp_path, monkeypatch):
-    monkeypatch.setattr(identity, "_WORTH_KEEPING", 0)
+    monkeypatch.setattr(identity, "_MIN_CACHED_BYTES", 0)
     path = saved(tmp_path, "a.fa", fasta(CONTIGS)[0])
     with mock.patch.object(faidx, "_scan", wraps=faidx._scan) as scan:
         assert Genome(path).lengths == Genome(path).lengths == {"chr1": 16, "chr2": 5}

@@ -23,7 +23,8 @@ def rust(words, vocab_size, **options):
 
 
 def ours(words, vocab_size, **options):
-    return train_bpe((word.encode() + WORD_END for word in words), vocab_size, show_progress=False, **options)
+    blocks = (word.encode() + WORD_END for word in words)
+    return train_bpe(blocks, vocab_size, show_progress=False, **options)[:2]
 
 
 def repetitive_rows(count, size, seed=0):

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from hf_dnatok.files import read_sequences
 from hf_dnatok.training import cells, counts, merger, trainer
 from hf_dnatok.training.cells import BREAK, FIRST, pair_key
-from hf_dnatok.training.counts import LEFT, empty_neighbours, note
-from hf_dnatok.training.merger import Shard
+from hf_dnatok.training.counts import LEFT, add_neighbour, empty_neighbours
+from hf_dnatok.training.merger import Partition
 from tests.shared import SHARED, needs_shared
 from tests.training.reference import ours, repetitive_rows, rust
 
@@ -86,7 +86,7 @@ def test_forgotten_pairs_are_counted_again(monkeypatch):
 
 
 def test_a_pass_serves_many_merges(monkeypatch):
-    passes = calls_of(monkeypatch, Shard, "compact")
+    passes = calls_of(monkeypatch, Partition, "compact")
     rows = repetitive_rows(300, 500)
     assert ours(rows, 3000) == rust(rows, 3000)
     assert len(passes) < 40
@@ -118,10 +118,10 @@ def test_counts_pass_32_bits():
     a, c, g, made = range(FIRST, FIRST + 4)
     table = counts.PairCounts(np.ones(made + 1, np.int64), keep=8, min_count=1, length_limit=None)
     table.recount([np.array([BREAK, g, a, c, BREAK], np.uint16)], table_bytes=0)
-    tally = empty_neighbours(made + 1)
-    tally[1, 0] = note(tally, 0, 2 * g + LEFT, 2**33)
-    table.settle(tally, a, c, made, rival=1)
-    assert [column.tolist() for column in table.ranked(1)] == [[pair_key(g, made)], [2**33]]
+    neighbours = empty_neighbours(made + 1)
+    neighbours[1, 0] = add_neighbour(neighbours, 0, 2 * g + LEFT, 2**33)
+    table.update(neighbours, a, c, made, least=1)
+    assert [column.tolist() for column in table.best(1)] == [[pair_key(g, made)], [2**33]]
 
 
 @needs_shared
