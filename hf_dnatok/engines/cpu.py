@@ -3,6 +3,7 @@
 import functools
 import mmap
 import types
+import weakref
 from typing import Any
 
 import numpy as np
@@ -19,12 +20,10 @@ LANES = 12  # 8 are a tenth slower on a table that misses the L2 cache, and 16 r
 # A multiple of every usual k-mer size and repeat period, so that a guessed frame is mostly right.
 GEOMETRY = Geometry(chunk=15360, warm=60, patience=3, block=8192)
 _WORK_PER_THREAD = 32 << 10  # bytes; waking a thread takes about as long as encoding this many
-_LARGE_BYTES = 30 << 20  # from about here, malloc maps new pages for every block
-_MOST_POOLED_BYTES = 1 << 30
-
-# glibc keeps freed memory up to twice the largest block that it has seen freed, to 32 MB. Without this one,
-# it may return each batch to the system, and the page faults of the next triple its time.
-np.empty(_LARGE_BYTES, np.uint8)
+_SMALL_BYTES = 64 << 10  # malloc reuses smaller blocks by itself
+_LARGE_BYTES = 30 << 20  # from here Arrow's pool is used, whose import a short script should not wait for
+_HUGE_BYTES = 1 << 30  # no pool should keep more
+_POOL_BYTES, _POOL_BLOCKS = 96 << 20, 32
 
 
 @intrinsic
@@ -66,6 +65,42 @@ def _driver(kernel: Function) -> Any:
     return jit(drive)
 
 
+class BlockPool:
+    """Reuses the memory of arrays that have died.
+
+    malloc may return each batch's memory to the system, and the page faults of the next then triple its time.
+    The pool has no lock, which a fork could inherit, and no finalizer, which would swallow Ctrl-C.
+    """
+
+    def __init__(self) -> None:
+        # Oldest first: each block, with a weak reference to the view that was lent, by that reference's id.
+        self._loans: dict[int, tuple[Array, weakref.ref[Array]]] = {}
+
+    def empty(self, nbytes: int, dtype: Any) -> Array:
+        """Return a flat array, whose memory is not lent again while it or any view of it is alive."""
+        for key, (block, lent) in reversed(self._loans.copy().items()):
+            fits = lent() is None and nbytes <= len(block) <= 2 * nbytes
+            if fits and self._loans.pop(key, None) is not None:  # if two threads find it, one gets it
+                break
+        else:
+            block = np.empty(nbytes + nbytes // 8, np.uint8)  # the next batch may be a little larger
+            self._make_room(len(block))
+        view = block[:nbytes]
+        lent = weakref.ref(view)
+        self._loans[id(lent)] = block, lent
+        return np.frombuffer(view.data, dtype)  # NumPy would make a view of `view` refer to `block` instead
+
+    def _make_room(self, nbytes: int) -> None:
+        """Forget the oldest blocks. One that is still lent is then freed with its array, like any other."""
+        for count, (key, (block, _)) in enumerate(reversed(self._loans.copy().items()), 2):
+            nbytes += len(block)
+            if nbytes > _POOL_BYTES or count > _POOL_BLOCKS:
+                self._loans.pop(key, None)
+
+
+_POOL = BlockPool()
+
+
 class CpuEngine(Engine):
     name = "cpu"
     xp = np
@@ -89,11 +124,14 @@ class CpuEngine(Engine):
         return array
 
     def empty(self, size: int, dtype: Any, *, sparse: bool = False) -> Array:
-        if size >= _LARGE_BYTES // 8 and (nbytes := size * np.dtype(dtype).itemsize) >= _LARGE_BYTES:
-            if sparse and nbytes >= 2 * _LARGE_BYTES:  # huge pages would take memory that is never used
-                return np.frombuffer(mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY), dtype)
-            if nbytes <= _MOST_POOLED_BYTES:  # page faults would take as long as the kernels
-                return np.frombuffer(threads.imported("pyarrow").allocate_buffer(nbytes), dtype)
+        if size < _SMALL_BYTES // 8 or (nbytes := size * np.dtype(dtype).itemsize) < _SMALL_BYTES:
+            return np.empty(size, dtype)
+        if nbytes < _LARGE_BYTES:
+            return _POOL.empty(nbytes, dtype)
+        if sparse and nbytes >= 2 * _LARGE_BYTES:  # huge pages would take memory that is never used
+            return np.frombuffer(mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY), dtype)
+        if nbytes <= _HUGE_BYTES:
+            return np.frombuffer(threads.imported("pyarrow").allocate_buffer(nbytes), dtype)
         return np.empty(size, dtype)
 
 

@@ -11,15 +11,19 @@ from typing import Any
 from hf_dnatok.engines.base import DeviceError, Engine
 from hf_dnatok.engines.cpu import CPU
 from hf_dnatok.engines.tensors import chosen_gpu, will_be_pinned
-from hf_dnatok.runtime.threads import imported, loader_workers
+from hf_dnatok.runtime.background import interpreter, why_ended
+from hf_dnatok.runtime.threads import imported, loader_workers, shielded
 
 _INSTALL = "install CuPy with the extra for your CUDA version, hf-dnatok[cuda12] or hf-dnatok[cuda13]"
+_SURVEY_SECONDS = 60  # a driver that is not kept loaded takes seconds for each GPU to start
 _SURVEY = """
+import sys
+sys.path[:] = sys.argv[1:]
 import cupy
 print("GPUs:", cupy.cuda.runtime.getDeviceCount(), flush=True)
 from cuda.pathfinder import find_nvidia_header_directory
 cupy.cuda.nvrtc.getVersion()
-raise SystemExit(not find_nvidia_header_directory("cudart"))
+sys.exit(0 if find_nvidia_header_directory("cudart") else "the CUDA headers are missing")
 """
 _IMPORTING_PROCESS = os.getpid()
 
@@ -30,24 +34,35 @@ def _is_worker() -> bool:
 
 
 @functools.cache
-def _survey() -> tuple[int, bool]:
-    """Return how many GPUs CuPy finds, and whether it has the compiler and headers that it needs.
+@shielded
+def _survey() -> tuple[int, str]:
+    """Return how many GPUs CuPy finds, and why it cannot compile for them, or "".
 
     This runs in a child process, since counting starts CUDA, which later forks could then not use.
     """
     if importlib.util.find_spec("cupy") is None:
-        return 0, False
+        return 0, f"CuPy is missing: {_INSTALL}"
     try:
-        answer = subprocess.run([sys.executable, "-P", "-c", _SURVEY], capture_output=True, check=False)
-    except OSError:
-        return 0, False
+        command = [interpreter(), "-P", "-c", _SURVEY, *map(str, sys.path)]
+        answer = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SURVEY_SECONDS, check=False
+        )
+    except subprocess.TimeoutExpired:
+        return 0, f"CuPy did not count the GPUs within {_SURVEY_SECONDS} seconds"
+    except OSError as error:
+        return 0, f"the GPUs could not be counted in a child process: {error}"
     found = re.search(rb"^GPUs: (\d+)", answer.stdout, re.MULTILINE)
-    return int(found[1]) if found else 0, answer.returncode == 0
+    count = int(found[1]) if found else 0
+    if answer.returncode:
+        return count, f"CuPy's check failed: {why_ended(answer.returncode, answer.stderr)}"
+    return count, "" if count else "CuPy finds no GPU"
 
 
 def _torch_cuda() -> Any:
     try:
         return imported("torch").cuda
+    except (TimeoutError, InterruptedError):  # from a signal handler, unlike the OSError of a broken install
+        raise
     except (ImportError, OSError):
         return None
 
@@ -59,8 +74,21 @@ def gpu_count() -> int:
 
 
 @functools.cache
-def _auto_means_cuda() -> bool:
-    return all(_survey()) and bool(cuda := _torch_cuda()) and cuda.is_available()
+def _why_auto_is_cpu() -> str:
+    if reason := _survey()[1]:
+        return reason
+    return "" if (cuda := _torch_cuda()) and cuda.is_available() else "PyTorch is missing or has no CUDA"
+
+
+def why_cpu(device: str) -> str:
+    """Return why a result of `check_device` that asks for a GPU means the CPU here. Otherwise return ""."""
+    if device == "cpu":
+        return ""
+    if _is_worker():
+        return "this process is a fork or a DataLoader worker"
+    if (device == "auto" or not gpu_count()) and (reason := _why_auto_is_cpu()):
+        return reason
+    return "a DataLoader will pin this batch" if will_be_pinned() else ""
 
 
 def check_device(device: object) -> str:
@@ -89,9 +117,7 @@ def _default_index() -> int:
 
 def resolve_device(device: str) -> str:
     """Return what a result of `check_device` means in this process and thread: "cpu" or "cuda:N"."""
-    if device == "cpu" or _is_worker():
-        return "cpu"
-    if not (_auto_means_cuda() if device == "auto" else gpu_count()) or will_be_pinned():
+    if device == "cpu" or why_cpu(device):
         return "cpu"
     return device if ":" in device else f"cuda:{_default_index()}"
 
@@ -104,6 +130,7 @@ def device_of(array: Any) -> str | None:
 
 
 @functools.cache
+@shielded
 def _cuda_engine(device: str) -> Engine:
     try:
         return imported("hf_dnatok.engines.cuda").CudaEngine(int(device.partition(":")[2]))

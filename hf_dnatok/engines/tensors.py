@@ -91,7 +91,7 @@ def _send(torch: Any, arrays: Sequence[Array], device: str) -> list[Any]:
     return tensors
 
 
-def _as_tensor(torch: Any, array: Array, device: str) -> Any:
+def _owner(torch: Any, array: Array, device: str) -> Any:
     """View as a tensor a CuPy array whose memory came from torch, in an engine's session."""
     dtype, size = _torch_dtype(array.dtype), array.itemsize
     if not array.size:
@@ -108,7 +108,7 @@ def to_tensors(arrays: Sequence[Array], device: str) -> list[Any]:
         return list(map(torch.from_numpy, arrays))
     on_host = [array for array in arrays if isinstance(array, np.ndarray)]
     sent = iter(_send(torch, on_host, device) if on_host else ())
-    return [next(sent) if isinstance(a, np.ndarray) else _as_tensor(torch, a, device) for a in arrays]
+    return [next(sent) if isinstance(a, np.ndarray) else _owner(torch, a, device) for a in arrays]
 
 
 @functools.cache

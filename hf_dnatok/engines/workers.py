@@ -124,8 +124,8 @@ class _Workers:
             with NO_FORK:
                 _serve(0)  # compile it now, or a worker might be compiling when the interpreter exits
                 for seat in self._seats[self._count : count]:
+                    self._count += 1  # first: after Ctrl-C, an empty seat is harmless but a shared one is not
                     threading.Thread(target=_take_seat, args=[seat], name="hf_dnatok", daemon=True).start()
-                    self._count += 1
         return self._address, self._count
 
 

@@ -26,6 +26,8 @@ import filelock
 import numpy as np
 import platformdirs
 
+from hf_dnatok.runtime.threads import shielded
+
 PACKAGE = Path(__file__).parents[1]
 _KEPT_SECONDS = 30 * 24 * 3600
 _ROOT = 0
@@ -82,6 +84,7 @@ def _read(path: Path) -> memoryview | None:
     return stored[:-4] if stored[-4:] == _checksum(path, stored[:-4]) else None
 
 
+@shielded
 def load(key: str) -> memoryview | None:
     """Return the bytes that this user or root stored under `key`, or None on a miss."""
     for user in dict.fromkeys([_user(), _ROOT]):
@@ -111,6 +114,7 @@ def write(key: str, payload: bytes) -> None:
     _prune(folder(), path.parent)
 
 
+@shielded
 def store(key: str, payload: bytes) -> None:
     """Store `payload` under `key`, if the folder can be written."""
     with contextlib.suppress(OSError):

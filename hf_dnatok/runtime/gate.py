@@ -16,7 +16,7 @@ from hf_dnatok.errors import Unsupported
 from hf_dnatok.runtime import cache, jit
 from hf_dnatok.runtime.background import Background
 from hf_dnatok.runtime.tables import build_tables, stored_tables, structure
-from hf_dnatok.runtime.threads import NO_FORK, always_wait, announce_wait, thread_count
+from hf_dnatok.runtime.threads import shielded, thread_count
 
 ANY_MARK, LISTS_MARK = "any tokenizer", "pad and decode"
 _CALLERS_DIGEST = cache.source_digest(*(cache.PACKAGE / layer for layer in ("compiler", "passes", "core")))
@@ -37,11 +37,13 @@ def _mark_key(mark: str, target: tuple[str, ...]) -> str:
     return repr((mark, _CALLERS_DIGEST, np.__version__, target))
 
 
+@shielded
 def has_mark(mark: str) -> bool:
     """Return whether the cache has `mark` for code that this processor can run."""
     return any(cache.load(_mark_key(mark, target)) is not None for target in jit.targets())
 
 
+@shielded
 def put_marks(*marks: str) -> None:
     """Store the marks of kernels that this process has just run."""
     for key in (_mark_key(mark, jit.targets()[0]) for mark in marks):
@@ -76,17 +78,17 @@ class Gate:
 
         `size` counts the bytes or ids in all `rows`. `needed` says that Rust cannot answer the call.
         """
-        if needed or always_wait():
+        if needed or jit.always_wait():
             self.open = True
             return True
         seconds = _seconds_in_rust(size, rows)
         self._spent += seconds
         if self._spent > _UNNOTICED and (seconds > _UNNOTICED or time.monotonic() > self._next_poll):
-            with NO_FORK:
-                self._poll(max(seconds, self._spent / _PATIENCE, _UNNOTICED))
+            self._poll(max(seconds, self._spent / _PATIENCE, _UNNOTICED))
             self._next_poll = time.monotonic() + _POLL_EVERY
         return self.open
 
+    @shielded
     def _poll(self, worth_waiting: float) -> None:
         """Open if what the cache lacks takes at most `worth_waiting` seconds. Have the rest compiled."""
         if os.environ.get("NUMBA_DISABLE_JIT", "0") != "0":
@@ -121,16 +123,16 @@ class Gate:
 
     def _build_tables(self, definition: Definition) -> Program | str:
         if self._cost_of_tables() > 1:
-            announce_wait()
+            jit.announce_wait()
         self._tables = build_tables(definition, self._overlap)
         return self._tables
 
+    @shielded
     def program(self) -> Program:
         """Load or build the tables. Raise `Unsupported` if the definition can have none."""
         assert self._definition
-        with NO_FORK:
-            self._tables = self._tables or stored_tables(self._definition, self._overlap)
-            tables = self._tables or self._build_tables(self._definition)
+        self._tables = self._tables or stored_tables(self._definition, self._overlap)
+        tables = self._tables or self._build_tables(self._definition)
         if isinstance(tables, str):
             raise Unsupported(tables)
         return tables

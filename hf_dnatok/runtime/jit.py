@@ -10,6 +10,7 @@ import hashlib
 import inspect
 import os
 import platform
+import sys
 import types
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -18,12 +19,26 @@ from typing import Any
 import numpy as np
 
 from hf_dnatok.runtime import cache, numba_internals
-from hf_dnatok.runtime.threads import announce_wait, imported, undisturbed
+from hf_dnatok.runtime.numba_internals import njit_callee, njit_entry
+from hf_dnatok.runtime.threads import imported, shielded, undisturbed
 
 _X86_64_V3 = ("avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe", "xsave")
 
 why_uncached = ""  # set once Numba's private names are found to have moved
 filling_cache = False  # True in the background process
+
+
+def always_wait() -> bool:
+    """Return whether the user wants every call on the kernels, however long they take to compile."""
+    return os.environ.get("HF_DNATOK_WAIT") == "1"
+
+
+@functools.cache
+def announce_wait() -> None:
+    """Say on stderr, once in a process, that a call is waiting for the compiler."""
+    if not always_wait() and sys.stderr:
+        advice = "`hf-dnatok compile` does it ahead of time."
+        print("hf_dnatok: compiling, which takes a few seconds.", advice, file=sys.stderr)
 
 
 class Deferred:
@@ -43,22 +58,24 @@ class Compiled(functools.partial):
     options: dict[str, Any]
     sources: str  # a digest of the function's folder
     for_numba: Callable[[], Any]
+    dispatcher: Any = None  # Numba's, from the first call on
 
     def __new__(cls, function: Any, options: dict[str, Any]) -> "Compiled":
-        self = super().__new__(cls, lambda *arguments, **named: self.dispatcher()(*arguments, **named))
+        self = super().__new__(cls, lambda *arguments, **named: self._start()(*arguments, **named))
         self.function, self.options, self.__doc__ = function, options, function.__doc__
         self.sources = cache.source_digest(Path(inspect.getfile(function)).parent)
-        self.for_numba = functools.cache(lambda: _callee(function, **options))
+        self.for_numba = functools.cache(lambda: _dispatcher(njit_callee, function, options))
         return self
 
-    def dispatcher(self) -> Any:
-        """Return Numba's dispatcher. The first call makes it, and points this `partial` at it."""
-        with undisturbed():
-            if isinstance(self.func, types.FunctionType):
-                dispatcher = numba_internals.njit(_linked(self.function), **self.options)
-                dispatcher.compile = functools.partial(_load_or_compile, self, dispatcher.compile)
-                self.__setstate__((dispatcher, (), None, vars(self)))  # type: ignore[attr-defined]
-        return self.func
+    @shielded
+    def _start(self) -> "Compiled":
+        """Make the dispatcher, and point this `partial` at it."""
+        if not self.dispatcher:
+            with undisturbed():
+                self.dispatcher = dispatcher = _dispatcher(njit_entry, self.function, self.options)
+            dispatcher.compile = functools.partial(_load_or_compile, self, dispatcher.compile)
+            self.__setstate__((dispatcher, (), None, vars(self)))  # type: ignore[attr-defined]
+        return self
 
 
 def jit(function: Callable[..., Any], **options: Any) -> Any:
@@ -76,7 +93,7 @@ def allocating(function: Callable[..., Any], **options: Any) -> Any:
 
 def inlined(function: Callable[..., Any]) -> Any:
     """Mark a function that only compiled code calls, and that becomes part of its caller."""
-    return Deferred(lambda: _callee(function, forceinline=True), function)
+    return Deferred(lambda: _dispatcher(njit_callee, function, {"forceinline": True}), function)
 
 
 def intrinsic(definition: Callable[..., Any]) -> Any:
@@ -134,10 +151,10 @@ def _unless_moved() -> Iterator[None]:
         why_uncached = f"the private names of Numba {imported('numba').__version__} have moved: {error}"
 
 
-def _callee(function: Any, **options: Any) -> Any:
+def _dispatcher(njit: Callable[..., Any], function: Any, options: dict[str, Any]) -> Any:
     linked = _linked(function)
     with _unless_moved():
-        return numba_internals.njit_callee(linked, **options)
+        return njit(linked, **options)
     return numba_internals.njit(linked, **options)
 
 
@@ -168,10 +185,11 @@ def _dependencies(function: Any) -> Iterator[Any]:
             yield value
 
 
+@shielded
 def _load_or_compile(source: Compiled, compile: Callable[[Any], Any], signature: Any) -> Any:
     """Replace a dispatcher's `compile`, which Numba calls for each new signature, with a cached one."""
     with undisturbed():
-        dispatcher, function, numba = source.func, source.function, imported("numba")
+        dispatcher, function, numba = source.dispatcher, source.function, imported("numba")
         tools = (
             numba.__version__,
             imported("llvmlite").__version__,
@@ -180,15 +198,14 @@ def _load_or_compile(source: Compiled, compile: Callable[[Any], Any], signature:
         )
         name = (function.__module__, function.__qualname__, source.options, str(signature))
         key = repr((name, source.sources, *_dependencies(function), tools))
-        overloads = dispatcher.overloads  # type: ignore[attr-defined]
-        if signature not in overloads and not _load(dispatcher, key):
+        if signature not in dispatcher.overloads and not _load(dispatcher, key):
             announce_wait()
             # The background process takes no lock, since nobody should wait for it at its low priority.
             with contextlib.nullcontext() if filling_cache else cache.turn(key):
                 if not _load(dispatcher, key):
                     compile(signature)
                     _store(dispatcher, key, signature)
-        return overloads[signature].entry_point
+        return dispatcher.overloads[signature].entry_point
 
 
 def _load(dispatcher: Any, key: str) -> bool:

@@ -6,6 +6,8 @@ import sys
 import types
 from typing import Any
 
+import numpy as np
+
 
 def compiler_lock() -> Any:
     """Return the lock that Numba holds while it compiles, or None if Numba has not been imported."""
@@ -22,6 +24,44 @@ def njit(function: Any, *, allocates: bool = False, **options: Any) -> Any:
         raise RuntimeError("hf_dnatok's kernels cannot run with NUMBA_DISABLE_JIT set")
     dispatcher._compilation_chain_init_hook = lambda: None  # the default looks for plug-ins, for 30 ms
     return dispatcher
+
+
+@functools.cache
+def _entry_compiler() -> type:
+    from numba.core.compiler import Compiler
+    from numba.core.pythonapi import PythonAPI
+
+    class ConstantArrayType(PythonAPI):
+        def get_env_manager(self, *arguments: Any) -> Any:
+            self.constants = super().get_env_manager(*arguments)
+            return self.constants
+
+        def serialize_object(self, value: Any) -> Any:
+            return value if value is np.ndarray else super().serialize_object(value)
+
+        def unserialize(self, value: Any) -> Any:
+            if value is np.ndarray:
+                return self.constants.read_const(self.constants.add_const(value))
+            return super().unserialize(value)
+
+    class EntryCompiler(Compiler):
+        def __init__(self, *arguments: Any) -> None:
+            super().__init__(*arguments)
+            context = self.state.targetctx
+            self.state.targetctx = context.subtarget(
+                get_python_api=functools.partial(ConstantArrayType, context)
+            )
+
+    return EntryCompiler
+
+
+def njit_entry(function: Any, **options: Any) -> Any:
+    """Return a dispatcher for calls from Python, which runs no Python code to return an array.
+
+    Numba would unpickle the class `ndarray` each time. A signal handler can raise in that code, and Numba
+    carries on, so Ctrl-C would end as a `SystemError` or a crash. Here the class is a constant.
+    """
+    return njit(function, pipeline_class=_entry_compiler(), **options)
 
 
 @functools.cache

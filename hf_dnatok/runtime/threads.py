@@ -1,53 +1,95 @@
-"""Count the threads that may work, and keep forks safe while other threads import or compile."""
+"""Count the threads that may work, and keep loading and compiling safe from forks and signal handlers."""
 
 import contextlib
 import functools
 import gc
 import importlib
 import os
+import queue
 import sys
 import threading
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
 
 from hf_dnatok.runtime.numba_internals import compiler_lock
 
-# Held while importing or compiling. A fork waits for it, since the child would inherit locks that stay held.
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# Held while importing or compiling. A fork waits for both, or the child would inherit locks that stay held.
 NO_FORK = threading.RLock()
+_SHIELD = threading.RLock()  # held by a `shielded` call, which may outlast a caller that was interrupted
+_SHIELD_THREAD = "hf_dnatok-shield"
 _held: list[Any] = []  # the locks that a fork in progress has taken
+
+
+def _no_fork() -> contextlib.AbstractContextManager[Any]:
+    """Return the lock by which this thread blocks forks. A shield's thread leaves NO_FORK to its caller."""
+    return _SHIELD if threading.current_thread().name == _SHIELD_THREAD else NO_FORK
 
 
 @functools.cache
 def imported(name: str) -> Any:
     """Import a module on first use, and block forks meanwhile."""
-    with NO_FORK:
+    with _no_fork():
         return importlib.import_module(name)
 
 
-def loader_workers() -> int:
-    """Return the number of workers of torch's DataLoader if this process is one of them, or else 0."""
-    loader = sys.modules.get("torch.utils.data")
-    info = getattr(loader, "get_worker_info", lambda: None)()  # another thread may still be importing it
-    return info.num_workers if info else 0
+@contextlib.contextmanager
+def undisturbed() -> Iterator[None]:
+    """Block forks, and pause garbage collection, which would take 15 to 50% of Numba's time."""
+    with _no_fork():
+        collecting = gc.isenabled()
+        try:
+            gc.disable()
+            yield
+        finally:
+            if collecting:
+                gc.enable()
 
 
-def thread_count() -> int:
-    """Return how many threads may work at once: this process's share of the CPUs, or 1 if that is off."""
-    # The spellings of "no" that the tokenizers library accepts.
-    if os.environ.get("TOKENIZERS_PARALLELISM", "true").lower() in ("", "off", "false", "f", "no", "n", "0"):
-        return 1
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, cpus // (loader_workers() or 1))
+def shielded(function: Callable[P, T]) -> Callable[P, T]:
+    """Make `function` run to its end, with forks blocked and out of reach of signal handlers.
+
+    A handler raises in the main thread, at any line. Numba would swallow that exception, or be left half set
+    up, and our own `except` clauses would take it for a cache miss. So the main thread only waits, while
+    another makes the call. `function` must not take NO_FORK.
+    """
+
+    @functools.wraps(function)
+    def call(*arguments: P.args, **named: P.kwargs) -> T:
+        outcome: queue.SimpleQueue[Any] = queue.SimpleQueue()
+
+        def run() -> None:
+            try:
+                with _SHIELD:
+                    outcome.put((function(*arguments, **named), None))
+            except BaseException as error:  # noqa: BLE001 (the caller raises it)
+                outcome.put((None, error))
+
+        with _no_fork():
+            main = threading.main_thread()
+            if threading.current_thread() is not main or not main.is_alive():  # no thread can start at exit
+                with _SHIELD:
+                    return function(*arguments, **named)
+            threading.Thread(target=run, name=_SHIELD_THREAD).start()
+            result, error = outcome.get()
+        if error:
+            raise error
+        return result
+
+    return call
 
 
 def _before_fork() -> None:
-    NO_FORK.acquire()
-    _held.append(NO_FORK)
-    if lock := compiler_lock():  # if the user's own code held it, the child could never load a kernel
-        lock.acquire()
-        _held.append(lock)
+    # If the user's own code held Numba's lock, the child could never load a kernel.
+    for get in (lambda: NO_FORK, lambda: _SHIELD, compiler_lock):
+        if lock := get():
+            lock.acquire()
+            _held.append(lock)
 
 
 def _after_fork() -> None:
@@ -63,35 +105,50 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
 
 
-def always_wait() -> bool:
-    """Return whether the user wants every call on the kernels, however long they take to compile."""
-    return os.environ.get("HF_DNATOK_WAIT") == "1"
+def loader_workers() -> int:
+    """Return the number of workers of torch's DataLoader if this process is one of them, or else 0."""
+    loader = sys.modules.get("torch.utils.data")
+    info = getattr(loader, "get_worker_info", lambda: None)()  # another thread may still be importing it
+    return info.num_workers if info else 0
+
+
+def cpu_quota(root: Path = Path("/")) -> int:
+    """Return the whole CPUs that the tightest cgroup around this process allows, or `sys.maxsize`."""
+
+    def read(path: Path) -> str:
+        return path.read_text() if os.access(path, os.R_OK) else ""
+
+    cpus = sys.maxsize
+    for line in read(root / "proc/self/cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        mount = root / "sys/fs/cgroup" / ("cpu" if controllers else "")
+        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)  # v1, or v2
+        for folder in (own := Path(group.lstrip("/")), *own.parents):
+            match " ".join(read(mount / folder / name) for name in files).split():
+                case [quota, period] if quota.isdecimal():  # "max" and "-1" mean none
+                    cpus = min(cpus, int(quota) // int(period))
+    return cpus
 
 
 @functools.cache
-def announce_wait() -> None:
-    """Say on stderr, once in a process, that a call is waiting for the compiler."""
-    if not always_wait() and sys.stderr:
-        print(
-            "hf_dnatok: compiling, which takes a few seconds. `hf-dnatok compile` does it ahead of time.",
-            file=sys.stderr,
-        )
+def _thread_limits(process: int) -> tuple[int, int, int]:
+    """Return (CPU quota, threads asked for, ranks on this node), read once in each process. 0 is unset."""
+    asked, ranks = (os.environ.get(name, "") for name in ("RAYON_NUM_THREADS", "LOCAL_WORLD_SIZE"))
+    return cpu_quota(), int(asked) if asked.isdecimal() else 0, int(ranks) if ranks.isdecimal() else 0
 
 
-@contextlib.contextmanager
-def undisturbed() -> Iterator[None]:
-    """Block forks, and pause garbage collection, which would take 15 to 50% of Numba's time."""
-    with NO_FORK:
-        collecting = gc.isenabled()
-        gc.disable()
-        try:
-            yield
-        finally:
-            if collecting:
-                gc.enable()
-
-
-T = TypeVar("T")
+def thread_count() -> int:
+    """Return how many threads may work at once: RAYON_NUM_THREADS, or this process's share of the CPUs."""
+    # The spellings of "no" that the tokenizers library accepts.
+    if os.environ.get("TOKENIZERS_PARALLELISM", "true").lower() in ("", "off", "false", "f", "no", "n", "0"):
+        return 1
+    quota, asked, ranks = _thread_limits(os.getpid())
+    cpus = min(
+        quota, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    return max(1, min(asked, cpus) or cpus // (ranks or 1) // (loader_workers() or 1))
 
 
 def ahead(items: Iterator[T], depth: int) -> Generator[T, None, None]:

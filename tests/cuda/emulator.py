@@ -11,7 +11,7 @@ from tests.cuda.machine import Machine
 
 
 def forget_devices():
-    for function in (devices.gpu_count, devices._auto_means_cuda, devices._cuda_engine, tensors._side_stream):
+    for function in (devices.gpu_count, devices._why_auto_is_cpu, devices._cuda_engine, tensors._side_stream):
         function.cache_clear()
 
 
@@ -31,7 +31,7 @@ def emulated(gpus=1):
         machine.contents = contents
         machine.cupy.install(patch)
         machine.torch.install(patch)
-        patch(devices, "_survey", lambda: (gpus, not machine.compiler_broken))
+        patch(devices, "_survey", lambda: (gpus, "CuPy cannot compile" * machine.compiler_broken))
         cupy.cuda.set_allocator(machine.cupy.allocate)
         forget_devices()
         try:

@@ -3,7 +3,7 @@
 import functools
 import io
 import multiprocessing
-import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -23,26 +23,69 @@ BATCH = [dna(3000), "ACGTN", dna(700)]
 DATA = np.frombuffer(dna(3000).encode(), np.uint8)
 
 
+@pytest.fixture
+def survey(tmp_path, monkeypatch):
+    """Runs the real survey on a stand-in for CuPy, which only this process's `sys.path` leads to."""
+
+    def run(count="3", headers="'/usr/include'"):
+        (tmp_path / "cupy.py").write_text(
+            "import os, sys, time\n"
+            "cuda = runtime = nvrtc = sys.modules['cuda.pathfinder'] = sys.modules['cupy']\n"
+            f"getDeviceCount, getVersion = lambda: {count}, print\n"
+            f"find_nvidia_header_directory = {{'cudart': {headers}}}.get\n"
+        )
+        monkeypatch.syspath_prepend(tmp_path)
+        return devices._survey.__wrapped__()
+
+    return run
+
+
 @pytest.mark.parametrize(
-    ("code", "output", "found"),
-    [(0, b"a notice\nGPUs: 4\n", (4, True)), (1, b"GPUs: 2\n", (2, False)), (-11, b"", (0, False))],
+    ("cupy", "found"),
+    [
+        ({}, (3, "")),
+        ({"count": "print('a notice') or 4"}, (4, "")),
+        ({"count": "0"}, (0, "CuPy finds no GPU")),
+        ({"headers": "None"}, (3, "CuPy's check failed: the CUDA headers are missing")),
+        ({"count": "1 / 0"}, (0, "CuPy's check failed: ZeroDivisionError: division by zero")),
+        ({"count": "os.kill(os.getpid(), 9)"}, (0, "CuPy's check failed: it was ended by signal 9")),
+    ],
 )
-def test_the_survey_is_read(code, output, found, monkeypatch):
-    pytest.importorskip("cupy")
-    monkeypatch.setattr(
-        subprocess, "run", lambda *args, **kw: subprocess.CompletedProcess(args, code, output)
-    )
-    assert devices._survey.__wrapped__() == found
+def test_the_survey(cupy, found, survey):
+    assert survey(**cupy) == found
 
 
-@pytest.mark.parametrize(("headers", "fails"), [("/usr/include", False), (None, True)])
-def test_the_survey_needs_headers(headers, fails, monkeypatch, capsys):
+def test_the_survey_fits_the_real_cupy(monkeypatch, capsys):
     pytest.importorskip("cupy")
     monkeypatch.setattr("cupy.cuda.runtime.getDeviceCount", lambda: 3)
-    monkeypatch.setattr("cuda.pathfinder.find_nvidia_header_directory", {"cudart": headers}.get)
+    monkeypatch.setattr("cuda.pathfinder.find_nvidia_header_directory", {"cudart": "/usr/include"}.get)
+    monkeypatch.setattr(sys, "argv", ["-c", *sys.path])
     with pytest.raises(SystemExit) as exit:
         exec(devices._SURVEY, {})
-    assert (exit.value.code, capsys.readouterr().out) == (fails, "GPUs: 3\n")
+    assert (exit.value.code, capsys.readouterr().out) == (0, "GPUs: 3\n")
+
+
+def test_a_survey_that_hangs_is_given_up(survey, monkeypatch):
+    monkeypatch.setattr(devices, "_SURVEY_SECONDS", 0.2)
+    assert survey("time.sleep(100)") == (0, "CuPy did not count the GPUs within 0.2 seconds")
+
+
+def test_a_frozen_program_is_not_run_again(survey, monkeypatch):
+    monkeypatch.setattr(sys, "frozen", True, raising=False)
+    count, reason = survey()
+    assert count == 0 and reason.endswith("there is no Python interpreter to run it")
+
+
+def test_why_auto_means_the_cpu(machine, monkeypatch):
+    assert [devices.why_cpu(device) for device in ("cpu", "auto", "cuda")] == [""] * 3
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    forget_devices()
+    assert devices.why_cpu("auto") == "PyTorch is missing or has no CUDA"
+    machine.break_compiler()
+    forget_devices()
+    assert (devices.why_cpu("auto"), devices.why_cpu("cuda")) == ("CuPy cannot compile", "")
+    monkeypatch.setattr(devices, "loader_workers", lambda: 2)
+    assert devices.why_cpu("cuda") == "this process is a fork or a DataLoader worker"
 
 
 @pytest.mark.parametrize("option", ["cuda", "auto"])
@@ -183,7 +226,7 @@ def test_a_side_stream_is_not_tied_to_the_default_one(machine, on_gpu):
 
 
 def device_with_gpus(option, items):
-    devices._survey = lambda: (2, True)
+    devices._survey = lambda: (2, "")
     forget_devices()
     return devices.resolve_device(devices.check_device(option))
 

@@ -37,7 +37,7 @@ def signatures():
     return {
         f"{name}{signature}"
         for name, compiled in entry_points().items()
-        for signature in getattr(compiled.func, "signatures", ())
+        for signature in getattr(compiled.dispatcher, "signatures", ())
     }
 
 
@@ -51,6 +51,6 @@ def _callees(function):
 def never_compiled():
     """The names of those that were neither called nor are part of one that was."""
     points = entry_points()
-    called = [compiled for compiled in points.values() if getattr(compiled.func, "signatures", ())]
+    called = [compiled for compiled in points.values() if getattr(compiled.dispatcher, "signatures", ())]
     inside = {code for compiled in called for code in _callees(compiled.function)}
     return sorted(n for n, c in points.items() if c not in called and c.function.__code__ not in inside)

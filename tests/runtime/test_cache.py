@@ -13,9 +13,9 @@ import pytest
 from hf_dnatok.compiler.definition import Definition
 from hf_dnatok.runtime import cache, numba_internals
 from hf_dnatok.runtime import jit as jit_module
-from hf_dnatok.runtime.jit import jit
+from hf_dnatok.runtime.jit import announce_wait, jit
 from hf_dnatok.runtime.tables import build_tables, stored_tables, structure
-from hf_dnatok.runtime.threads import announce_wait
+from tests.runtime.helpers import ROOT
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give files away")
 FACTOR = 2
@@ -43,7 +43,7 @@ def double(x):
 def compiled_afresh():
     kernel = jit(double)
     assert kernel(2) == 2 * FACTOR
-    return bool(kernel.dispatcher().stats.cache_misses)
+    return bool(kernel.dispatcher.stats.cache_misses)
 
 
 @pytest.mark.parametrize(
@@ -207,13 +207,11 @@ def test_tables_are_stored_whole_and_without_pickle(folder, load, name, monkeypa
 
 def test_concurrent_writers_and_readers(folder):
     script = (
-        "import runpy, sys; cache = runpy.run_path(sys.argv[1])\n"
+        "import sys; from hf_dnatok.runtime import cache\n"
         "for _ in range(200):\n"
-        "    cache['store']('key', sys.argv[2].encode() * 100_000)\n"
-        "    assert len(set(cache['load']('key'))) == 1"
+        "    cache.store('key', sys.argv[1].encode() * 100_000)\n"
+        "    assert len(set(cache.load('key'))) == 1"
     )
-    processes = [
-        subprocess.Popen([sys.executable, "-P", "-c", script, cache.__file__, letter]) for letter in "abc"
-    ]
+    processes = [subprocess.Popen([sys.executable, "-c", script, letter], cwd=ROOT) for letter in "abc"]
     assert [process.wait() for process in processes] == [0, 0, 0]
     assert len(entries(folder)) == 1

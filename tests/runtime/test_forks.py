@@ -45,12 +45,12 @@ def test_a_fork_at_any_moment_of_another_threads_first_calls(folder_of):
 
 def test_calls_import_nothing_while_a_fork_could_happen(folder_of):
     script = """
-        from hf_dnatok.runtime.threads import NO_FORK
+        from hf_dnatok.runtime.threads import _no_fork
         tok = hf_dnatok.DNATokenizerFast.from_pretrained(sys.argv[1])
 
         class Watch:
             def find_spec(name, *_):
-                if not NO_FORK._is_owned():
+                if not _no_fork()._is_owned():
                     print(name)
 
         sys.meta_path.insert(0, Watch)

@@ -1,9 +1,11 @@
 """Rust answers until the kernels are ready, and one background process readies them."""
 
+import functools
 import os
 import random
 import signal
 import sys
+import time
 import warnings
 from types import SimpleNamespace
 
@@ -16,7 +18,7 @@ from hf_dnatok.compiler.definition import Definition
 from hf_dnatok.core.probes import probes, random_bases
 from hf_dnatok.runtime import background, cache, jit
 from hf_dnatok.runtime.background import Background
-from hf_dnatok.runtime.gate import ANY_MARK, LISTS, Gate, has_mark
+from hf_dnatok.runtime.gate import ANY_MARK, LISTS, LISTS_MARK, Gate, has_mark
 from hf_dnatok.runtime.tables import structure
 from hf_dnatok.runtime.warmup import __main__ as child
 from tests.equivalence import outcome, rust_form
@@ -201,20 +203,47 @@ def test_a_short_script_loads_neither_numba_nor_pyarrow(folder_of, tmp_path):
     assert python(script, folder_of("bpe"), HF_DNATOK_CACHE=str(tmp_path)).stdout == "[]\n"
 
 
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_it_outlasts_the_loader_worker_that_started_it(unmarked_cache, load, method):
+    torch = pytest.importorskip("torch")
+    tok = load("bpe")
+    collate = functools.partial(rows_on_kernels, tok)
+    options = {"num_workers": 2, "collate_fn": collate, "multiprocessing_context": method}
+    loader = torch.utils.data.DataLoader(ROWS, len(ROWS), **options)
+    assert list(loader) == [0]
+    deadline = time.monotonic() + 120
+    while not has_mark(LISTS_MARK):
+        assert time.monotonic() < deadline, "the kernels never arrived"
+        time.sleep(0.1)
+    assert list(loader) == [len(ROWS)]
+
+
+def rows_on_kernels(tok, rows):
+    background.NICENESS = 0
+    tok(rows)
+    return tally(tok)[1]
+
+
+@pytest.mark.parametrize("in_worker", [False, True])
 @pytest.mark.parametrize("ending", ["pass", "os.kill(os.getpid(), 9)"])
-def test_it_runs_nothing_of_its_parent_and_ends_with_it(empty_cache, folder_of, ending):
+def test_it_runs_nothing_of_the_program_and_ends_with_it(empty_cache, folder_of, ending, in_worker):
     script = f"""
-        import os, sys, time, filelock, hf_dnatok
+        import multiprocessing, os, sys, time, hf_dnatok
         from hf_dnatok.runtime import background, cache
         if os.fork():
             os.wait()
             sys.exit()
-        background.NICENESS = 1
-        hf_dnatok.DNATokenizerFast.from_pretrained(sys.argv[1])(["GATTACA" * 200] * 400)
-        pid = background.Background._latest.popen.pid
-        while cache.load(background.LOCK) is None:
-            time.sleep(0.01)
-        print(os.getpriority(os.PRIO_PROCESS, pid) - os.nice(0), flush=True)
+
+        def call():
+            background.NICENESS = 1
+            hf_dnatok.DNATokenizerFast.from_pretrained(sys.argv[1])(["GATTACA" * 200] * 400)
+            pid = background.Background._latest.popen.pid
+            while cache.load(background.LOCK) is None:
+                time.sleep(0.01)
+            print(os.getpriority(os.PRIO_PROCESS, pid) - os.nice(0), flush=True)
+
+        worker = multiprocessing.get_context("fork").Process(target=call)
+        (worker.start(), worker.join()) if {in_worker} else call()
         {ending}
     """
     done = python(script, folder_of("bpe"), TRANSFORMERS_NO_ADVISORY_WARNINGS="1")

@@ -13,6 +13,8 @@ from hf_dnatok.runtime import numba_internals
 
 NUMBA = {
     "numba.core.base:BaseContext": ["add_linking_libs", "call_internal_no_propagate", "enable_boundscheck"],
+    "numba.core.cpu:CPUContext": ["get_python_api", "subtarget"],
+    "numba.core.pythonapi:PythonAPI": ["get_env_manager", "serialize_object", "unserialize"],
     "numba.core.cgutils": ["do_boundscheck"],
     "numba.core.codegen:JITCodeLibrary": ["_optimize_final_module", "_finalize_final_module"],
     "numba.core.codegen:JITCPUCodegen": ["magic_tuple", "set_env"],

@@ -45,9 +45,11 @@ def fill(definitions: Iterable[tuple[str, int]], *, everything: bool) -> None:
         raise RuntimeError(f"nothing can be cached, as {jit.why_uncached}")
 
 
-def _exit_with(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(0.05)
+def _exit_with(parent: int, owner: int) -> None:
+    with contextlib.suppress(OSError):
+        while os.getppid() == parent or owner != parent:
+            os.kill(owner, 0)  # signal 0 only tests that the process exists
+            time.sleep(0.05)
     os._exit(1)
 
 
@@ -80,7 +82,7 @@ def main() -> None:
     if os.name == "posix":
         with contextlib.suppress(OSError):
             os.nice(job["niceness"])
-        threading.Thread(target=_exit_with, args=[job["parent"]], daemon=True).start()
+        threading.Thread(target=_exit_with, args=[job["parent"], job["owner"]], daemon=True).start()
     if job["niceness"] and sys.platform == "linux":
         _give_way_to(job["parent"])
     gc.disable()  # it would take a seventh of the time
