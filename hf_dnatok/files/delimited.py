@@ -16,6 +16,7 @@ from hf_dnatok.files.header import MISSING, Header, Wanted, find_header
 from hf_dnatok.files.source import FormatError, TextBlocks, open_bytes, require_utf8, share_read
 
 _TOP_LINES, _TOP_BYTES = 100, 1 << 18  # The header is looked for in these.
+_LONG_RUN = re.compile(rb"(?<![A-Za-z])([A-Za-z]{1000})[A-Za-z]+")  # A cell may be a chromosome.
 _LONGEST_OPEN_QUOTE = 1 << 26  # Without a limit, a stray quote would pull the whole file into memory.
 # Words that would pass as sequence, but stand for a missing value or a row of totals.
 _NO_VALUES = (*MISSING, "None", "Total", "total", "TOTAL", "Totals", "Sum", "Mean", "Average")
@@ -84,6 +85,12 @@ def parse(
     return Parsed(columns, widths, starts[:-1], int(starts[-1]))
 
 
+def _unpadded(cells: pa.Array) -> pa.Array:
+    """Drop the spaces before cells that had no quotes. An NA that they hid becomes null."""
+    missing = pc.equal(cells := pc.ascii_ltrim(cells, " "), _NA)
+    return pc.if_else(missing, pa.NA, cells) if missing.true_count else cells
+
+
 def _paired_end(block: bytes, edges: bytes) -> int:
     """Return where the first row with a stray or open quote starts, or the end of `block` if none has."""
     # A pair of quotes must enclose a cell. A quote inside a bare cell, as in 5" end, is a plain character.
@@ -101,9 +108,9 @@ def _parse_blocks(path: Path, blocks: Iterable[bytes], header: Header) -> Iterat
     for block in blocks:
         block, rest = rest + block, b""
         require_utf8(path, block, line)
-        # Spaces before a cell are dropped. Trimming the cells is faster, but too late for a quote or NA.
+        # Spaces before a cell are dropped. Arrow keeps them, and would miss a quote that follows one.
         spaced = b" " in block and (block[:1] == b" " or any(b"%c " % edge in block for edge in edges))
-        if spaced and (separator == " " or b'"' in block or b" NA" in block):
+        if spaced and (separator == " " or b'"' in block):
             block = re.sub(rb'([%b]) *+((?:"[^"]*+"?)*+)' % edges, rb"\1\2", b"\n" + block)[1:]
             spaced = False
         rows = parse(block, line, separator, width, quotes=True)
@@ -116,7 +123,7 @@ def _parse_blocks(path: Path, blocks: Iterable[bytes], header: Header) -> Iterat
                 continue
             rows = parse(block[:end], line, separator, width, quotes=True)
         if spaced:
-            rows.columns[:] = [pc.ascii_ltrim(cells, " ") for cells in rows.columns]
+            rows.columns[:] = map(_unpadded, rows.columns)
         yield rows
         line = rows.next_line
     if rest:
@@ -172,11 +179,11 @@ def _unless_wrapped(path: Path, runs: Iterable[batch.Run]) -> Iterator[batch.Run
 
 
 def _top(path: Path, text: TextBlocks) -> list[str]:
-    """Return enough lines to find the header in, or none if the file is blank."""
+    """Return enough lines to find the header in, with long cells cut short, or none if the file is blank."""
     top, filled, size = [], 0, 0
     for number, line in enumerate(text.top(), 1):
         require_utf8(path, line, number)
-        top.append(line.decode().rstrip("\r\n"))
+        top.append(_LONG_RUN.sub(rb"\1", line).decode().rstrip("\r\n"))
         filled, size = filled + bool(top[-1].strip(' \t,;"')), size + len(line)
         if filled >= (_TOP_LINES if size < _TOP_BYTES else 4):
             break

@@ -9,7 +9,6 @@ import itertools
 import json
 import lzma
 import os
-import re
 import stat
 import sys
 import zlib
@@ -31,7 +30,6 @@ else:
 
 _DECOMPRESSORS = {b"BZh": bz2.BZ2Decompressor, b"\xfd7z": lzma.LZMADecompressor}
 _DAMAGE: tuple[Any, ...] = (EOFError, OSError, zlib.error, isal_zlib.error, lzma.LZMAError, ZstdError)
-_TEXT_LINE = re.compile(rb"[^\r\n]*+(?:\r\n?|\n)")
 _BGZIP_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
 
 
@@ -111,15 +109,23 @@ def open_bytes(path: Path) -> Iterator[BinaryIO]:
 
 def _line_blocks(stream: BinaryIO, size: int) -> Iterator[bytes]:
     """Yield whole lines, about `size` bytes at a time, without a byte-order mark. Each has its line end."""
-    rest = stream.read(3).removeprefix(codecs.BOM_UTF8)
-    while (more := stream.read(max(size, len(rest)))) and (following := stream.read(1)):
+    pieces: list[bytes | memoryview] = [stream.read(3).removeprefix(codecs.BOM_UTF8)]
+    # One byte is read ahead, so that a last line with no end stays in the last block.
+    while (more := stream.read(max(size, 1))) and (following := stream.read(1)):
         # A CR in the last place may be the first half of a line end.
         if end := more.rfind(b"\n") + 1 or more.rfind(b"\r", 0, -1) + 1:
-            block, more, rest = rest + memoryview(more)[:end], more[end:], b""
+            block, more, pieces = b"".join([*pieces, memoryview(more)[:end]]), more[end:], []
             yield block
-        rest += more + following
-    if rest := rest + more:
-        yield rest if rest.endswith(b"\n") else rest + b"\n"
+        pieces += [more, following]
+    if block := b"".join([*pieces, more]):
+        pieces.clear()
+        yield block if block.endswith(b"\n") else block + b"\n"
+
+
+def _lines(block: bytes) -> Iterator[bytes]:
+    """Yield the lines of `block` with their ends, without splitting more than the caller takes."""
+    for line in io.BytesIO(block):
+        yield from line.splitlines(keepends=True) if b"\r" in line else [line]
 
 
 class TextBlocks:
@@ -133,14 +139,14 @@ class TextBlocks:
         """Yield the first lines, with their ends, for as long as the caller asks. Call it once."""
         for block in self._unread:
             self._seen.append(block)
-            yield from (line[0] for line in _TEXT_LINE.finditer(block))
+            yield from _lines(block)
 
     def blocks(self, skipped: int) -> Iterator[bytes]:
         """Yield all the text after its first `skipped` lines, which `top` has yielded."""
         while self._seen:
-            ends = [line.end() for line in itertools.islice(_TEXT_LINE.finditer(self._seen[0]), skipped)]
-            skipped -= len(ends)
-            if block := self._seen.pop(0)[max(ends, default=0) :]:
+            sizes = list(map(len, itertools.islice(_lines(self._seen[0]), skipped)))
+            skipped -= len(sizes)
+            if block := self._seen.pop(0)[sum(sizes) :]:
                 yield block
         yield from self._unread
 
