@@ -1,7 +1,6 @@
 """The contigs of one or more files, numbered in order: finding them by name, and reading their bases."""
 
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,22 +12,26 @@ from hf_dnatok.files.coordinates import as_text, without_nulls
 from hf_dnatok.files.formats import format_suffix
 from hf_dnatok.files.twobit import TwoBit
 from hf_dnatok.genome.faidx import IndexedFasta, open_fasta
+from hf_dnatok.genome.identity import GenomeFile
 
 ContigFile = IndexedFasta | TwoBit
 MISSING, AMBIGUOUS = -1, -2
 _HG19_CHRM_LENGTH = 16_571  # hg19's chrM is not the sequence that other builds call MT.
 
 
-def open_in_place(path: Path) -> ContigFile | None:
-    """Open `path` for random access, or return None if it must be unpacked first."""
-    if not path.is_file():
-        return None
-    return TwoBit(path) if format_suffix(path) == ".2bit" else open_fasta(path)
+def open_in_place(file: GenomeFile) -> ContigFile | None:
+    """Open `file` for random access, or return None if it must be unpacked first."""
+    if format_suffix(file.path) != ".2bit":
+        return open_fasta(file)
+    twobit = TwoBit(file.path)
+    file.intact()  # So that was the same version.
+    twobit.file = file  # `TwoBit.copy` calls its `intact` before each read.
+    return twobit
 
 
 def bare_name(name: str) -> str:
-    """Return a key that all spellings of a contig's name share: no `chr`, and `MT` for `M`."""
-    bare = name[3:] if name[:3].lower() == "chr" else name
+    """Return a key that all spellings of a contig's name share: upper case, no `CHR`, and `MT` for `M`."""
+    bare = name.upper().removeprefix("CHR")
     return "MT" if bare == "M" else bare
 
 
@@ -54,7 +57,7 @@ class Contigs:
         if (number := self._by_name.get(name)) is not None:
             return number
         number = self._by_bare_name.get(bare_name(name), MISSING)
-        if number >= 0 and name.endswith("MT") and self.lengths[number] == _HG19_CHRM_LENGTH:
+        if number >= 0 and name[-2:].upper() == "MT" and self.lengths[number] == _HG19_CHRM_LENGTH:
             return MISSING
         return number
 

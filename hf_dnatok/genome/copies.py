@@ -16,8 +16,8 @@ from filelock import FileLock
 from hf_dnatok.files import Batch, read_batches
 from hf_dnatok.files.batch import buffers
 from hf_dnatok.files.source import Mapped, map_file
-from hf_dnatok.genome import identity
 from hf_dnatok.genome.faidx import IndexedFasta
+from hf_dnatok.genome.identity import GenomeFile, progress
 
 _SCHEMA = pa.schema({"name": pa.large_string(), "sequence": pa.large_string()})
 
@@ -29,60 +29,65 @@ def write_copy(batches: Iterable[Batch], file: IO[bytes]) -> None:
     file.flush()
 
 
-def open_copy(file: Mapped) -> IndexedFasta:
-    """Open a mapped copy as if it were FASTA with each contig on one line."""
-    table = pa.ipc.open_file(pa.py_buffer(file.data)).read_all()
+def open_copy(source: Mapped, copy: np.ndarray) -> IndexedFasta:
+    """Open the bytes of a copy of `source` as if it were FASTA with each contig on one line."""
+    table = pa.ipc.open_file(pa.py_buffer(copy)).read_all()
     layouts = [np.zeros((0, 4), np.int64)]
     for chunk in table["sequence"].chunks:
         bases, offsets = buffers(chunk)
-        lengths, places = np.diff(offsets), offsets[:-1] + (bases.ctypes.data - file.data.ctypes.data)
+        lengths, places = np.diff(offsets), offsets[:-1] + (bases.ctypes.data - copy.ctypes.data)
         layouts.append(np.column_stack([lengths, places, lengths + 1, lengths + 1]))
-    return IndexedFasta(file, table["name"].to_pylist(), np.concatenate(layouts))
+    return IndexedFasta(source, copy, table["name"].to_pylist(), np.concatenate(layouts))
 
 
 def _read_with_progress(path: Path) -> Iterator[Batch]:
     size = path.stat().st_size
-    with identity.progress(f"unpacking {path.name}", size) as bar:
+    with progress(f"unpacking {path.name}", size) as bar:
         for batch in read_batches(path):
             yield batch
             bar.update(round(batch.progress * size) - bar.n)
         bar.update(size - bar.n)
 
 
-def _unpack(path: Path, copy: Path) -> None:
-    print(f"Unpacking {path} once, to {copy}. Choose another folder with cache_dir=.", file=sys.stderr)
+def _unpack(source: GenomeFile, copy: Path) -> None:
+    print(f"Unpacking {source.path} once, to {copy}. Choose another folder with cache_dir=.", file=sys.stderr)
     draft = copy.with_suffix(".partial")
     try:
         with draft.open("wb") as file:
-            write_copy(_read_with_progress(path), file)
+            write_copy(_read_with_progress(source.path), file)
             os.fsync(file.fileno())
+        source.intact()  # Or the copy could hold another version than its name says.
         draft.replace(copy)
     finally:
         draft.unlink(missing_ok=True)
 
 
-def _open_if_whole(copy: Path) -> IndexedFasta | None:
-    with contextlib.suppress(OSError, pa.ArrowInvalid):
-        return open_copy(map_file(copy))
-    return None
+def open_unpacked(source: GenomeFile, folder: Path) -> tuple[IndexedFasta, Path]:
+    """Open the copy of `source` in `folder`, and return its path too.
 
+    The first process to need a copy writes it and deletes older ones. It is named by the checksum and not
+    the identity, so that machines and containers which share `folder` use the same one.
+    """
+    path = source.path.resolve()
+    prefix = f"{path.name[:50]}-{hashlib.sha256(os.fsencode(path)).hexdigest()[:16]}"
+    copy = folder / f"{prefix}-{source.checksum}.arrow"
 
-def open_unpacked(path: Path, folder: Path) -> IndexedFasta:
-    """Open the copy of `path` in `folder`. The first process to need it writes it and deletes older ones."""
-    source = path.resolve()
-    prefix = f"{source.name[:50]}-{hashlib.sha256(os.fsencode(source)).hexdigest()[:16]}"
-    copy = folder / f"{prefix}-{identity.version(path)}.arrow"
-    if opened := _open_if_whole(copy):
-        return opened
+    def open_if_whole() -> IndexedFasta | None:
+        with contextlib.suppress(OSError, pa.ArrowInvalid):
+            return open_copy(source, map_file(copy).data)
+        return None
+
+    if opened := open_if_whole():
+        return opened, copy
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / f"{prefix}.lock"):
-            if opened := _open_if_whole(copy):
-                return opened
+            if opened := open_if_whole():
+                return opened, copy
             for outdated in folder.glob(f"{glob.escape(prefix)}-*"):
                 outdated.unlink()
-            _unpack(path, copy)
+            _unpack(source, copy)
+            return open_copy(source, map_file(copy).data), copy
     except OSError as error:
-        message = f"cannot unpack {path} to {folder} ({error}); choose another with cache_dir="
+        message = f"cannot unpack {source.path} to {folder} ({error}); choose another with cache_dir="
         raise OSError(message) from error
-    return open_copy(map_file(copy))

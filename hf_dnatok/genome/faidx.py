@@ -1,16 +1,16 @@
 """Random access to an uncompressed FASTA file, through its .fai index or else a scan."""
 
 import contextlib
+import os
 import re
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hf_dnatok.files import alphabet
-from hf_dnatok.files.source import FormatError, Mapped, map_file
-from hf_dnatok.genome import identity
+from hf_dnatok.files.source import FormatError, Mapped
+from hf_dnatok.genome.identity import GenomeFile, progress
 from hf_dnatok.runtime.jit import emit_prefetch, inlined, intrinsic, jit
 
 # The numbers of a .fai line: the contig's bases, the file offset of its first, and a line's bases and bytes.
@@ -65,15 +65,19 @@ def _copy(text: NDArray, layout: NDArray, starts: NDArray, ends: NDArray, out: N
 
 
 class IndexedFasta:
-    """A mapped file whose contigs are lines of even width. `layout` has a row of .fai numbers for each."""
+    """Contigs in lines of even width. `layout` has a row of .fai numbers for each, which index `text`.
 
-    def __init__(self, file: Mapped, names: list[str], layout: NDArray) -> None:
-        self.file, self.names, self.layout = file, names, layout
+    `text` is the bytes of `file`, or of its unpacked copy.
+    """
+
+    def __init__(self, file: Mapped, text: NDArray, names: list[str], layout: NDArray) -> None:
+        self.file, self.text, self.names, self.layout = file, text, names, layout
         self.lengths = layout[:, LENGTH].copy()
 
     def copy(self, contigs: NDArray, starts: NDArray, ends: NDArray, out: NDArray, places: NDArray) -> None:
         """Copy each region, which must lie within its contig, to `out[place:]`."""
-        row = _copy(self.file.intact(), self.layout.take(contigs, 0), starts, ends, out, places)
+        self.file.intact()
+        row = _copy(self.text, self.layout.take(contigs, 0), starts, ends, out, places)
         if row >= 0:
             raise FormatError(
                 f"{self.file.path}: {self.names[contigs[row]]}:{starts[row]}-{ends[row]} is not sequence "
@@ -112,7 +116,7 @@ def _end(length: int, offset: int, width: int, stride: int) -> int:
 def _scan(file: Mapped) -> bytes:
     """Return the text of a .fai index for `file`. It is right only if the file's lines are even."""
     letters, lines, place = alphabet.letters(False), [], 0
-    with identity.progress(f"indexing {file.path.name}", len(file.data), delay=2) as bar:
+    with progress(f"indexing {file.path.name}", len(file.data), delay=2) as bar:
         while header := _HEADER.match(file.data.data, place):
             length, width, stride = _measure(file.data, header.end(), letters)
             lines.append(b"%s\t%d\t%d\t%d\t%d\n" % (header[1], length, header.end(), width, stride))
@@ -139,19 +143,17 @@ def _with_index(file: Mapped, index: bytes) -> IndexedFasta | None:
             names.append(name.decode())
             layout.append((length, offset, max(width, 1), max(stride, 1)))
         if names and _END.match(text, place):
-            return IndexedFasta(file, names, np.array(layout, np.int64))
+            return IndexedFasta(file, file.data, names, np.array(layout, np.int64))
     return None
 
 
-def open_fasta(path: Path) -> IndexedFasta | None:
-    """Open `path`, or return None unless it is uncompressed FASTA with even lines in each contig."""
-    file, fai = map_file(path), path.with_name(path.name + ".fai")
+def open_fasta(file: GenomeFile) -> IndexedFasta | None:
+    """Index `file`, or return None unless it is uncompressed FASTA with even lines in each contig."""
     if not _HEADER.match(file.data.data):
         return None
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError), open(f"{file.path}.fai", "rb") as fai:
         # An edit can pass every check of `_with_index`, so an index older than the file is not tried.
-        if fai.stat().st_mtime_ns >= path.stat().st_mtime_ns and (
-            fasta := _with_index(file, fai.read_bytes())
-        ):
+        is_recent = os.fstat(fai.fileno()).st_mtime_ns >= file.identity[-1]
+        if is_recent and (fasta := _with_index(file, fai.read())):
             return fasta
-    return _with_index(file, identity.cached_scan("index", path, lambda: _scan(file)))
+    return _with_index(file, file.cached("index", lambda: _scan(file)))

@@ -3,6 +3,7 @@
 import collections
 import operator
 import os
+import stat
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,9 @@ import pyarrow as pa
 from hf_dnatok.files.batch import strings
 from hf_dnatok.files.coordinates import FARTHEST, as_text
 from hf_dnatok.files.source import FormatError
-from hf_dnatok.genome import identity
 from hf_dnatok.genome.contigs import Contigs, open_in_place
 from hf_dnatok.genome.copies import open_unpacked
+from hf_dnatok.genome.identity import GenomeFile
 from hf_dnatok.runtime import cache
 
 _INTEGERS = (int, np.int32, np.int64)
@@ -32,6 +33,8 @@ def _positions(values: Any, what: str) -> np.ndarray:
 
 class Genome:
     """Random access to a FASTA or 2bit file. It is memory-mapped, and it pickles as its path.
+
+    Once the file has changed, reading from it or loading a pickle of it is a `ValueError`.
 
     Args:
         path: The file. One that is compressed or has uneven lines is unpacked once, and the copy is read.
@@ -50,24 +53,34 @@ class Genome:
     def __init__(self, path: str | os.PathLike[str], cache_dir: str | os.PathLike[str] | None = None) -> None:
         self.path = Path(path).expanduser().absolute()
         self.cache_dir = None if cache_dir is None else Path(cache_dir).expanduser().absolute()
-        self._version = identity.version(self.path)
-        if not self.path.is_file():
+        if not stat.S_ISREG(self.path.stat().st_mode):
             raise FormatError(f"{self.path}: a genome must be a file, not a folder or a pipe")
+        self.file = GenomeFile.open(self.path)
         self.unpacked_path: Path | None = None
-        if (file := open_in_place(self.path)) is None:
-            file = open_unpacked(self.path, self.cache_dir or cache.folder() / "genomes")
-            self.unpacked_path = file.file.path
-        self.contigs = self._contigs = Contigs([file])
-        self.lengths: Mapping[str, int] = dict(zip(file.names, file.lengths.tolist(), strict=True))
-        if not file.names:
+        if (opened := open_in_place(self.file)) is None:
+            folder = self.cache_dir or cache.folder() / "genomes"
+            opened, self.unpacked_path = open_unpacked(self.file, folder)
+        self.contigs = self._contigs = Contigs([opened])
+        self.lengths: Mapping[str, int] = dict(zip(opened.names, opened.lengths.tolist(), strict=True))
+        if not opened.names:
             raise FormatError(f"{self.path}: there is no contig in it")
-        if len(self.lengths) < len(file.names):
-            name, _ = collections.Counter(file.names).most_common(1)[0]
+        if len(self.lengths) < len(opened.names):
+            name, _ = collections.Counter(opened.names).most_common(1)[0]
             raise FormatError(f"{self.path}: several contigs are called {name!r}")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # `datasets` hashes pickles, so the version keeps it from reusing the results for an older file.
-        return _reopen, (type(self), self.path, self.cache_dir, self._version)
+        # The device is left out: each machine numbers a shared file system differently, and `datasets`
+        # finds its cached results by a hash of the pickle.
+        self.file.intact()
+        return type(self), (self.path, self.cache_dir), (self.file.identity[1:], self.file.checksum)
+
+    def __setstate__(self, state: tuple[tuple[int, ...], str]) -> None:
+        """Accept the file that was pickled or, as on another machine, one with the same bytes."""
+        identity, checksum = state
+        if identity == self.file.identity[1:]:
+            self.file.checksum = checksum
+        elif checksum != self.file.checksum:
+            raise FormatError(f"{self.path}: the file has changed since it was pickled; open it again")
 
     def __repr__(self) -> str:
         return f"Genome({str(self.path)!r})"
@@ -147,7 +160,3 @@ class Genome:
         site = {"chrom": pa.repeat(pa.scalar(str(name), pa.large_string()), count), "pos": start + 1 + places}
         alleles = {"ref": strings(bases[places], offsets), "alt": strings(letters[choices], offsets)}
         return pa.table(site | alleles | {"start": np.full(count, start), "end": np.full(count, end)})
-
-
-def _reopen(kind: type[Genome], path: Path, cache_dir: Path | None, version: str) -> Genome:
-    return kind(path, cache_dir)

@@ -16,6 +16,7 @@ from hf_dnatok.files.intervals import Intervals, from_table, read_intervals
 from hf_dnatok.files.source import FormatError, Mapped
 from hf_dnatok.genome.contigs import AMBIGUOUS, MISSING, ContigFile, Contigs, bare_name, open_in_place
 from hf_dnatok.genome.copies import open_copy, write_copy
+from hf_dnatok.genome.identity import GenomeFile
 
 
 class Regions(NamedTuple):
@@ -53,33 +54,48 @@ def _whole_contigs(contigs: Contigs, numbers: np.ndarray) -> Regions:
     return Regions(numbers, np.zeros_like(numbers), contigs.lengths[numbers])
 
 
-def _named_contigs(contigs: Contigs, names: list[Any]) -> Regions:
-    """Select the contigs of these names, in every genome that has them."""
-    names = list(dict.fromkeys(map(str, names)))
-    found = np.array([Contigs([file]).find_all(names) for file in contigs.files])
-    if (unknown := (found < 0).all(0) | (found == AMBIGUOUS).any(0)).any():
-        reason = contigs.not_found(names[unknown.argmax()])
-        raise ValueError(f"regions: {reason}" + ". Nor is it a file" * (len(names) == 1))
-    return _whole_contigs(contigs, (found + contigs.first_of_file[:-1, None])[found >= 0])
+def _named_contigs(contigs: Contigs, genomes: list[Contigs], names: list[Any]) -> Regions:
+    """Select the contigs of these names in every genome that has them, by genome and then by name."""
+    ranks = {name: rank for rank, name in enumerate(dict.fromkeys(map(str, names)))}
+    spellings = collections.defaultdict(list)
+    for name in ranks:
+        spellings[bare_name(name)].append(name)
+    numbers, unknown = [], set(ranks)
+    for genome, first in zip(genomes, contigs.first_of_file, strict=False):
+        # Trying every name in every genome would take seconds for thousands of each.
+        candidates = {name for own in genome.names for name in spellings.get(bare_name(own), ())}
+        for name in sorted(candidates, key=ranks.__getitem__):
+            if (number := genome.find(name)) == AMBIGUOUS:
+                raise ValueError(f"regions: {genome.not_found(name)}")
+            if number != MISSING:
+                numbers.append(first + number)
+                unknown.discard(name)
+    if unknown:
+        reason = contigs.not_found(min(unknown, key=ranks.__getitem__))
+        raise ValueError(f"regions: {reason}" + ". Nor is it a file" * (len(ranks) == 1))
+    return _whole_contigs(contigs, np.array(numbers, np.int64))
 
 
-def _per_genome(contigs: Contigs, entries: list[Any]) -> Regions:
+def _per_genome(contigs: Contigs, genomes: list[Contigs], entries: list[Any]) -> Regions:
     """Read each of `entries` as the regions of one genome."""
-    if len(entries) != (count := len(contigs.files)):
+    if len(entries) != (count := len(genomes)):
         raise ValueError(f"regions must be contig names, or have an entry for each of the {count} genomes")
     parts = []
-    for file, entry, first in zip(contigs.files, entries, contigs.first_of_file, strict=False):
-        numbers, starts, ends = read_regions(Contigs([file]), entry)
+    for genome, entry, first in zip(genomes, entries, contigs.first_of_file, strict=False):
+        numbers, starts, ends = read_regions(genome, [genome], entry)
         parts.append((first + numbers, starts, ends))
     return Regions(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def read_regions(contigs: Contigs, regions: Any) -> Regions:
-    """Read `regions`: None, a file or table of intervals, contig names, or one of these for each genome."""
+def read_regions(contigs: Contigs, genomes: list[Contigs], regions: Any) -> Regions:
+    """Read `regions`: None, a file or table of intervals, contig names, or one of these for each genome.
+
+    `contigs` is those of all `genomes` in one numbering, which the result uses.
+    """
     if regions is None:
         return _whole_contigs(contigs, np.arange(len(contigs.names)))
     if _is_name(regions):
-        return _named_contigs(contigs, [regions])
+        return _named_contigs(contigs, genomes, [regions])
     if isinstance(regions, str | os.PathLike):
         intervals = read_intervals(Path(regions).expanduser())
     elif isinstance(regions, dict) or hasattr(regions, "columns") or hasattr(regions, "column_names"):
@@ -88,8 +104,8 @@ def read_regions(contigs: Contigs, regions: Any) -> Regions:
     else:
         # A set's order differs between processes, and that of the windows must not.
         entries = sorted(regions, key=str) if isinstance(regions, set | frozenset) else list(regions)
-        return (_named_contigs if all(map(_is_name, entries)) else _per_genome)(contigs, entries)
-    advice = ". With several genomes, regions can be a list with an entry for each" * (len(contigs.files) > 1)
+        return (_named_contigs if all(map(_is_name, entries)) else _per_genome)(contigs, genomes, entries)
+    advice = ". With several genomes, regions can be a list with an entry for each" * (len(genomes) > 1)
     return Regions(_locate(intervals, contigs, advice), intervals.starts, intervals.ends)
 
 
@@ -117,14 +133,14 @@ class BedSequences:
         self.missing = collections.Counter(intervals.names.filter(self._numbers == MISSING).to_pylist())
 
     def _open(self, inputs: Sequence[Path], read: Reader, scratch: Path) -> list[ContigFile]:
-        opened = [open_in_place(path) for path in inputs]
+        opened = [open_in_place(GenomeFile.open(path)) if path.is_file() else None for path in inputs]
         files = [file for file in opened if file]
         self._examples += files[0].names[:3] if files else []
         if others := [path for path, file in zip(inputs, opened, strict=True) if not file]:
             with tempfile.TemporaryFile(dir=scratch) as copy:
                 write_copy(self._named_in_bed(records for path in others for records in read(path)), copy)
                 data = np.frombuffer(mmap.mmap(copy.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
-            files.append(open_copy(Mapped(scratch, data)))
+            files.append(open_copy(Mapped(scratch, data), data))
         return files
 
     def _named_in_bed(self, batches: Iterable[batch.Batch]) -> Iterator[batch.Batch]:

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hf_dnatok.files.batch import offsets_of
-from hf_dnatok.genome import identity
 from hf_dnatok.genome.genome import Genome
+from hf_dnatok.genome.identity import progress
 from hf_dnatok.kernels.fields import CASE_BIT
 
 Ranges = tuple[NDArray, NDArray]  # starts and ends, half-open
@@ -23,7 +23,7 @@ def _find_n_runs(genome: Genome) -> bytes:
     """Return the start and end of each run of N, in turn, as int64. A run may end where the next starts."""
     contigs = genome.contigs
     origins, edges = offsets_of(contigs.lengths), [np.zeros(0, np.int64)]
-    with identity.progress(f"finding N in {genome.path.name}", int(origins[-1]), delay=2) as bar:
+    with progress(f"finding N in {genome.path.name}", int(origins[-1]), delay=2) as bar:
         for first in range(0, origins[-1], _BLOCK):
             stop = min(first + _BLOCK, origins[-1])
             numbers = np.arange(origins.searchsorted(first, "right") - 1, origins.searchsorted(stop))
@@ -43,7 +43,7 @@ class NRuns:
         edges, self._size = [np.zeros(2, np.int64)], 0
         for genome in genomes:
             if scan:
-                found = identity.cached_scan("N runs", genome.path, functools.partial(_find_n_runs, genome))
+                found = genome.file.cached("N runs", functools.partial(_find_n_runs, genome))
                 edges.append(self._size + np.frombuffer(found, np.int64))
             self._size += int(genome.contigs.lengths.sum())
         self._edges = np.concatenate(edges)

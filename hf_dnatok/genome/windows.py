@@ -140,8 +140,10 @@ class GenomeWindows:
             raise ValueError("overlap is for windows that tile the regions, so it does not go with samples")
         if max_n is not None and not 0 <= max_n <= 1:
             raise ValueError(f"max_n is a share from 0 to 1, such as 0.1, not {max_n}")
+        for each in self.genomes:
+            each.file.intact()
         self._join_contigs()
-        regions = read_regions(self._contigs, regions)
+        regions = read_regions(self._contigs, [each.contigs for each in self.genomes], regions)
         self._series = self._allowed_windows(regions, 1 if max_n is None else max_n)
         self._before = offsets_of(self._series.counts)  # the windows before each series
 

@@ -25,7 +25,7 @@ print(opened - start, time.perf_counter() - opened)
 
 
 def write_genome(path: Path, contigs: int, copies: int) -> None:
-    """Contigs that are each `copies` of the soft-masked human sample, in lines of 60, with no index."""
+    """Write FASTA in lines of 60, with no index. Each contig is `copies` of the soft-masked sample."""
     sample = np.frombuffer(genome("soft-masked").encode(), np.uint8)
     lines = np.full((len(sample) // _WIDTH, _WIDTH + 1), ord("\n"), np.uint8)
     lines[:, :_WIDTH] = sample[: len(lines) * _WIDTH].reshape(-1, _WIDTH)

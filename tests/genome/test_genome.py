@@ -96,6 +96,16 @@ def test_other_spellings_of_a_name(folder):
         genome_of(folder, {"chrM": "A" * 16_571}).fetch("MT", 0, 1)
 
 
+def test_a_name_is_found_in_any_case(folder):
+    genome = genome_of(folder, {"X": "A", "Mt": "C", "chr2a": "G", "chr2A": "T", "chrUn_1": "N"})
+    assert genome.fetch(["chrx", "x", "chrM", "m", "MT", "UN_1"], 0, 1).to_pylist() == list("AACCCN")
+    assert genome.fetch(["chr2a", "chr2A"], 0, 1).to_pylist() == list("GT")
+    with pytest.raises(ValueError, match="'2a' is ambiguous"):
+        genome.fetch("2a", 0, 1)
+    with pytest.raises(ValueError, match="no contig is called 'Mt'"):
+        genome_of(folder, {"chrM": "A" * 16_571}).fetch("Mt", 0, 1)
+
+
 def test_an_index_that_fits_spares_the_scan(folder):
     with mock.patch.object(faidx, "_scan", side_effect=AssertionError):
         assert genome_of(folder, CONTIGS, "indexed.fa").fetch("chr2", 1, 4) == "TGC"
@@ -151,7 +161,9 @@ def test_unpacking_happens_once_for_each_version_and_says_where(tmp_path, capsys
     assert str(first.unpacked_path) in said and "100%" in said and first.unpacked_path.parent == folder
     path.write_bytes(gzip.compress(b">a\nGATTACA\n"))
     second = Genome(path, cache_dir=folder)
-    assert (first.fetch("a", 0, 4), second.fetch("a", 0, 4)) == ("ACGT", "GATT")
+    assert second.fetch("a", 0, 4) == "GATT"
+    with pytest.raises(ValueError, match="has changed since it was opened"):
+        first.fetch("a", 0, 4)
     assert list(folder.glob("*.arrow")) == [second.unpacked_path]
     os.truncate(second.unpacked_path, 100)
     assert Genome(path, cache_dir=folder).fetch("a", 0, 7) == "GATTACA"
@@ -171,13 +183,6 @@ def test_it_pickles_as_its_path(folder, form):
     pickled = pickle.dumps(genome_of(folder, {"a": "ACGT" * 5000}, form))
     assert len(pickled) < 1000
     assert pickle.loads(pickled).fetch("a", 19_997, 20_000) == "CGT"
-
-
-def test_a_file_that_is_written_over_is_an_error_and_not_a_crash(tmp_path):
-    genome = Genome(saved(tmp_path, "a.fa", fasta({"a": "ACGT" * 5000})[0]))
-    saved(tmp_path, "a.fa", ">a\nA\n")
-    with pytest.raises(ValueError, match="has changed since it was opened"):
-        genome.fetch("a", 19_000, 19_001)
 
 
 @pytest.mark.parametrize(

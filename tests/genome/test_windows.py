@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from hf_dnatok import GenomeWindows
 from hf_dnatok.genome import Window, WindowBatch, window_starts
+from hf_dnatok.genome.contigs import Contigs
 from tests.checkpoints import dna
 from tests.files.helpers import saved
 from tests.genome.helpers import contig_sets, genome_of
@@ -119,6 +120,25 @@ def test_several_genomes(folder):
     assert tiles(saved(folder, "own.bed", "z\t0\t1\nchr2\t1\t2\n")) == [(1, "z", "T"), (0, "chr2", "C")]
     with pytest.raises(ValueError, match=r"'chr1' is ambiguous.* an entry for each"):
         GenomeWindows(genomes * 2, 4, regions=bed)
+
+
+def test_names_select_by_genome_and_then_in_their_own_order(folder):
+    genomes = [
+        genome_of(folder, {"x": "A", "1": "C"}),
+        genome_of(folder, {"chr1": "G", "Chr1": "T", "X": "A"}),
+    ]
+    windows = GenomeWindows(genomes, 1, regions=["Chr1", "chrX", "Chr1"])
+    assert [(w.genome, w.name) for w in windows] == [(0, "1"), (0, "x"), (1, "Chr1"), (1, "X")]
+    with pytest.raises(ValueError, match="'1' is ambiguous"):
+        GenomeWindows(genomes, 1, regions=["1"])
+
+
+def test_names_are_not_looked_up_in_every_genome(folder):
+    names = [f"c{number}" for number in range(40)]
+    genomes = [genome_of(folder, {name: "ACGT", "other": "A"}) for name in names]
+    with mock.patch.object(Contigs, "find", autospec=True, side_effect=Contigs.find) as find:
+        assert [window.name for window in GenomeWindows(genomes, 4, regions=names)] == names
+    assert find.call_count == len(names)
 
 
 @pytest.mark.parametrize(
