@@ -56,7 +56,7 @@ def _walk(thresholds: np.ndarray, draws: np.ndarray) -> np.ndarray:
 
 
 def _chunks(genome: Path, count: int) -> Iterator[np.ndarray]:
-    """`count` megabases, as the numbers 0 to 3."""
+    """Yield `count` megabases, as the numbers 0 to 3."""
     text = "".join(record.sequence for record in read_sequences(genome)).upper()
     real = np.frombuffer(text.encode().translate(bytes.maketrans(b"ACGT", bytes(range(4)))), np.uint8)
     real = real[real < 4]
@@ -77,7 +77,7 @@ def _chunks(genome: Path, count: int) -> Iterator[np.ndarray]:
 
 
 def write_corpus(path: Path, genome: Path, megabases: int, *, rows: bool) -> str:
-    """Write FASTA in 1 kb records, or as one. Returns the most frequent pair of bases."""
+    """Write FASTA in 1 kb records, or as one. Return the most frequent pair of bases."""
     pairs = np.zeros(16, np.int64)
     with path.open("wb") as file:
         file.write(b"" if rows else b">chromosome\n")
