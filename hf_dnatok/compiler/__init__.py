@@ -1,1 +1,1 @@
-"""From `tokenizer.json` to plain arrays, stage by stage, or to one `Unsupported` that names the stage."""
+"""Compile `tokenizer.json` to arrays, stage by stage, or raise an `Unsupported` that names the stage."""

@@ -1,10 +1,11 @@
-"""Join the model's automaton with its context into the one table that the kernels read."""
+"""Combine the model's machine and its context into the automaton that the kernels run."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from hf_dnatok.compiler.context import FOREIGN, KEEP, PIECE_START, Context
+from hf_dnatok.compiler.context import FOREIGN, PIECE_START, STAY, Context
 from hf_dnatok.compiler.models import Machine, check_size
 from hf_dnatok.errors import Unsupported
 from hf_dnatok.kernels.fields import (
@@ -12,59 +13,66 @@ from hf_dnatok.kernels.fields import (
     FRESH,
     FRESH_COLUMN,
     GLUE,
-    GLUE_AHEAD,
     ID_MASK,
     LENGTH_BITS,
     LENGTH_MASK,
+    OVERLAPPING,
     REFUSE,
     SILENT,
     SUSPECT,
     UNIT,
-    WIDE,
     Array,
+    AutomatonTables,
 )
+from hf_dnatok.kernels.kmer_lookup import GLUE_AHEAD, LookupTables
 
-MAX_CELLS = 1 << 26  # of the table, and of the pairs of states that it is chosen from
-MAX_DIRECT_K = 10
+MAX_CELLS = 1 << 26  # in the table; the pairs of states that are searched for it may be 4 times as many
+MAX_LOOKUP_K = 10
 
 
 @dataclass(eq=False)
 class Automaton:
-    """`table[columns[byte] + state]` is the step at a byte, given the state to its right.
-
-    Each column is contiguous, so the columns of rare bytes stay out of the cache.
-    """
+    """The fields of `AutomatonTables` and `LookupTables`, and the limits that the passes plan with."""
 
     table: Array
     columns: Array
     outputs: Array
-    longest: int  # step
-    lookahead: int | None
-    overhang: int  # the most bytes of a token, one that is left to Rust included
+    longest: int  # the greatest length in a step
+    lookahead: int | None  # how far past its start the text can affect a token, or None if there is no limit
+    overhang: int  # the most bytes that a token can have, even one that is left to Rust
     growth: int  # the most tokens that one byte can give
-    gap_id: int
-    overlap: int = 0  # the bytes of a WIDE token
-    k: int = 0  # if not 0, clean text is tokens of k bytes, `hop` apart, found through `codes` and `kmers`
+    gap_id: int  # the token that stands for a collapsed run, or -1
+    overlap: int = 0
+    k: int = 0  # 0 if there are no lookup tables
     hop: int = 1
     codes: Array = None
     kmers: Array = None
 
+    @cached_property
+    def tables(self) -> AutomatonTables:
+        return AutomatonTables(self.table, self.columns, self.outputs, self.overlap)
+
+    @cached_property
+    def lookup(self) -> LookupTables:
+        return LookupTables(self.codes, self.kmers, self.k, self.hop, self.lookahead or 0)
+
     @property
     def frame(self) -> int:
-        """The size of adjacent k-mers, whose starts depend on where the row began; or else 0."""
+        """The size of adjacent k-mers, whose starts depend on where the row began; otherwise 0."""
         return self.k if self.hop == self.k > 1 else 0
 
 
 def _product(context: Context, machine: Machine, inputs: list[int]) -> tuple[Array, Array, Array]:
-    """The reachable pairs of states, as two arrays, and their moves as [input, pair]."""
+    """Find the reachable pairs of states. Return (context states, model states, moves[input, pair])."""
     size = machine.moves.shape[1]
     if size * context.moves.shape[1] > 4 * MAX_CELLS:
         raise Unsupported("added tokens: too many for the automaton")
-    # Two more rows, so that KEEP (-1) and RESET (-2) index them.
+    # Two extra rows, which RESET (-2) and STAY (-1) index.
     model_moves = np.vstack([machine.moves, np.zeros(size, np.int32), np.arange(size, dtype=np.int32)])
-    assert KEEP == -1
+    assert STAY == -1
     outer_moves, actions = context.moves[inputs], context.actions[inputs]
-    numbers = np.zeros(size * context.moves.shape[1], np.int32)  # plus 1, so that unused pages stay untouched
+    # Each pair's number plus 1. With 0 for unseen pairs, most pages are never touched.
+    numbers = np.zeros(size * context.moves.shape[1], np.int32)
     numbers[0] = count = 1
     levels, moves = [np.zeros(1, np.int32)], []
     while len(levels[-1]):
@@ -82,6 +90,7 @@ def _product(context: Context, machine: Machine, inputs: list[int]) -> tuple[Arr
 
 
 def build_automaton(context: Context, machine: Machine, overlap: int = 0) -> Automaton:
+    """Return the product of `context` and `machine`. Bytes that behave alike share a column."""
     behaviours: dict[bytes, list[int]] = {}
     for code in range(PIECE_START + 1):
         behaviour = context.moves[code].tobytes() + context.actions[code].tobytes()
@@ -89,9 +98,9 @@ def build_automaton(context: Context, machine: Machine, overlap: int = 0) -> Aut
     groups = list(behaviours.values())
     outer, inner, moves = _product(context, machine, [group[0] for group in groups])
 
-    own = context.overrides[outer] < 0
-    lengths = context.lengths[outer] + machine.lengths[inner] * own
-    outputs = np.where(own, machine.outputs[inner] | context.flags[outer], context.overrides[outer])
+    from_model = context.overrides[outer] < 0
+    lengths = context.lengths[outer] + machine.lengths[inner] * from_model
+    outputs = np.where(from_model, machine.outputs[inner] | context.flags[outer], context.overrides[outer])
     outputs[(lengths != 1) | (outputs & FRESH != 0)] &= ~UNIT
     if lengths.max() > LENGTH_MASK:
         raise Unsupported(f"model: a token is longer than {LENGTH_MASK} characters")
@@ -102,22 +111,13 @@ def build_automaton(context: Context, machine: Machine, overlap: int = 0) -> Aut
     table = (moves << LENGTH_BITS | lengths[moves]).astype(np.int32).ravel()
     lookahead = machine.lookahead and machine.lookahead + context.lookahead
     longest = int(lengths.max())
-    growth = 2 if lengths.min() == 0 else 1
-    return Automaton(
-        table,
-        columns,
-        outputs.astype(np.int32),
-        longest,
-        lookahead,
-        max(longest, context.lookahead),
-        growth,
-        context.gap_id,
-        overlap,
-    )
+    overhang, growth = max(longest, context.lookahead), 2 if lengths.min() == 0 else 1
+    outputs = outputs.astype(np.int32)
+    return Automaton(table, columns, outputs, longest, lookahead, overhang, growth, context.gap_id, overlap)
 
 
 def _first_steps(automaton: Automaton, texts: Array) -> tuple[Array, Array]:
-    """The output and length at the start of each row of `texts`."""
+    """Return the (outputs, lengths) of the first token in each row of the matrix `texts`."""
     steps = np.zeros(len(texts), np.int32)
     for column in texts.T[::-1]:
         steps = automaton.table[automaton.columns[column] + (steps >> LENGTH_BITS)]
@@ -127,12 +127,12 @@ def _first_steps(automaton: Automaton, texts: Array) -> tuple[Array, Array]:
 def _add_byte_table(automaton: Automaton, plain: list[int], spaced: bool) -> None:
     texts = np.array([[byte, BLANK][: 1 + spaced] for byte in plain], np.uint8).reshape(-1, 1 + spaced)
     outputs, lengths = _first_steps(automaton, texts)
-    odd = (lengths != 1) | (outputs & (SILENT | REFUSE | SUSPECT * spaced) != 0)
+    stray = (lengths != 1) | (outputs & (SILENT | REFUSE | SUSPECT * spaced) != 0)
     codes, kmers = np.full(256, REFUSE, np.int32), np.zeros(0, np.int32)
-    if spaced:  # which the kernel reads as k-mers
-        codes[plain], kmers = np.where(odd, REFUSE, np.arange(len(plain))), outputs & ID_MASK
+    if spaced:  # the kernel reads spaced letters as 1-mers
+        codes[plain], kmers = np.where(stray, REFUSE, np.arange(len(plain))), outputs & ID_MASK
     else:
-        codes[plain] = np.where(odd, REFUSE, outputs & (ID_MASK | SUSPECT))
+        codes[plain] = np.where(stray, REFUSE, outputs & (ID_MASK | SUSPECT))
     if codes[ord("A")] != REFUSE:
         automaton.k, automaton.hop, automaton.codes, automaton.kmers = 1, 1 + spaced, codes, kmers
 
@@ -144,7 +144,7 @@ def _add_kmer_tables(automaton: Automaton, plain: dict[int, str], bases: bytes, 
     words = np.full((4**k, k + spaced), BLANK, np.uint8)
     words[:, :k] = np.frombuffer(bases, np.uint8)[np.arange(4**k)[:, None] >> 2 * np.arange(k) & 3]
     outputs, lengths = _first_steps(automaton, words)
-    length = 1 if outputs[0] & WIDE else k
+    length = 1 if outputs[0] & OVERLAPPING else k
     if (lengths == length).all() and not (outputs & (SILENT | REFUSE)).any():
         pairs = np.minimum(codes[:, None].astype(np.int64) << 2 | codes, REFUSE).astype(np.int32)
         automaton.k, automaton.hop, automaton.kmers = k, length + spaced, outputs & ID_MASK
@@ -152,7 +152,7 @@ def _add_kmer_tables(automaton: Automaton, plain: dict[int, str], bases: bytes, 
 
 
 def _mark_glue(automaton: Automaton) -> None:
-    """Flag the soft-masked bases and N, if a run of them is one unknown token whatever follows."""
+    """Give GLUE to the codes of N and lower-case bases, if a run of them is always one unknown token."""
     letters = np.frombuffer(b"acgtnN", np.uint8)
     glue = letters[_first_steps(automaton, letters[:, None].repeat(1 + GLUE_AHEAD, 1))[0] & GLUE != 0]
     columns, states = np.unique(automaton.columns[glue])[:, None], np.arange(len(automaton.outputs))
@@ -162,12 +162,12 @@ def _mark_glue(automaton: Automaton) -> None:
         automaton.codes[glue] = REFUSE | GLUE
 
 
-def add_direct_tables(
+def add_lookup_tables(
     automaton: Automaton, context: Context, chars: dict[str, str], machine: Machine, k: int, spaced: bool
 ) -> None:
-    """Add the shortcut for text that is all tokens of `k` bytes, if there can be such text.
+    """Add the lookup tables to `automaton`, if text can consist of tokens of `k` bytes.
 
-    With `spaced`, a space follows each of them. It must be no part of any word.
+    With `spaced`, each token is followed by a space, which must belong to no word.
     """
     plain = {
         ord(raw): char
@@ -178,10 +178,9 @@ def add_direct_tables(
         return
     bases = b"ACGU" if chars.get("U") in machine.known and chars.get("T") not in machine.known else b"ACGT"
     if k == 1:
-        _add_byte_table(
-            automaton, [b for b, char in plain.items() if spaced or char not in machine.joins], spaced
-        )
-    elif k <= MAX_DIRECT_K and plain.keys() >= set(bases):
+        alone = [byte for byte, char in plain.items() if spaced or char not in machine.joins]
+        _add_byte_table(automaton, alone, spaced)
+    elif k <= MAX_LOOKUP_K and plain.keys() >= set(bases):
         _add_kmer_tables(automaton, plain, bases, k, spaced)
     if automaton.k:
         _mark_glue(automaton)

@@ -16,14 +16,14 @@ from hf_dnatok.compiler.stages import ASCII, Splitting
 from hf_dnatok.errors import Unsupported
 from hf_dnatok.kernels.fields import GLUE, SILENT, UNIT
 
-MAX_TOKENS = 1 << 16  # the sets of compatible tokens take up to 3/8 of its square in bytes
-MAX_LETTERS = 32  # that take part in merges; each is a column of the table
+MAX_TOKENS = 1 << 16  # for n tokens, the sets of compatible ones take up to 3/8 n^2 bytes
+MAX_LETTERS = 32  # letters that take part in merges; each needs a column of the table
 
 Merges = list[tuple[str, str]]
 
 
 def merges_within_words(model: Model, splitting: Splitting) -> Merges:
-    """The merges that can apply to ASCII text. Leaving out the rest is all that word breaks do to BPE."""
+    """Return the merges that can apply within a word of ASCII. Dropping the rest enforces word breaks."""
     for run in splitting.runs:
         shared = any(other is not run and other.chars & run.chars for other in splitting.runs)
         if run.least > 1 or run.most not in (1, None) or shared:
@@ -33,7 +33,7 @@ def merges_within_words(model: Model, splitting: Splitting) -> Merges:
 
 
 def _regular(merges: Merges) -> Merges:
-    """The merges whose parts can exist, provided that each token is made once, and before it is used."""
+    """Return the merges whose parts can occur. Each token must be made once, and before it is used."""
     products = {a + b for a, b in merges}
     if len(products) < len(merges):
         raise Unsupported("model: a token is made by two merges")
@@ -49,7 +49,7 @@ def _regular(merges: Merges) -> Merges:
 
 
 def _lookahead(merges: Merges) -> int:
-    """How far past its start the text can affect a token."""
+    """Return how far past its start the text can affect a token."""
     depth: Counter[str] = Counter()
     for a, b in merges:
         depth[a] = depth[a + b] = max(depth[a], depth[b] + len(a))
@@ -57,12 +57,12 @@ def _lookahead(merges: Merges) -> int:
 
 
 def _compatible(merges: Merges, index: dict[str, int]) -> dict[str, int]:
-    """For each token that encodes to itself, the set of such tokens that may precede it, as bits.
+    """Map each token that encodes to itself to the bit set of such tokens that may precede it.
 
     Merge `(x, y)` crosses the seam of `a b` if `x` is still the right end of `a` when its turn comes, and
     `y` the left end of `b`. On a tie the leftmost merge wins.
     """
-    ends_with = {token: 1 << i for token, i in index.items()}  # ... and does so at the current rank
+    ends_with = {token: 1 << i for token, i in index.items()}  # the tokens that end in it at this rank
     exposed = []
     for x, y in reversed(merges):
         exposed.append(ends_with[x])
@@ -83,7 +83,7 @@ def _compatible(merges: Merges, index: dict[str, int]) -> dict[str, int]:
 
 
 class _Matches:
-    """Sets of tokens that are matched as far as one ending, numbered, with their moves worked out once."""
+    """Numbers the partial matches, and caches their moves. Each is a set of tokens with a common ending."""
 
     def __init__(self, tokens: list[str]) -> None:
         self._tokens = tokens  # sorted by reversed spelling, so those with one ending are a range
@@ -93,6 +93,7 @@ class _Matches:
         self.moves: list[list[tuple[str, str, int]]] = []
 
     def _split(self, depth: int, low: int, high: int) -> list[tuple[str, int, int]]:
+        """Group the tokens from `low` to `high` by the letter before their last `depth`."""
         if (depth, low) not in self._branches:
             longer = range(low + (len(self._tokens[low]) == depth), high)
             groups = (
@@ -102,7 +103,10 @@ class _Matches:
         return self._branches[depth, low]
 
     def moves_of(self, depth: int, low: int, high: int, bits: int) -> list[tuple[str, str, int]]:
-        """For each letter that continues the set: the token completed or "", and what is left or -1."""
+        """Extend the match of `depth` letters that holds the tokens in `bits`, which count from `low`.
+
+        Return (letter, the token completed or "", the next match or -1) for each letter that extends it.
+        """
         moves = []
         for char, start, stop in self._split(depth, low, high):
             alive = bits >> (start - low) & ((1 << (stop - start)) - 1)
@@ -117,11 +121,12 @@ class _Matches:
         return moves
 
     def close(self) -> None:
-        self.moves.extend(self.moves_of(*partial) for partial in self._sets)  # which grows meanwhile
+        """Compute the moves of every match that can be reached."""
+        self.moves.extend(self.moves_of(*partial) for partial in self._sets)  # `_sets` grows meanwhile
 
 
 def bpe_machine(model: Model, splitting: Splitting, merges: Merges) -> Machine:
-    """Compile `merges`, which are those of `merges_within_words` or fewer."""
+    """Compile `merges`, which are some or all of those that `merges_within_words` returns."""
     joins = frozenset("".join(a + b for a, b in merges))
     if len(merges) > MAX_TOKENS or len(joins) > MAX_LETTERS:
         raise Unsupported(f"model: more than {MAX_TOKENS:,} merges, or merges of over {MAX_LETTERS} letters")
@@ -139,8 +144,8 @@ def bpe_machine(model: Model, splitting: Splitting, merges: Merges) -> Machine:
     encodable = [c for c in ASCII if c in model.vocab or model.unknown is not None or not splitting.run_of(c)]
     symbols, examples = group_chars([char for char in encodable if char not in splitting.refused], trait)
 
-    # A state is the token that starts here and the partial matches. For a character that merges with
-    # nothing, it is the symbol and whether it is fused with the next.
+    # A state is (the token that starts here, *partial matches). At a character that is in no merge, it is
+    # (its symbol, whether it is an unknown that fuses with the next).
     def successors(state: tuple) -> list[tuple]:
         first, *partial = state
         found: dict[str, list] = defaultdict(lambda: [""])

@@ -1,8 +1,7 @@
-"""The tables of the byte-level pre-tokenizer. The classes of characters are Rust's own."""
+"""Build the tables of GPT-2's byte-level pre-tokenizer. Rust is asked for the class of each character."""
 
 import string
 import sys
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,47 +9,40 @@ from tokenizers import Regex, pre_tokenizers
 
 from hf_dnatok.compiler.stages import WHITE_SPACE, AddedToken, Json, steps_of
 from hf_dnatok.errors import Unsupported
-from hf_dnatok.kernels.fields import CHECK, DIGIT, INVALID, LETTER, NUMBER, OTHER, SPACE, Array
+from hf_dnatok.kernels import byte_level as kernel
+from hf_dnatok.kernels.fields import Array
 
 _SURROGATES = slice(0xD800, 0xE000)
 
 
-@dataclass(eq=False)
-class WordTables:
-    """In the order in which `split_words` takes them."""
-
-    byte_classes: Array
-    classes: Array  # of each code point
-    added: Array  # [token, (start, stop, id)], with -1 for an id that is left to Rust
-    spellings: Array
-    letters: Array  # what the normalizer makes of each byte
-
-
 def splits_like_gpt2(stage: Json | None) -> bool:
+    """Return whether a pre-tokenizer ends in `ByteLevel` with its regular expression."""
     steps = steps_of(stage, "pretokenizers")
     return bool(steps) and steps[-1]["type"] == "ByteLevel" and steps[-1]["use_regex"]
 
 
 def _classes(split_digits: bool) -> Array:
+    """Return the class of every code point."""
     codes = np.arange(sys.maxunicode + 1, dtype="<u4")
     codes[_SURROGATES] = 0
     everything = codes.tobytes().decode("utf-32-le")
-    classes = np.full(len(codes), OTHER, np.uint8)
+    classes = np.full(len(codes), kernel.OTHER_CLASS, np.uint8)
 
     def pieces(splitter: Any) -> list[tuple[int, int]]:
         return [span for _, span in splitter.pre_tokenize_str(everything)]
 
-    for kind, pattern in ((LETTER, r"\p{L}+"), (NUMBER, r"\p{N}+"), (SPACE, r"\s+")):
+    patterns = {kernel.LETTER_CLASS: r"\p{L}+", kernel.NUMBER_CLASS: r"\p{N}+", kernel.SPACE_CLASS: r"\s+"}
+    for kind, pattern in patterns.items():
         for start, stop in pieces(pre_tokenizers.Split(Regex(pattern), "removed", invert=True)):
             classes[start:stop] = kind
     for start, stop in pieces(pre_tokenizers.Digits(individual_digits=False))[1::2] if split_digits else ():
-        classes[start:stop] = DIGIT
-    classes[_SURROGATES] = INVALID
+        classes[start:stop] = kernel.DIGIT_CLASS
+    classes[_SURROGATES] = kernel.INVALID_CLASS
     return classes
 
 
-def _letters(stage: Json | None) -> Array:
-    """The map of a normalizer that only replaces letters by letters, which keeps the words as they are."""
+def _normalized_bytes(stage: Json | None) -> Array:
+    """Return the normalizer's map of bytes. It may only replace letters by letters, which moves no word."""
     letters = np.arange(256, dtype=np.uint8)
     for step in steps_of(stage, "normalizers"):
         pair = (step.get("pattern", {}).get("String", ""), step.get("content", ""))
@@ -60,9 +52,10 @@ def _letters(stage: Json | None) -> Array:
     return letters
 
 
-def word_tables(definition: Json, added: list[AddedToken]) -> WordTables:
+def word_tables(definition: Json, added: list[AddedToken]) -> kernel.WordTables:
+    """Build the tables of `split_words` for a definition that `splits_like_gpt2`."""
     *before, step = steps_of(definition["pre_tokenizer"], "pretokenizers")
-    letters = _letters(definition["normalizer"])
+    letters = _normalized_bytes(definition["normalizer"])
     if step["add_prefix_space"]:
         raise Unsupported("pre-tokenizer: ByteLevel with add_prefix_space")
     if before not in ([], [{"type": "Digits", "individual_digits": True}]):
@@ -78,15 +71,10 @@ def word_tables(definition: Json, added: list[AddedToken]) -> WordTables:
     ids = [token.id if token.plain and (one_pass or not token.normalized) else -1 for token in added]
     classes = _classes(bool(before))
     byte_classes = classes[:256].copy()
-    byte_classes[[*range(128, 256), *(content[0] for content in contents)]] |= CHECK
-    if (letters != np.arange(256)).any():  # added tokens and English endings may then be spelt in other ways
+    byte_classes[[*range(128, 256), *(content[0] for content in contents)]] |= kernel.SLOW_PATH
+    if (letters != np.arange(256)).any():  # added tokens and contractions then have several spellings
         starts = [content[0] for content in (b"'", *contents)]
-        byte_classes[np.isin(letters, letters[starts])] = INVALID
+        byte_classes[np.isin(letters, letters[starts])] = kernel.INVALID_CLASS
     spellings = np.frombuffer(b"".join(contents), np.uint8).copy()
-    return WordTables(
-        byte_classes,
-        classes,
-        np.stack([bounds[:-1], bounds[1:], np.array(ids, np.int64)], axis=1),
-        spellings,
-        letters,
-    )
+    spans_and_ids = np.stack([bounds[:-1], bounds[1:], np.array(ids, np.int64)], axis=1)
+    return kernel.WordTables(byte_classes, classes, spans_and_ids, spellings, letters)

@@ -1,4 +1,4 @@
-"""What happens around the model: added tokens and the normalizer, as a second right-to-left automaton.
+"""Compile the model's context, which is the added tokens and the normalizer, to a right-to-left automaton.
 
 An added token is recognised at its first character, the last one read. It then overrides the model's
 output and ends the model's word, and the walk jumps over whatever the model made of its inside.
@@ -14,78 +14,79 @@ from hf_dnatok.compiler.stages import WHITE_SPACE, AddedToken, Normalization
 from hf_dnatok.errors import Unsupported
 from hf_dnatok.kernels.fields import FRESH, GLUE, PREFIXED, REFUSE, SILENT, SUSPECT, UNIT, Array
 
-FOREIGN, PIECE_START = 128, 129  # the inputs after the ASCII characters
-KEEP, RESET = -1, -2  # what the model does instead of reading a symbol
+FOREIGN, PIECE_START = 128, 129  # inputs after ASCII: any other byte, and the start of a piece of text
+STAY, RESET = -1, -2  # the model reads no symbol, and keeps its state or returns to state 0
 _OTHER_BASE = {"T": "U", "U": "T"}
 
 
-class _State(NamedTuple):
-    override: int = REFUSE | UNIT  # the output, or -1 for the model's
-    length: int = 1  # that of the override, or what to add to the model's
-    flags: int = 0  # to add to the model's output
-    partial: frozenset[str] = frozenset()  # the endings of added tokens that are matched
-    normalized: frozenset[str] = frozenset()  # the same for those matched after normalizing
-    gap: int = 0  # characters of the collapsed run
+class _ContextState(NamedTuple):
+    override: int = REFUSE | UNIT  # the output, or -1 to use the model's
+    length: int = 1  # the override's length, or what to add to the model's
+    flags: int = 0  # flags to add to the model's output
+    partial: frozenset[str] = frozenset()  # the endings of added tokens that match here
+    normalized: frozenset[str] = frozenset()  # the same, for tokens that are matched after normalizing
+    gap: int = 0  # how many characters of a collapsible run have been read
     at_end: bool = True  # only white space lies between here and the end of the piece
-    space: bool = False
-    added: bool = False
-    final: bool = False  # reached by PIECE_START, which nothing follows
+    space: bool = False  # this is white space that is stripped if a piece starts here
+    added: bool = False  # an added token starts here
+    final: bool = False  # reached by PIECE_START, after which nothing is read
 
 
-class _Matcher:
+class _AddedTokenMatcher:
     def __init__(self, outputs: dict[str, int]) -> None:
         self.outputs = outputs
         self._endings = {content[i:] for content in outputs for i in range(len(content))}
 
     def extend(self, partial: frozenset[str], char: str) -> tuple[frozenset[str], str]:
-        """The endings that are matched after reading `char`, and the longest whole token among them."""
+        """Read `char`. Return the endings that now match, and the longest whole token among them."""
         matched = frozenset(char + ending for ending in (*partial, "")) & self._endings
         return matched, max(matched & self.outputs.keys(), key=len, default="")
 
 
 @dataclass
 class Context:
+    """An automaton that feeds symbols to the model's machine, and can override its outputs."""
+
     moves: Array  # [input, state]
-    actions: Array  # [input, state]: the symbol that the model reads, KEEP or RESET
-    overrides: Array
+    actions: Array  # [input, state]: the symbol that the model reads, STAY or RESET
+    overrides: Array  # this and the next two are the first fields of each `_ContextState`
     lengths: Array
     flags: Array
     has_pieces: bool  # whether the start of a piece makes a difference
     lookahead: int
-    starters: frozenset[str]  # the characters at which the model may be overruled
+    starters: frozenset[str]  # the characters that can start an added token or a collapsed run
     gap_id: int  # the token of a collapsed run, or -1
 
 
 def _usable_chars(norm: Normalization, machine: Machine) -> dict[str, str]:
-    """The character map, less the white space that is stripped or marked and yet joins its neighbours."""
-    awkward = (
-        WHITE_SPACE if norm.strip_left or norm.strip_right else {"\n"} if norm.prefix else set()
-    ) & machine.joins
+    """Return the normalizer's map, without white space that it acts on and the model could merge."""
+    acted_on = WHITE_SPACE if norm.strip_left or norm.strip_right else {"\n"} if norm.prefix else set()
+    awkward = acted_on & machine.joins
     return {raw: char for raw, char in norm.chars.items() if char in machine.symbols and char not in awkward}
 
 
-def _matchers(added: list[AddedToken], norm: Normalization, fresh: int) -> tuple[_Matcher, _Matcher]:
+def _matchers(
+    added: list[AddedToken], norm: Normalization, fresh: int
+) -> tuple[_AddedTokenMatcher, _AddedTokenMatcher]:
+    """Return the matchers of the added tokens that are found before and after normalizing."""
     raw, normalized = {}, {}
     for token in added:
         output = token.id | fresh if token.plain else REFUSE
+        name = f"added tokens: {token.content!r}"
         if not norm.character_wise and WHITE_SPACE & set(token.content):
-            raise Unsupported(
-                f"added tokens: {token.content!r} holds white space that the normalizer acts on"
-            )
+            raise Unsupported(f"{name} holds white space that the normalizer acts on")
         if not token.normalized:
             raw[token.content] = output
             continue
         content = "".join(norm.chars.get(char, "\0") for char in token.content)
         if not norm.chars.keys() >= set(token.content) or content in normalized:
-            raise Unsupported(
-                f"added tokens: {token.content!r} is not plain ASCII, or not unique, once normalized"
-            )
+            raise Unsupported(f"{name} is not plain ASCII, or not unique, once normalized")
         if norm.gap and (
             norm.gap_char in content or norm.gap.least <= sum(c in norm.gap.chars for c in content)
         ):
-            raise Unsupported(f"added tokens: {token.content!r} could match a collapsed run")
+            raise Unsupported(f"{name} could match a collapsed run")
         normalized[content] = output if norm.character_wise else REFUSE
-    return _Matcher(raw), _Matcher(normalized)
+    return _AddedTokenMatcher(raw), _AddedTokenMatcher(normalized)
 
 
 def _gap_id(norm: Normalization, machine: Machine) -> int:
@@ -99,29 +100,26 @@ def _gap_id(norm: Normalization, machine: Machine) -> int:
 
 
 def build_context(added: list[AddedToken], norm: Normalization, machine: Machine) -> Context:
+    """Compile the added tokens and the normalizer, for the symbols that `machine` reads."""
     if norm.prefix and norm.prefix not in machine.known:
         raise Unsupported(f"normalizer: the prefix {norm.prefix!r} is not in the vocabulary")
     chars, gap_id = _usable_chars(norm, machine), _gap_id(norm, machine)
     has_pieces = bool(norm.prefix or norm.strip_left)
     raw_tokens, normalized_tokens = _matchers(added, norm, FRESH * has_pieces)
-    cured = {
-        raw: {raw.upper(), _OTHER_BASE.get(raw.upper(), "")}
-        for raw in chars
-        if chars[raw] not in machine.known
-    }
-    suspect = {raw for raw, cures in cured.items() if any(chars.get(cure) in machine.known for cure in cures)}
-    foreign = _State()
+    known = {raw for raw, char in chars.items() if char in machine.known}
+    suspect = {raw for raw in chars.keys() - known if known & {raw.upper(), _OTHER_BASE.get(raw.upper(), "")}}
+    foreign = _ContextState()
 
-    def read(state: _State, raw: str) -> tuple[_State, int]:
+    def read(state: _ContextState, raw: str) -> tuple[_ContextState, int]:
         partial, token = raw_tokens.extend(state.partial, raw)
         if token:
-            return _State(raw_tokens.outputs[token], len(token), partial=partial, added=True), RESET
+            return _ContextState(raw_tokens.outputs[token], len(token), partial=partial, added=True), RESET
         if raw not in chars:
-            return _State(partial=partial), RESET
+            return _ContextState(partial=partial), RESET
         char = chars[raw]
         normalized, token = normalized_tokens.extend(state.normalized, char)
         space = char in WHITE_SPACE
-        new = _State(-1, 0, 0, partial, normalized, 0, space and state.at_end and norm.strip_right)
+        new = _ContextState(-1, 0, 0, partial, normalized, 0, space and state.at_end and norm.strip_right)
         if token:
             return new._replace(override=normalized_tokens.outputs[token], length=len(token)), RESET
         if new.at_end:
@@ -135,42 +133,29 @@ def build_context(added: list[AddedToken], norm: Normalization, machine: Machine
         flags = SUSPECT * (raw in suspect) | FRESH * bool(norm.prefix and char == "\n")
         return new._replace(flags=flags, space=space and norm.strip_left), machine.symbols[char]
 
-    def start_piece(state: _State) -> tuple[_State, int]:
+    def start_piece(state: _ContextState) -> tuple[_ContextState, int]:
         if state.space:
-            return _State(SILENT | FRESH, final=True), RESET
+            return _ContextState(SILENT | FRESH, final=True), RESET
         if norm.prefix and not state.added and not (state.override >= 0 and state.override & REFUSE):
-            return _State(-1, -1, PREFIXED, final=True), machine.symbols[norm.prefix]
-        return state, KEEP
+            return _ContextState(-1, -1, PREFIXED, final=True), machine.symbols[norm.prefix]
+        return state, STAY
 
     actions: list[list[int]] = []
 
-    def successors(state: _State) -> list[_State]:
+    def successors(state: _ContextState) -> list[_ContextState]:
         steps = [(foreign, RESET)] * (PIECE_START + 1)
         if not state.final:
-            steps = [
-                *(read(state, chr(code)) for code in range(FOREIGN)),
-                (foreign, RESET),
-                start_piece(state),
-            ]
+            steps[:FOREIGN] = [read(state, chr(code)) for code in range(FOREIGN)]
+            steps[PIECE_START] = start_piece(state)
         actions.append([action for _, action in steps])
         return [successor for successor, _ in steps]
 
     states, moves = explore(foreign, successors)
     overrides, lengths, flags = np.array([state[:3] for state in states], np.int32).T
-    first_chars = {content[0] for content in normalized_tokens.outputs} | (
-        norm.gap.chars if norm.gap else set()
-    )
+    first_chars = {content[0] for content in normalized_tokens.outputs}
+    first_chars |= norm.gap.chars if norm.gap else set()
     starters = {content[0] for content in raw_tokens.outputs} | {r for r in chars if chars[r] in first_chars}
     longest = max((len(token.content) for token in added), default=0)
     lookahead = 2 * longest + (norm.gap.least if norm.gap else 0)
-    return Context(
-        moves,
-        np.array(actions, np.int32).T,
-        overrides,
-        lengths,
-        flags,
-        has_pieces,
-        lookahead,
-        frozenset(starters),
-        gap_id,
-    )
+    fed = np.array(actions, np.int32).T
+    return Context(moves, fed, overrides, lengths, flags, has_pieces, lookahead, frozenset(starters), gap_id)

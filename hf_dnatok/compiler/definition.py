@@ -1,4 +1,4 @@
-"""A `tokenizer.json`, whose model is parsed only if tables must be built."""
+"""A tokenizer's definition, which is its `tokenizer.json`, and the template of its post-processor."""
 
 import json
 
@@ -13,8 +13,9 @@ _MODEL = ',"model":{"type"'  # Rust writes the model last
 
 
 class Definition:
+    """The result of `Tokenizer.to_str`. The model, which is most of it, is parsed only to build tables."""
+
     def __init__(self, text: str) -> None:
-        """`text` is what `Tokenizer.to_str` gives."""
         self.text = text
         head, _, self._tail = text.partition(_MODEL)
         self.stages: Json = json.loads(head + "}")  # all but the model
@@ -22,23 +23,23 @@ class Definition:
 
     @property
     def key(self) -> str:
-        """Everything that the tables depend on."""
-        return (
-            json.dumps([self.stages[stage] for stage in ("added_tokens", "normalizer", "pre_tokenizer")])
-            + self._tail
-        )
+        """The part of the definition that the tables depend on."""
+        front = [self.stages[stage] for stage in ("added_tokens", "normalizer", "pre_tokenizer")]
+        return json.dumps(front) + self._tail
 
 
 _PLACEHOLDERS = {ID_MASK + 1: FIRST_SEQUENCE, ID_MASK + 2: SECOND_SEQUENCE}
 
 
 class Template:
+    """What a post-processor puts in a row: special tokens, and placeholders for the sequences."""
+
     def __init__(self, parts: Array, overflow_types_differ: bool = False) -> None:
         self.parts = parts  # [part, (id, type id)]
-        self.overflow_types_differ = overflow_types_differ  # Rust leaves those of overflow windows at 0 and 1
+        self.overflow_types_differ = overflow_types_differ  # Rust may not apply type ids to overflow windows
         special = parts[:, 0] >= 0
         self.added = int(special.sum())  # how many special tokens there are
-        self.added_before = special.cumsum()[~special]  # ... ahead of each sequence
+        self.added_before = special.cumsum()[~special]  # how many come before each sequence
 
 
 BARE = Template(np.array([[FIRST_SEQUENCE, 0]]))
@@ -51,6 +52,7 @@ def _parts(encoding: Encoding) -> list[tuple[int, int]]:
 
 
 def read_template(stage: Json | None, *, pair: bool, add_special_tokens: bool) -> Template:
+    """Find a post-processor's template by running it on placeholder tokens."""
     tokenizer = with_stage(post_processor=stage)
     tokenizer.model = models.WordLevel(dict(zip("ab", _PLACEHOLDERS, strict=True)))
     tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()

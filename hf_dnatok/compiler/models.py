@@ -1,4 +1,4 @@
-"""The model stage of a definition, and the form that each kind of model is compiled to."""
+"""Read the model stage of a definition, and define the machine that each kind of model compiles to."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from hf_dnatok.compiler.stages import Json
 from hf_dnatok.errors import Unsupported
 from hf_dnatok.kernels.fields import ID_MASK, MAX_STATES, Array
 
-MAX_ID = ID_MASK // 2  # which leaves room for added tokens
+MAX_ID = ID_MASK // 2  # the upper half is left for added tokens
 State = TypeVar("State", bound=Hashable)
 
 
@@ -20,19 +20,20 @@ class Model:
 
     vocab: dict[str, int]
     merges: list[tuple[str, str]] | None
-    unknown: int | None  # None where Rust must deal with an unknown character
+    unknown: int | None  # the unknown id, or None if rows with unknown characters are left to Rust
     fuse_unknown: bool
     largest_id: int
 
 
 def byte_spellings() -> dict[str, str]:
-    """From the characters in which byte-level vocabularies are written to those with the bytes' values."""
+    """Map each character of the byte-level alphabet to `chr` of the byte that it stands for."""
     printable = [*range(33, 127), *range(161, 173), *range(174, 256)]
     moved = sorted(set(range(256)) - set(printable))
     return {chr(b): chr(b) for b in printable} | {chr(256 + i): chr(b) for i, b in enumerate(moved)}
 
 
 def read_model(stage: Json, *, byte_level: bool) -> Model:
+    """Parse the `model` stage. With `byte_level`, tokens are respelt with one character for each byte."""
     kind = stage["type"]
     if kind not in ("BPE", "WordLevel", "WordPiece"):
         raise Unsupported(f"model: {kind}")
@@ -41,7 +42,7 @@ def read_model(stage: Json, *, byte_level: bool) -> Model:
     if largest_id > MAX_ID or len(set(vocab.values())) < len(vocab):
         raise Unsupported(f"model: ids above {MAX_ID:,}, or one id for two tokens")
     unknown = vocab.get(stage["unk_token"])
-    if kind == "WordPiece":  # with no pieces that continue a word, it looks words up whole
+    if kind == "WordPiece":  # without continuation pieces, it looks words up whole
         if any(token.startswith(stage["continuing_subword_prefix"]) for token in vocab):
             raise Unsupported("model: WordPiece with continuation pieces")
         vocab = {token: id for token, id in vocab.items() if len(token) <= stage["max_input_chars_per_word"]}
@@ -59,28 +60,26 @@ def read_model(stage: Json, *, byte_level: bool) -> Model:
         table = str.maketrans(spellings)
         vocab = {token.translate(table): id for token, id in vocab.items() if spellings.keys() >= set(token)}
         if merges:
-            spelled = (
-                (a.translate(table), b.translate(table)) for a, b in merges if spellings.keys() >= set(a + b)
-            )
-            merges = list(spelled)
+            spelled = (merge for merge in merges if spellings.keys() >= set("".join(merge)))
+            merges = [(a.translate(table), b.translate(table)) for a, b in spelled]
     return Model(vocab, merges, unknown, bool(stage.get("fuse_unk")), largest_id)
 
 
 @dataclass
 class Machine:
-    """A right-to-left automaton over normalized characters. State 0 is "no word goes on here"."""
+    """The model as a right-to-left automaton over normalized characters. State 0 is the end of a word."""
 
-    symbols: dict[str, int]  # a character that is missing sends its row to Rust
+    symbols: dict[str, int]  # each character's input; a character with none sends its row to Rust
     moves: Array  # [symbol, state]
-    outputs: Array  # of each state: the token that starts at the last character read, with flags
-    lengths: Array
+    outputs: Array  # for each state, the id and flags of the token that starts at the last character read
+    lengths: Array  # the length of that token
     lookahead: int | None  # how far past its start the text can affect a token
-    known: frozenset[str]  # the characters that occur in tokens other than tags
+    known: frozenset[str]  # the characters that occur in tokens other than tags such as [CLS]
     joins: frozenset[str]  # the characters that can share a token with a neighbour
 
 
 def explore(start: State, successors: Callable[[State], Iterable[State]]) -> tuple[list[State], Array]:
-    """Number the states that `start` leads to. Returns them, and the moves as [symbol, state]."""
+    """Find all states that can be reached from `start`. Return (states, moves[symbol, state])."""
     states, numbers = [start], {start: 0}
     moves: list[int] = []
     for state in states:
@@ -102,7 +101,7 @@ def check_size(states: int) -> None:
 def group_chars(
     chars: Iterable[str], trait: Callable[[str], Hashable]
 ) -> tuple[dict[str, int], Sequence[str]]:
-    """Give characters with the same trait one symbol. Returns the symbols, and a character for each."""
+    """Give characters with the same trait one symbol. Return (symbols, one character for each symbol)."""
     examples: dict[Hashable, str] = {}
     for char in chars:
         examples.setdefault(trait(char), char)

@@ -1,4 +1,7 @@
-"""Vocabularies that are cut by the longest match among many phrases, and at white space between them."""
+"""Compile vocabularies that are split by the longest match among many phrases, and then at white space.
+
+A phrase is one alternative of a `Split` pattern, such as `<mask>` or `[ACGT]{6}`.
+"""
 
 import itertools
 import math
@@ -13,48 +16,50 @@ from hf_dnatok.errors import Unsupported
 from hf_dnatok.kernels.fields import GLUE, REFUSE, SILENT, UNIT, Array
 
 SPACE = r"\s\x1c-\x1f"  # Python's `str.split` also splits at the four separator controls
-# Syntax that Python and Rust read alike: a literal or a list of them, perhaps repeated.
+# Only syntax that Python and Rust read alike: a literal or a class of literals, perhaps repeated.
 _LITERAL = r"(?:\\[^A-Za-z0-9]|[^\\\[\]()|^$*+?{}.&-])"
-_PLACE = rf"({_LITERAL}|\[\^?{_LITERAL}+\])(?:\{{([1-9]\d?)\}})?"
+_POSITION = rf"({_LITERAL}|\[\^?{_LITERAL}+\])(?:\{{([1-9]\d?)\}})?"
 
 Phrase = list[str]  # the pattern of each character
 
 
 def read_phrases(stage: Json | None) -> list[Phrase]:
-    """The phrases, if this pre-tokenizer isolates the longest of some and then splits at white space."""
+    """Return the phrases of a pre-tokenizer of this kind, longest first, or [] for any other kind."""
     steps = steps_of(stage, "pretokenizers")
     kinds = [(step["type"], step.get("behavior"), step.get("invert")) for step in steps]
     if kinds != [("Split", "Isolated", False), ("Split", "Removed", False)]:
         return []
     choice, space = (step["pattern"].get("Regex", "") for step in steps)
-    if space != f"[{SPACE}]" or not re.fullmatch(rf"(?:{_PLACE})+(?:\|(?:{_PLACE})+)*", choice):
+    if space != f"[{SPACE}]" or not re.fullmatch(rf"(?:{_POSITION})+(?:\|(?:{_POSITION})+)*", choice):
         return []
     phrases = [
-        [place for place, times in re.findall(_PLACE, phrase[0]) for _ in range(int(times or 1))]
-        for phrase in re.finditer(rf"(?:{_PLACE})+", choice)
+        [position for position, times in re.findall(_POSITION, phrase[0]) for _ in range(int(times or 1))]
+        for phrase in re.finditer(rf"(?:{_POSITION})+", choice)
     ]
     return phrases if all(len(a) >= len(b) for a, b in itertools.pairwise(phrases)) else []
 
 
 def _spell_out(phrases: list[Phrase], vocab: Iterable[str]) -> tuple[dict[str, int], set[str]]:
-    """Each character's symbol, and all that the phrases match, written with one character for a symbol."""
-    places = {place: frozenset(filter(re.compile(place).match, ASCII)) for place in set().union(*phrases)}
+    """Return each character's symbol, and every word that a phrase matches, in one character per symbol."""
+    positions = {
+        position: frozenset(filter(re.compile(position).match, ASCII)) for position in set().union(*phrases)
+    }
     spelled = frozenset("".join(vocab))
     symbols, examples = group_chars(
-        ASCII, lambda c: c if c in spelled else (c.isspace(), *(c in chars for chars in places.values()))
+        ASCII, lambda c: c if c in spelled else (c.isspace(), *(c in chars for chars in positions.values()))
     )
-    choices = [[places[place].intersection(examples) for place in phrase] for phrase in phrases]
+    choices = [[positions[position].intersection(examples) for position in phrase] for phrase in phrases]
     check_size(sum(math.prod(map(len, choice)) for choice in choices))
     return symbols, {"".join(word) for choice in choices for word in itertools.product(*choice)}
 
 
-def _matcher(words: set[str], symbols: dict[str, int]) -> tuple[Array, list[str]]:
-    """Aho-Corasick from right to left: its moves as [state, symbol], and the longest word in each state."""
+def _aho_corasick(words: set[str], symbols: dict[str, int]) -> tuple[Array, list[str]]:
+    """Build a right-to-left matcher. Return (moves[state, symbol], the longest word at each state)."""
     endings = sorted({word[i:] for word in words for i in range(len(word) + 1)}, key=lambda e: (len(e), e))
     check_size(2 * len(endings))
     numbers = {ending: number for number, ending in enumerate(endings)}
     moves = np.zeros((len(endings), max(symbols.values()) + 1), np.int32)
-    fallback = np.zeros(len(endings), np.int32)  # the longest ending that each one starts with
+    fallback = np.zeros(len(endings), np.int32)  # the longest other ending that each one starts with
     longest = [""]
     for _, level in itertools.groupby(endings[1:], len):
         new = list(level)
@@ -67,17 +72,17 @@ def _matcher(words: set[str], symbols: dict[str, int]) -> tuple[Array, list[str]
 
 
 def phrase_machine(model: Model, phrases: list[Phrase]) -> tuple[Machine, int]:
-    """The machine, and the length of the longest phrase that starts with a base."""
+    """Return the machine, and the length of the longest phrase that starts with a base."""
     vocab = {token: id for token, id in model.vocab.items() if token.isascii()}
     symbols, words = _spell_out(phrases, vocab)
     if model.merges is not None or model.unknown is None or not words >= vocab.keys() or not words:
         raise Unsupported("pre-tokenizer: a choice of phrases that is not the model's vocabulary")
-    moves, longest = _matcher(words, symbols)
+    moves, longest = _aho_corasick(words, symbols)
     outputs = np.array([vocab.get(w, REFUSE) if w.split() == [w] else REFUSE for w in longest], np.int32)
     lengths = np.array([len(word) for word in longest], np.int32)
 
-    # Each state comes three times: after white space or a phrase, and for the last and any other character of
-    # unknown text.
+    # The matcher's states are copied three times: for a phrase or white space, for the last character of
+    # unknown text, and for its other characters.
     count = len(longest)
     space = np.isin(np.arange(moves.shape[1]), [symbols[char] for char in ASCII if char.isspace()])
     unknown = (lengths[moves] == 0) & ~space
@@ -96,7 +101,7 @@ def phrase_machine(model: Model, phrases: list[Phrase]) -> tuple[Machine, int]:
 
 
 def unmatched_by_phrases(added: list[Json], norm: Normalization, model: Model) -> list[Json]:
-    """The added tokens, less the single words that Rust matches only where the phrases do too."""
+    """Return the added tokens, without those single words that the phrases match in the same places."""
     tags = {token["content"] for token in added if not token["single_word"]}
     if not norm.character_wise or not all(w.isalnum() for w in model.vocab.keys() - tags if len(w) > 1):
         return added

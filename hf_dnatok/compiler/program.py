@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hf_dnatok.compiler.automaton import Automaton, add_direct_tables, build_automaton
+from hf_dnatok.compiler.automaton import Automaton, add_lookup_tables, build_automaton
 from hf_dnatok.compiler.bpe import Merges, bpe_machine, merges_within_words
-from hf_dnatok.compiler.byte_level import WordTables, splits_like_gpt2, word_tables
+from hf_dnatok.compiler.byte_level import splits_like_gpt2, word_tables
 from hf_dnatok.compiler.context import Context, build_context
 from hf_dnatok.compiler.definition import Definition
-from hf_dnatok.compiler.merges import MergeTables, merge_tables
+from hf_dnatok.compiler.merge import merge_tables
 from hf_dnatok.compiler.models import Machine, Model, read_model
 from hf_dnatok.compiler.phrases import Phrase, phrase_machine, read_phrases, unmatched_by_phrases
 from hf_dnatok.compiler.stages import (
@@ -23,33 +23,36 @@ from hf_dnatok.compiler.stages import (
     read_normalizer,
     read_pre_tokenizer,
 )
-from hf_dnatok.compiler.words import word_machine
+from hf_dnatok.compiler.word_level import word_machine
 from hf_dnatok.errors import Unsupported
-from hf_dnatok.kernels.fields import ATOM, BREAK, GLUE, ID_MASK, SILENT
+from hf_dnatok.kernels.byte_level import WordTables
+from hf_dnatok.kernels.fields import GLUE, ID_MASK, SILENT, WHOLE_TOKEN, WORD_BREAK, AutomatonTables
+from hf_dnatok.kernels.merge import MergeTables
 
 
 @dataclass(eq=False)
 class ScanProgram:
-    """The automaton gives the ids."""
+    """The tables of a tokenizer whose ids come straight from the automaton or its lookup."""
 
-    kernel: str  # for people to read
+    kernel: str  # the description that `explain` shows
     automaton: Automaton
-    token_dtype: type  # the narrowest that holds every id
-    bytes_per_token: float  # a generous guess, for DNA
-    one_word: str | None  # the characters of which any text is one word, or None if each token is a word
+    token_dtype: type  # the narrowest type that holds every id
+    bytes_per_token: float  # a high estimate, for DNA
+    one_word: str | None  # text of only these letters is a single word; None if each token is a word
 
 
 @dataclass(eq=False)
 class MergeProgram:
-    """The lexer gives symbols, which the merge kernel turns into ids."""
+    """The tables of a tokenizer whose lexer makes symbols, which the merge kernel turns into ids."""
 
     kernel: str
     lexer: Automaton | WordTables
     merges: MergeTables
+    dna: AutomatonTables
 
 
 Program = ScanProgram | MergeProgram
-TABLE_CLASSES = (ScanProgram, MergeProgram, Automaton, WordTables, MergeTables)
+TABLE_CLASSES = (ScanProgram, MergeProgram, Automaton, AutomatonTables, WordTables, MergeTables)
 
 
 @dataclass
@@ -62,6 +65,7 @@ class _Front:
 
 
 def _one_word(front: _Front, context: Context) -> str:
+    """Return the letters that never end a word of DNA."""
     chars, run_of = front.norm.chars, front.splitting.run_of
     run = run_of(chars.get("A", ""))
     if not run or run.most or front.norm.prefix:
@@ -72,11 +76,11 @@ def _one_word(front: _Front, context: Context) -> str:
 def _scan_program(
     front: _Front, model: Model, machine: Machine, k: int, *, overlap: int = 0, spaced: bool = False
 ) -> ScanProgram:
-    """`k` is the size of the tokens of clean DNA, if they may all have one size, with or without spaces."""
+    """Build the automaton, with lookup tables if `k` is not 0 and clean DNA has tokens of that size."""
     context = build_context(front.added, front.norm, machine)
     automaton = build_automaton(context, machine, overlap)
     if k and automaton.lookahead and not (context.has_pieces or front.norm.strip_right):
-        add_direct_tables(automaton, context, front.norm.chars, machine, k, spaced)
+        add_lookup_tables(automaton, context, front.norm.chars, machine, k, spaced)
     largest_id = max([model.largest_id, *(token.id for token in front.added)])
     dtype = np.int16 if largest_id < 2**15 else np.int32
     one_word = None if model.merges is None else _one_word(front, context)
@@ -88,23 +92,24 @@ def _scan_program(
 
 
 def _letter_lexer(front: _Front, model: Model, merges: Merges) -> Automaton:
-    """An automaton that does all but the merging, and gives the merge kernel's symbols for ids."""
+    """Build an automaton that does everything but merge, and emits the merge kernel's symbols."""
     letters = frozenset("".join(a + b for a, b in merges))
     vocab = {
-        char: ord(char) if char in letters else id + ATOM
+        char: ord(char) if char in letters else id + WHOLE_TOKEN
         for char, id in model.vocab.items()
         if len(char) == 1
     }
-    unknown = None if model.unknown is None else model.unknown + ATOM
+    unknown = None if model.unknown is None else model.unknown + WHOLE_TOKEN
     machine = bpe_machine(replace(model, vocab=vocab, unknown=unknown), front.splitting, [])
     dropped = machine.outputs & (SILENT | GLUE) == SILENT
-    machine.outputs[dropped] = machine.outputs[dropped] & ~(SILENT | ID_MASK) | BREAK
+    machine.outputs[dropped] = machine.outputs[dropped] & ~(SILENT | ID_MASK) | WORD_BREAK
     machine.joins |= letters
-    added = [token._replace(id=token.id + ATOM) for token in front.added]
+    added = [token._replace(id=token.id + WHOLE_TOKEN) for token in front.added]
     return build_automaton(build_context(added, front.norm, machine), machine)
 
 
 def _word_program(front: _Front, model: Model, overlap: int) -> ScanProgram:
+    """Compile a model that looks words up whole, and find the size of its k-mers."""
     machine, chars = word_machine(model, front.splitting, overlap), front.norm.chars
     if overlap:
         return _scan_program(front, model, machine, overlap, overlap=overlap)
@@ -136,10 +141,8 @@ def _compile(definition: Json, overlap: int) -> Program:
         model = read_model(definition["model"], byte_level=True)
         if model.merges is None:
             raise Unsupported("model: not BPE, with a byte-level pre-tokenizer")
-        lexer = word_tables(definition, added)
-        return MergeProgram(
-            "byte-level merge kernel", lexer, merge_tables(model, model.merges, tried_whole=False)
-        )
+        lexer, tables = word_tables(definition, added), merge_tables(model, model.merges, tried_whole=False)
+        return MergeProgram("byte-level merge kernel", lexer, *tables)
 
     if phrases := read_phrases(definition["pre_tokenizer"]):
         return _phrase_program(definition, phrases, overlap)
@@ -157,8 +160,8 @@ def _compile(definition: Json, overlap: int) -> Program:
     try:
         return _scan_program(front, model, bpe_machine(model, front.splitting, merges), 1)
     except Unsupported as error:
-        letters = _letter_lexer(front, model, merges)
-        return MergeProgram(f"merge kernel ({error})", letters, merge_tables(model, merges, tried_whole=True))
+        letters, tables = _letter_lexer(front, model, merges), merge_tables(model, merges, tried_whole=True)
+        return MergeProgram(f"merge kernel ({error})", letters, *tables)
 
 
 def compile_program(definition: Definition, overlap: int) -> Program | str:

@@ -1,6 +1,6 @@
-"""What the normalizer and the pre-tokenizer do to ASCII, and which tokens are matched before them.
+"""Read what the normalizer and the pre-tokenizer do to ASCII, and which tokens are matched before them.
 
-Wherever a stage treats each character alone, Rust is asked what it does with each of them.
+Where a stage treats each character alone, Rust is run on each character to find out.
 """
 
 import json
@@ -17,7 +17,7 @@ Json = dict[str, Any]
 ASCII = [chr(code) for code in range(128)]
 WHITE_SPACE = frozenset(" \t\n\v\f\r")
 _CHARACTER_WISE = {"Lowercase", "NFC", "NFD", "NFKC", "NFKD", "StripAccents", "BertNormalizer"}
-# Rules of MultiMolecule's classes that Rust has no way to state. They stand as comments in a Split's pattern.
+# Rules of MultiMolecule's classes that Rust cannot express. They are kept as comments in a Split's pattern.
 WHOLE_CODONS = "(?#part of a codon is an error)"
 SPACES_IN_KMERS = "(?#overlapping k-mers may hold white space)"
 # One character of a regular expression, and how often it repeats.
@@ -26,12 +26,13 @@ _REPEATED = rf"({_ONE})(?:(\+)|\{{([1-9]\d*)(,(\d*))?\}})?"
 
 
 def with_stage(**stages: Json | None) -> Tokenizer:
-    """A Rust tokenizer with no vocabulary and only the given stages."""
+    """Return a Rust tokenizer with no vocabulary and only the given stages."""
     definition = json.loads(Tokenizer(models.BPE()).to_str()) | stages
     return Tokenizer.from_str(json.dumps(definition))
 
 
 def steps_of(stage: Json | None, key: str) -> list[Json]:
+    """Flatten a stage to a list of steps. `key` is where a `Sequence` of this stage keeps its parts."""
     if stage is None:
         return []
     if stage["type"] == "Sequence":
@@ -40,6 +41,7 @@ def steps_of(stage: Json | None, key: str) -> list[Json]:
 
 
 def has_rule(pre_tokenizer: Json | None, rule: str) -> bool:
+    """Return whether a pre-tokenizer's pattern starts with the comment `rule`."""
     steps = steps_of(pre_tokenizer, "pretokenizers")
     return any(step.get("pattern", {}).get("Regex", "").startswith(rule) for step in steps)
 
@@ -53,7 +55,7 @@ class Run(NamedTuple):
 
 
 def _runs(pattern: Json, stage: str) -> list[Run]:
-    """The alternatives of a pattern such as `[ACGT]{6}|N|\\s+`, in order."""
+    """Parse a pattern such as `[ACGT]{6}|N|\\s+` into its alternatives, in order."""
     if "String" in pattern:
         if len(pattern["String"]) != 1:
             raise Unsupported(f"{stage}: the pattern {pattern['String']!r} is not one character")
@@ -70,20 +72,18 @@ def _runs(pattern: Json, stage: str) -> list[Run]:
     return runs
 
 
-def _opening(pattern: Json) -> set[str]:
-    """The marks that a choice of phrases such as `\\[A.B\\]|<C>` must start with, if it is one."""
+def _opening_marks(pattern: Json) -> set[str]:
+    """Return the first characters of a choice of tags such as `\\[A.B\\]|<C>`; none for other patterns."""
     phrase = rf"(\\\W|[<>])(?:{_ONE})+"
     regex = pattern.get("Regex", "")
-    return (
-        {mark[-1] for mark in re.findall(phrase, regex)}
-        if re.fullmatch(rf"{phrase}(?:\|{phrase})*", regex)
-        else set()
-    )
+    if not re.fullmatch(rf"{phrase}(?:\|{phrase})*", regex):
+        return set()
+    return {mark[-1] for mark in re.findall(phrase, regex)}
 
 
 @dataclass
 class Normalization:
-    """A character map, then stripping, a collapsed run and a prefix.
+    """A normalizer: it maps `chars`, strips white space, collapses a `gap` to `gap_char`, and adds a prefix.
 
     A character that is missing from `chars` sends its row to Rust.
     """
@@ -101,10 +101,11 @@ class Normalization:
 
 
 def read_normalizer(stage: Json | None) -> Normalization:
+    """Parse the `normalizer` stage, or raise `Unsupported`."""
     result = Normalization()
     for step in steps_of(stage, "normalizers"):
         kind, content = step["type"], step.get("content", "")
-        if kind == "Replace" and result.character_wise and (opening := _opening(step["pattern"])):
+        if kind == "Replace" and result.character_wise and (opening := _opening_marks(step["pattern"])):
             result.chars = {raw: char for raw, char in result.chars.items() if char not in opening}
             continue
         is_prefix = kind == "Replace" and step["pattern"] == {"Regex": "^"}
@@ -132,7 +133,7 @@ def read_normalizer(stage: Json | None) -> Normalization:
 
 @dataclass
 class Splitting:
-    """Words are the matches of `runs`, tried in order. Other characters are dropped, or sent to Rust."""
+    """A pre-tokenizer. Words match `runs`, tried in order. Other characters are dropped unless `refused`."""
 
     runs: list[Run]
     refused: frozenset[str] = frozenset()
@@ -152,6 +153,7 @@ _KNOWN_PATTERNS = {
 
 
 def read_pre_tokenizer(stage: Json | None) -> Splitting:
+    """Parse the `pre_tokenizer` stage, or raise `Unsupported`."""
     everything = frozenset(ASCII)
     steps = steps_of(stage, "pretokenizers")
     if not steps:
@@ -193,7 +195,7 @@ class AddedToken(NamedTuple):
     content: str
     id: int
     normalized: bool
-    plain: bool  # it strips nothing and matches anywhere
+    plain: bool  # it has none of `lstrip`, `rstrip` and `single_word`
 
 
 def read_added_tokens(definition: Json) -> list[AddedToken]:

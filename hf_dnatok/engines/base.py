@@ -1,4 +1,4 @@
-"""What the passes ask of an engine, and how an engine makes the kernels its own."""
+"""The interface between the passes and a device, and the copying of kernels for each device's compiler."""
 
 import abc
 import contextlib
@@ -6,13 +6,14 @@ import functools
 import types
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from hf_dnatok.kernels.fields import Array
 
 Function = Callable[..., Any]
+Tables = TypeVar("Tables", bound=tuple)
 
 
 class DeviceError(RuntimeError):
@@ -21,34 +22,35 @@ class DeviceError(RuntimeError):
 
 @dataclass(frozen=True)
 class Geometry:
-    """How work is cut up. It affects speed and never ids."""
+    """How work is divided. It affects speed, and never ids."""
 
-    chunk: int  # bytes of a row that are encoded in one go, or that chunks walked together share
+    chunk: int  # bytes in a chunk or, where the automaton interleaves chunks, in those together
     warm: int  # bytes read on each side of a chunk to guess the state of its seams
-    patience: int  # rounds of correcting guesses before entries are mapped
-    block: int  # output cells to an item
+    patience: int  # rounds of correcting seams from their neighbours, before entries are mapped
+    block: int  # output cells in one work item
 
 
 GPU_GEOMETRY = Geometry(chunk=480, warm=60, patience=2, block=1024)  # not yet tuned on hardware
 
 
 class Engine(abc.ABC):
+    """Allocates arrays and launches kernels on one device."""
+
     name: str
     geometry: Geometry
     xp: Any  # NumPy or CuPy
     lanes: int  # the kernels' LANES
-    on_host = True  # so that reading an array costs no wait
+    on_host = True  # whether the host can read its arrays without a copy or a wait
+    # Returns a shared array with no cells, of the given dtype, for a kernel argument that is not used.
+    nothing: Callable[[Any], Array] = staticmethod(functools.cache(functools.partial(np.empty, 0)))
 
     @abc.abstractmethod
     def team(self, items: int, work: int) -> int:
-        """How many threads should share `items` that together touch about `work` bytes."""
+        """Return how many threads should share `items` that together touch about `work` bytes."""
 
     @abc.abstractmethod
     def launch(self, kernel: Function, items: int, team: int, *arguments: Any) -> None:
-        """Run `kernel` over all items, on contiguous arrays of which none that it writes overlaps another.
-
-        Its `thread` argument stays below `team`, unless it is cooperative.
-        """
+        """Run `kernel` over all items. Its `thread` stays below `team`, unless it is cooperative."""
 
     @abc.abstractmethod
     def upload(self, array: Array) -> Array: ...
@@ -57,54 +59,57 @@ class Engine(abc.ABC):
     def download(self, array: Array) -> Array: ...
 
     def upload_all(self, *arrays: Array) -> Sequence[Array]:
-        """`upload` for several arrays, in one copy."""
+        """Upload several arrays in one copy."""
         return arrays
 
     def staging(self, size: int) -> Array:
-        """Host bytes to fill, which `upload` then takes with no other copy."""
+        """Return a host buffer that `upload` can send without copying it first."""
         return np.empty(size, np.uint8)
 
-    def resident(self, table: Array) -> Array:
-        """`upload` for a table that never changes, and whose last reader the caller will wait for."""
-        return self.upload(table)
+    def resident(self, tables: Tables) -> Tables:
+        """Return a named tuple of constant tables on the device. Each array is uploaded only once.
+
+        The caller must keep `tables` alive until it has waited for the kernels that read them.
+        """
+        return tables
 
     def empty(self, size: int, dtype: Any, *, sparse: bool = False) -> Array:
-        """A new flat array. `sparse` says that most of it will never be touched."""
+        """Allocate a flat array. `sparse` says that most of it will never be touched."""
         return self.xp.empty(size, dtype)
 
     def matrix(self, rows: int, columns: int, dtype: Any) -> Array:
         return self.xp.empty((rows, columns), dtype)
 
     def signal(self) -> Array:
-        """A cell that a kernel sets when it leaves work for another; or none, where nobody looks."""
+        """Return a cell that a kernel sets to ask for another launch. On a GPU it is an empty array."""
         return np.zeros(1, np.int64)
 
     def may_be_set(self, signal: Array) -> bool:
-        """Read and clear `signal`, or where that would cost a wait, say yes."""
+        """Read and clear `signal`. On a GPU, where reading would cost a wait, return True."""
         found, signal[0] = signal[0], 0
         return bool(found)
 
     def session(
         self, *, cupy_input: bool = False, cupy_output: bool = False
     ) -> contextlib.AbstractContextManager["Engine"]:
-        """The context that all other calls need. The options say which of the caller's arrays are CuPy's."""
+        """Return the context that all other calls need. The options say whether the user works in CuPy."""
         return contextlib.nullcontext(self)
 
     def run(self, kernel: Function, items: int, work: int, *arguments: Any) -> None:
-        """Launch a kernel that needs no scratch."""
+        """Launch a kernel that needs no scratch for each thread, on a team that suits `work`."""
         self.launch(kernel, items, self.team(items, work), *arguments)
 
     def bind(
         self, kernel: Function, items: int, work: int, *arguments: Any, team: int = 0
     ) -> Callable[[], None]:
-        """`run`, or with a `team` `launch`, made ready to be called many times."""
+        """Prepare a launch that can be called many times. Without `team`, it is chosen as in `run`."""
         return functools.partial(self.launch, kernel, items, team or self.team(items, work), *arguments)
 
 
 class Rebuilder:
-    """Copies kernels over globals of their own, in which the helpers that they call are compiled too.
+    """Compiles a kernel and the helpers that it calls for one engine, with `constants` among their globals.
 
-    No function can be called from both Numba and CuPy, so each engine needs its own copy.
+    A function that is compiled for Numba cannot be called from CuPy, or the reverse, so each works on copies.
     """
 
     def __init__(self, compile: Callable[[Function], Any], **constants: Any) -> None:

@@ -12,22 +12,21 @@ import numpy as np
 from cupy.cuda import driver, runtime
 from cupy.cuda.compiler import CompileException
 
-from hf_dnatok.engines.base import GPU_GEOMETRY, DeviceError, Engine, Function, Geometry
+from hf_dnatok.engines.base import GPU_GEOMETRY, DeviceError, Engine, Function, Geometry, Tables
 from hf_dnatok.engines.tensors import loaded_torch, pack, packed_size
-from hf_dnatok.engines.translation import BLOCK, Signature, share, translate
+from hf_dnatok.engines.translation import THREADS_PER_BLOCK, threads_per_item, translate
 from hf_dnatok.kernels.fields import Array
 
 _SCRATCH_THREADS = 1 << 16  # each has about 3 KB of scratch
 _THREADS = 1 << 20
-_ARRAY = cupy.ndarray
 
 
 class _TorchMemory(cupy.cuda.UnownedMemory):
-    tensor: Any  # by which `to_tensors` knows the owner
+    tensor: Any  # the owner of the memory, which `to_tensors` makes views of
 
 
 class _Stream:
-    """A stream's handle, in the CUDA stream protocol."""
+    """Presents a raw stream handle through the CUDA stream protocol."""
 
     def __init__(self, handle: int) -> None:
         self._handle = handle
@@ -38,7 +37,7 @@ class _Stream:
 
 @contextlib.contextmanager
 def _selected(index: int) -> Iterator[None]:
-    """Like `cupy.cuda.Device`, which on leaving would open a context on the device that it found."""
+    """Select a GPU. Unlike `cupy.cuda.Device`, open no context on the previous GPU when leaving."""
     before, in_use = runtime.getDevice(), driver.ctxGetCurrent()
     runtime.setDevice(index)
     try:
@@ -49,8 +48,8 @@ def _selected(index: int) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _in_turn(own: Any, other: Any) -> Iterator[None]:
-    """Work on `other` comes after what `own` holds, and before what it gets next."""
+def _ordered_with(own: Any, other: Any) -> Iterator[None]:
+    """Order the block's work on stream `other` after earlier work on `own`, and before its later work."""
     other.wait_event(own.record())
     try:
         yield
@@ -58,11 +57,24 @@ def _in_turn(own: Any, other: Any) -> Iterator[None]:
         own.wait_event(other.record())
 
 
-def _idle() -> None:
-    pass
+def _flatten(arguments: Sequence[Any], values: list[Any]) -> tuple[Any, ...]:
+    """Append the entry point's parameters for `arguments` to `values`. Return the signature to translate."""
+    signature: list[Any] = []
+    for argument in arguments:
+        if isinstance(argument, cupy.ndarray):
+            values += (argument, *argument.shape)
+            signature.append((argument.dtype, argument.ndim))
+        elif isinstance(argument, tuple):
+            signature.append((type(argument), _flatten(argument, values)))
+        else:
+            values.append(argument)
+            signature.append(type(argument))
+    return tuple(signature)
 
 
 class CudaEngine(Engine):
+    """The engine of one GPU."""
+
     xp = cupy
     lanes = 1
     on_host = False
@@ -72,7 +84,8 @@ class CudaEngine(Engine):
         self._tables: dict[int, Array] = {}
         self._functions: dict[tuple[Any, ...], Any] = {}
         null = cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(0, 0, None, index), 0)
-        self._nothing = functools.cache(functools.partial(cupy.ndarray, memptr=null))
+        self._null_array = functools.cache(functools.partial(cupy.ndarray, memptr=null))
+        self.nothing = functools.partial(self._null_array, (0,))
 
     @contextlib.contextmanager
     def session(self, *, cupy_input: bool = False, cupy_output: bool = False) -> Iterator[Engine]:
@@ -91,12 +104,12 @@ class CudaEngine(Engine):
                 if (own.ptr or runtime.streamLegacy) == handle:
                     with allocator:
                         yield self
-                elif cupy_output:  # which torch's allocator would reuse without regard to CuPy's stream
+                elif cupy_output:  # torch would reuse its memory without waiting for CuPy's stream
                     yield self
                 else:
                     with (
                         cupy.cuda.Stream.from_external(_Stream(handle)) as stream,
-                        _in_turn(own, stream) if cupy_input else contextlib.nullcontext(),
+                        _ordered_with(own, stream) if cupy_input else contextlib.nullcontext(),
                         allocator,
                     ):
                         yield self
@@ -110,19 +123,19 @@ class CudaEngine(Engine):
         return cupy.cuda.MemoryPointer(memory, 0)
 
     def empty(self, size: int, dtype: Any, *, sparse: bool = False) -> Array:
-        return cupy.ndarray(size, dtype) if size else self._nothing((0,), dtype)
+        return cupy.ndarray(size, dtype) if size else self.nothing(dtype)
 
     def matrix(self, rows: int, columns: int, dtype: Any) -> Array:
-        return cupy.ndarray((rows, columns), dtype) if rows else self._nothing((0, columns), dtype)
+        return cupy.ndarray((rows, columns), dtype) if rows else self._null_array((0, columns), dtype)
 
     def signal(self) -> Array:
-        return self._nothing((0,), np.int64)
+        return self.nothing(np.int64)
 
     def may_be_set(self, signal: Array) -> bool:
         return True
 
     def team(self, items: int, work: int) -> int:
-        return min(-(-max(items, 1) // BLOCK) * BLOCK, _SCRATCH_THREADS)
+        return min(-(-max(items, 1) // THREADS_PER_BLOCK) * THREADS_PER_BLOCK, _SCRATCH_THREADS)
 
     def launch(self, kernel: Function, items: int, team: int, *arguments: Any) -> None:
         self.bind(kernel, items, 0, *arguments, team=team)()
@@ -134,26 +147,14 @@ class CudaEngine(Engine):
         self, kernel: Function, items: int, work: int, *arguments: Any, team: int = 0
     ) -> Callable[[], None]:
         if not items:
-            return _idle
-        key: list[Any] = [kernel]  # a parameter always has the same number of dimensions
+            return lambda: None
         values = [int(items)]
-        for argument in arguments:
-            values.append(argument)
-            if isinstance(argument, _ARRAY):
-                values += argument.shape
-                key.append(argument.dtype)
-            else:
-                key.append(type(argument))
-        function = self._functions.get(tuple(key))
-        if not function:
-            function = self._functions[tuple(key)] = self._compile(kernel, arguments)
-        blocks = -(-(team or min(values[0] * share(kernel), _THREADS)) // BLOCK)
-        return functools.partial(function, (blocks,), (BLOCK,), values)
+        key = kernel, _flatten(arguments, values)
+        function = self._functions.get(key) or self._functions.setdefault(key, self._compile(*key))
+        threads = team or min(values[0] * threads_per_item(kernel), _THREADS)
+        return functools.partial(function, (-(-threads // THREADS_PER_BLOCK),), (THREADS_PER_BLOCK,), values)
 
-    def _compile(self, kernel: Function, arguments: Sequence[Any]) -> Any:
-        signature: Signature = tuple(
-            (a.dtype, a.ndim) if isinstance(a, _ARRAY) else type(a) for a in arguments
-        )
+    def _compile(self, kernel: Function, signature: tuple[Any, ...]) -> Any:
         try:
             function = cupy.RawKernel(*translate(kernel, signature))
             function.compile()
@@ -178,7 +179,10 @@ class CudaEngine(Engine):
     def download(self, array: Array) -> Array:
         return array.get()
 
-    def resident(self, table: Array) -> Array:
+    def resident(self, tables: Tables) -> Tables:
+        return type(tables)(*[self._uploaded(t) if isinstance(t, np.ndarray) else t for t in tables])
+
+    def _uploaded(self, table: Array) -> Array:
         if id(table) not in self._tables:
             copy = self.upload(table)
             cupy.cuda.get_current_stream().synchronize()  # other streams will read it

@@ -1,4 +1,4 @@
-// All that a translated kernel refers to. CuPy's headers would take 0.6 s more to compile, for each kernel.
+// Everything that a translated kernel refers to. CuPy's own headers take 0.6 s longer to compile per kernel.
 
 #ifndef CHECKED  // the tests' emulator checks every index
 #define CHECKED(index, size) (index)
@@ -11,13 +11,13 @@ template <class A, class B> using pair = tuple<A, B>;
 __device__ inline tuple<> make_tuple() { return {}; }
 template <class A, class... T> __device__ tuple<A, T...> make_tuple(A a, T... t) { return {a, make_tuple(t...)}; }
 template <class A, class B> __device__ pair<A, B> make_pair(A a, B b) { return make_tuple(a, b); }
-template <int i, class T> __device__ auto get(T t) { if constexpr (i) return get<i - 1>(t.tail); else return t.head; }
+template <int i, class T> __device__ auto get(const T &t) { if constexpr (i) return get<i - 1>(t.tail); else return t.head; }
 }
 
 template <class T> __device__ T _floor_divide(T x, T y) { return y ? x / y - (x % y && (x < 0) != (y < 0)) : 0; }
 
-// A contiguous array with 64-bit indices. CuPy's own arrives as a struct, so the compiler must assume that any
-// store changes any array. This is built from a `__restrict__` parameter, which allows read-only loads.
+// A contiguous array with 64-bit indices. CuPy passes its own as a struct, so the compiler must assume that any
+// store changes any array. This one is built from a `__restrict__` parameter, which allows read-only loads.
 template <class T, int ndim> struct Array {
   T *data;
   long long sizes[ndim];
@@ -30,7 +30,7 @@ template <class T, int ndim> struct Array {
   }
 };
 
-// `kernels.formats.bytes_at`, from two aligned words where both lie within the text.
+// `bytes_at` of kernels/fields.py. It loads two aligned words, if both lie within the text.
 __device__ inline long long bytes_at(Array<unsigned char, 1> text, long long p, long long count) {
   unsigned long long word = 0;
   int skipped = (unsigned long long)(text.data + p) & 7;

@@ -1,11 +1,13 @@
 """Plain Python functions over arrays, which each engine compiles for its own device.
 
-An entry point takes `(first, last, thread, ...)` and handles the items `first` to `last`. The code keeps
-to what both Numba and `cupyx.jit` accept: no allocation, slices, chained comparisons, annotated
-locals, or C++ keywords as names. On CUDA a local keeps the type of its first value, so narrow loads
-are wrapped in `int64`. Both drop a branch on `WIDTH` or `LANES` alone before they compile it.
+A kernel takes `(first, last, thread, ...)` and handles the work items from `first` up to `last`. Its other
+arguments are numbers, contiguous arrays and named tuples of those. An array that it writes overlaps no other.
 
-Arrays are contiguous, and one that a kernel writes overlaps no other argument.
+The code keeps to what both Numba and `cupyx.jit` accept: no allocation, slices, chained comparisons,
+annotated locals, C++ keywords as names, or new tuples as arguments. On CUDA a local keeps the type of its
+first value, so narrow loads are wrapped in `int64`. Both drop a branch that tests only `WIDTH` or `LANES`.
+
+Each named tuple adds about 1 us to a launch on the CPU, which Numba spends on finding its type.
 """
 
 from collections.abc import Callable
@@ -14,8 +16,5 @@ COOPERATIVE: set[Callable[..., None]] = set()
 
 
 def cooperative(kernel: Callable[..., None]) -> None:
-    """Mark an entry point whose items are each shared by `WIDTH` threads, at neighbouring addresses.
-
-    This is not a decorator, because CuPy warns of those.
-    """
+    """Declare that `WIDTH` threads share each item of `kernel`. CuPy would warn of a decorator."""
     COOPERATIVE.add(kernel)

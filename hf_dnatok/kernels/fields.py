@@ -1,122 +1,142 @@
-"""The bit fields and record layouts that the compiler, the kernels and the passes share."""
+"""The bit fields, table columns and named tuples that the compiler, the kernels and the passes share."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-Array = Any  # of NumPy or of CuPy
+Array = Any  # a NumPy or CuPy array
 uint8: Any = np.uint8
 int16: Any = np.int16
 int32: Any = np.int32
 uint32: Any = np.uint32
 int64: Any = np.int64
 float32: Any = np.float32
-ix: Any = np.uint64  # an unsigned index spares Numba its wrap-around test
+ix: Any = np.uint64  # casts an index to unsigned, so that Numba does not test whether it is negative
 
 # Each engine compiles the kernels with its own values of these two.
-WIDTH = 1  # threads that run in lockstep, and so should touch neighbouring addresses
+WIDTH = 1  # threads that run in lockstep (a warp), and so should touch neighbouring addresses
 LANES = 1  # independent scans that one thread interleaves to hide the latency of its loads
 
-# A step is what the automaton knows at one byte: its state, above the length of the token starting there.
+A, C, G, T, N, BLANK = b"ACGTN "
+NEWLINE, LOWER_A, LETTERS = 10, 97, 26
+CASE_BIT = 32  # set in a lower-case letter
+BOUNDARY = np.uint8(255)  # a byte that UTF-8 never has; it resets the automaton to state 0
+REVERSED, UNMAPPED = np.uint8(1), np.uint8(2)  # the marks that `gather_rows` reads and writes for a row
+
+# A step is the automaton's result at one byte: `state << LENGTH_BITS | length of the token that starts here`.
 LENGTH_BITS = 11
 LENGTH_MASK = (1 << LENGTH_BITS) - 1
 MAX_STATES = 1 << 20
-BOUNDARY = np.uint8(255)  # never part of UTF-8; it takes the automaton back to state 0
-A, C, G, T, N, BLANK = b"ACGTN "
-LOWER_A, LETTERS = 97, 26
-CASE_BIT = 32  # which is set in a lower-case letter
-PAIRS = 256  # where the codes of two bytes follow those of one
-GLUE_AHEAD = 2  # bytes whose codes have GLUE, which make sure that such a byte before them has it too
-FRESH_COLUMN = 256  # the column of the virtual byte "a piece of text starts here"
+# A piece is a stretch of text that the normalizer sees alone, such as the text after an added token.
+FRESH_COLUMN = 256  # the column of the virtual byte "a piece starts here"
 
-# A state's output is a token id below these flags.
-ID_MASK = (1 << 23) - 1
-PREFIXED = 1 << 23  # the token starts with a character that the normalizer put in
-SILENT = 1 << 24  # emit nothing
+# A state's output is a token id in the low bits, and these flags above it.
+ID_BITS = 23
+ID_MASK = (1 << ID_BITS) - 1
+PREFIXED = 1 << 23  # the token starts with a character that the normalizer inserted
+SILENT = 1 << 24  # emit no token
 GLUE = 1 << 25  # a silent byte that belongs to the span of the next token
-FRESH = 1 << 26  # a new piece of text starts after this token
+FRESH = 1 << 26  # a new piece starts after this token
 REFUSE = 1 << 27  # only Rust can encode this row
-SUSPECT = 1 << 28  # an unknown token that other preparation would have saved
-UNIT = 1 << 29  # one byte long, and likely to be followed by more of its like
-WIDE = 1 << 30  # an overlapping k-mer, whose span is longer than its step
-RARE = SILENT | FRESH | REFUSE | SUSPECT | UNIT
+SUSPECT = 1 << 28  # an unknown token that would be known in another case, or with T and U swapped
+UNIT = 1 << 29  # one byte long, and likely to be followed by more tokens with the same flags
+OVERLAPPING = 1 << 30  # an overlapping k-mer, whose span is longer than the distance to the next
+RARE = SILENT | FRESH | REFUSE | SUSPECT | UNIT  # flags that the walk's fastest loop does not handle
 
-# The lines of the table of rows, which has a column for each row and one more.
+# The row table is indexed [field, row], with one extra column for the totals.
 ROW_START = 0
-ROW_CUT = 1  # its tokens start before here, but may depend on all of it
+ROW_CUT = 1  # only tokens that start before here are wanted, though the text up to ROW_STOP can affect them
 ROW_STOP = 2
 FIRST_CHUNK = 3
 FIRST_SLOT = 4
 ROW_FIELDS = 5
 
-# The columns of a chunk's record. Positions index the text.
-ORIGIN = 0  # where its row starts
-START = 1  # tokens that start from here ...
-STOP = 2  # ... to here are this chunk's
+# The chunk table is indexed [chunk, field]. Positions index the text. A slot is an index in the token buffer.
+ORIGIN = 0  # where the chunk's row starts
+START = 1  # the chunk owns the tokens that start from here ...
+STOP = 2  # ... up to here
 LIMIT = 3  # how far right it may read
-SLOT = 4  # where its tokens go in the token buffer
-COUNT = 5
+SLOT = 4  # the first slot that it may write
+COUNT = 5  # how many tokens it has
 FLAGS = 6  # the flags of its tokens, or-ed
-PENDING = 7  # why the next round encodes it, or 0
-DIRTY = 8  # whether it needs the automaton
+PENDING = 7  # why the next round must encode it, or 0
+DIRTY = 8  # whether it needs the automaton, because the k-mer lookup cannot encode it
 STEP_IN = 9  # the step that it assumed at STOP, or GUESS
 STEP_OUT = 10  # the step that it found at START
 ENTRY = 11  # twice the distance from START to its first token, plus 1 if a piece starts there; or GUESS
-EXIT = 12  # the same for the first token after STOP
-SPAN_START = 13  # where the span of the token after its last one starts, or GUESS if further left
-IDS_AT = 14  # where its ids are in the token buffer; or inverted, where their bytes are in the text
-WALKED = 15  # while it is staged: how far its first COUNT tokens reach ...
-GOAL = 16  # ... and where its STOP lies, which at other times is 0
+EXIT = 12  # the same from STOP to the next token, which must equal the next chunk's ENTRY
+SPAN_START = 13  # where the span of that next token starts, or GUESS if in an earlier chunk
+IDS_AT = 14  # the slot of its first id or, if its ids are to be read from the text, `~position`
+WALKED = 15  # during the walk: where its first COUNT tokens end in the scratch ...
+GOAL = 16  # ... and where its STOP lies in the scratch; otherwise 0
 CHUNK_FIELDS = 17
 GUESS = -1
-# In place of the end of a chunk's first span: each of its tokens is the next byte, and has no span written.
+# Stands for the end of a chunk's first span if all its tokens are consecutive bytes. No other span is stored.
 SINGLE_BYTES = -2
 
-# Why a chunk is pending. These bits lie below the flags of tokens, with which they are reported.
+# The values of PENDING. They lie below the flags of tokens, so that one number can report both.
 NEW = 1
 WRONG_STEP = 2
 WRONG_ENTRY = 4
 
-# Which dirty chunks are scanned to map their entries to their exits.
-NO_CHUNKS = 0
-REPEATS = 1
-ALL_CHUNKS = 2
-
-# An output row is laid out from windows of source rows, and from the parts of a template.
-ROW = 0  # a window's columns, for the first sequence; those of the second follow
-SKIP = 1
-KEEP = 2
+# A window is the run of a source row's tokens that goes into one output row. A pair has two, side by side.
+ROW = 0  # the source row
+SKIP = 1  # how many of its tokens come before the window
+KEEP = 2  # how many are in it
 WINDOW_FIELDS = 3
-FIRST_SEQUENCE = -1  # a template part's id, where it stands for a sequence
+FIRST_SEQUENCE = -1  # stands in a template for the tokens of the first window
 SECOND_SEQUENCE = -2
 
-# The merge kernel reads symbols: a letter's number below BREAK, or an id plus ATOM for a finished token.
-BREAK = 256  # ends a word and emits nothing
-ATOM = 257
-WORD_START = 1 << 30  # added to a letter
-ID_BITS = 23
-PLACE_BITS = 11  # of a position in a piece, below the rank of the merge there
-
-# The classes of characters in byte-level text.
-OTHER = 0
-LETTER = 1
-NUMBER = 2
-SPACE = 3
-DIGIT = 4  # a number that is split off before the rest
-INVALID = 5
-END = 6  # of the row, or an added token
-CHECK = 8  # added to the class of a byte that needs a closer look
+# The merge kernel reads symbols. A symbol below WORD_BREAK is a byte that may merge with its neighbours.
+WORD_BREAK = 256  # ends a word and emits nothing
+WHOLE_TOKEN = 257  # added to the id of a token that takes no part in merges
+WORD_START = 1 << 30  # added to the first byte of a word
 
 
-def bytes_at(text: Array, p: int, count: int) -> int:
-    """Up to 8 bytes as one number, the first lowest. The CUDA engine has its own form, with wide loads."""
+class AutomatonTables(NamedTuple):
+    """`table[columns[byte] + state]` is the step at a byte, given the state to its right."""
+
+    table: Array
+    columns: Array  # where each byte's column starts; columns are contiguous, so rare ones stay out of cache
+    outputs: Array  # the token id and flags of each state
+    overlap: int  # the length of an OVERLAPPING token
+
+
+class TokenBuffers(NamedTuple):
+    """Where chunks write their tokens, each from its own SLOT."""
+
+    ids: Array
+    spans: Array  # each token's start and end within its row, flat; empty if spans are not wanted
+
+
+class TokenIndex(NamedTuple):
+    """Locates tokens in the buffers, which have gaps between chunks. Tokens are numbered across all rows."""
+
+    row_chunks: Array  # the first chunk of each row, and then the number of chunks
+    before: Array  # the number of tokens before each chunk, and then their total
+    slots: Array  # the IDS_AT of each chunk
+
+
+def bisect(bounds: Array, low: int, high: int, value: int) -> int:
+    """Return the last index in `range(low, high)` whose bound is at most `value`, or `low` if none is."""
+    while high - low > 1:
+        middle = (low + high) >> 1
+        if bounds[ix(middle)] <= value:
+            low = middle
+        else:
+            high = middle
+    return low
+
+
+def bytes_at(text: Array, position: int, count: int) -> int:
+    """Read up to 8 bytes as a little-endian number. The CUDA engine replaces this with wide loads."""
     word = 0
     for i in range(count):
-        word |= int64(text[ix(p + i)]) << (8 * i)
+        word |= int64(text[ix(position + i)]) << (8 * i)
     return word
 
 
 def fill_eight(plane: Array, start: int, value: int) -> None:
-    """The CPU engine has its own form, with one wide store, which Numba would not make of this."""
+    """Set 8 cells. The CPU engine replaces this with one vector store, which Numba would not emit."""
     for i in range(8):
         plane[ix(start + i)] = value

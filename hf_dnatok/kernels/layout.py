@@ -1,4 +1,9 @@
-"""Lay tokens out as rows: template, truncation, padding and masks, written once to the final arrays."""
+"""Write tokens to the final arrays, with their template, truncation, padding and masks.
+
+An output array is a plane: a flat run of cells, in which the output rows lie end to end.
+"""
+
+from typing import NamedTuple
 
 from hf_dnatok.kernels import cooperative
 from hf_dnatok.kernels.fields import (
@@ -11,10 +16,42 @@ from hf_dnatok.kernels.fields import (
     WIDTH,
     WINDOW_FIELDS,
     Array,
+    TokenIndex,
+    bisect,
     int64,
     ix,
 )
-from hf_dnatok.kernels.seams import find
+
+
+class TokenSource(NamedTuple):
+    """What `lay_out` copies ids and offsets from."""
+
+    ids: Array
+    spans: Array
+    text: Array  # for a chunk with a negative slot, the ids are `codes[byte]` for the bytes from `~slot`
+    codes: Array
+    gap_id: int  # the token that stands for a collapsed run, such as N{10,}, or -1
+
+
+class RowLayout(NamedTuple):
+    """What each output row holds."""
+
+    windows: Array  # [output row, (ROW, SKIP, KEEP) for each sequence]
+    bounds: Array  # the first cell of each output row, and then the number of cells
+    parts: Array  # the template: [part, (id or FIRST_SEQUENCE or SECOND_SEQUENCE, type id)]
+    pad_left: int
+    pad_id: int
+    pad_type: int
+
+
+class OutputPlanes(NamedTuple):
+    """What `lay_out` writes. A plane that is not wanted is empty."""
+
+    ids: Array
+    type_ids: Array
+    attention: Array
+    special: Array
+    offsets: Array  # two numbers for each cell
 
 
 def fill_cells(plane: Array, low: int, high: int, value: int) -> None:
@@ -28,18 +65,11 @@ def _copy(source: Array, shift: int, plane: Array, low: int, high: int) -> None:
         plane[ix(cell)] = source[ix(cell + shift)]
 
 
-def _offsets(
-    tokens: Array,
-    spans: Array,
-    slot: int,
-    shift: int,
-    gap_id: int,
-    offsets: Array,
-    low: int,
-    high: int,
-    lane: int,
+def _write_offsets(
+    source: TokenSource, slot: int, shift: int, offsets: Array, low: int, high: int, lane: int
 ) -> None:
-    """Those of the cells from `low` to `high`, from the chunk whose first token is at `slot`."""
+    """Write the offsets of cells `low` to `high`, from slots `cell + shift` of the chunk at `slot`."""
+    spans, gap_id = source.spans, source.gap_id
     if spans[ix(2 * slot + 1)] == SINGLE_BYTES:
         origin = spans[ix(2 * slot)] + shift - slot
         for i in range(2 * low + lane, 2 * high, WIDTH):
@@ -49,7 +79,7 @@ def _offsets(
     else:  # Rust gives a collapsed run the offsets of its last character
         for cell in range(low + lane, high, WIDTH):
             start, end = int64(spans[ix(2 * (cell + shift))]), int64(spans[ix(2 * (cell + shift) + 1)])
-            offsets[ix(2 * cell)] = end - 1 if tokens[ix(cell + shift)] == gap_id else start
+            offsets[ix(2 * cell)] = end - 1 if source.ids[ix(cell + shift)] == gap_id else start
             offsets[ix(2 * cell + 1)] = end
 
 
@@ -58,37 +88,20 @@ def lay_out(
     last: int,
     thread: int,
     block: int,
-    tokens: Array,
-    text: Array,
-    codes: Array,
-    spans: Array,
-    slots: Array,
-    before: Array,
-    row_chunks: Array,
-    windows: Array,
-    parts: Array,
-    bounds: Array,
-    pad_left: int,
-    pad_id: int,
-    pad_type: int,
-    gap_id: int,
-    ids: Array,
-    types: Array,
-    attention: Array,
-    special: Array,
-    offsets: Array,
+    source: TokenSource,
+    index: TokenIndex,
+    layout: RowLayout,
+    planes: OutputPlanes,
 ) -> None:
-    """Fill the output cells, `block` to an item, so that one long row is shared like many short ones.
-
-    Output row `r` takes the cells from `bounds[r]`. `before[c]` counts the tokens ahead of chunk `c`,
-    whose own start at `slots[c]`, or are the `codes` of the text from `~slots[c]`. A plane with no cells is
-    not wanted.
-    """
+    """Fill `planes` from `source`. An item is `block` cells, so that threads can share one long row."""
+    row_chunks, before, slots = index
+    windows, bounds, parts, pad_left, pad_id, pad_type = layout
+    ids, type_ids, attention, special, offsets = planes
     lane = thread % WIDTH
     low = first * block
     high = min(last * block, len(ids))
     rows = len(windows)
-    r = find(bounds, 0, rows, low)
+    r = bisect(bounds, 0, rows, low)
     while r < rows:
         cell = bounds[ix(r)]
         if cell >= high:
@@ -96,53 +109,52 @@ def lay_out(
         padding = bounds[ix(r + 1)] - cell
         for part in range(len(parts)):
             token = parts[ix(part), 0]
-            padding -= (
-                1 if token >= 0 else windows[ix(r), ix((FIRST_SEQUENCE - token) * WINDOW_FIELDS + KEEP)]
-            )
+            window = max(0, FIRST_SEQUENCE - token) * WINDOW_FIELDS
+            padding -= 1 if token >= 0 else windows[ix(r), ix(window + KEEP)]
 
         start = cell + padding * pad_left
         stop = bounds[ix(r + 1)] - padding * (1 - pad_left)
         fill_cells(attention, max(start, low) + lane, min(stop, high), 1)
         if padding > 0:
-            a = cell if pad_left else stop
-            b = min(a + padding, high)
-            a = max(a, low)
-            fill_cells(ids, a + lane, b, pad_id)
-            fill_cells(attention, a + lane, b, 0)
-            fill_cells(types, a + lane, b, pad_type)
-            fill_cells(special, a + lane, b, 1)
-            fill_cells(offsets, 2 * a + lane, 2 * b, 0)
+            begin = cell if pad_left else stop
+            end = min(begin + padding, high)
+            begin = max(begin, low)
+            fill_cells(ids, begin + lane, end, pad_id)
+            fill_cells(attention, begin + lane, end, 0)
+            fill_cells(type_ids, begin + lane, end, pad_type)
+            fill_cells(special, begin + lane, end, 1)
+            fill_cells(offsets, 2 * begin + lane, 2 * end, 0)
 
         for part in range(len(parts)):
             token = parts[ix(part), 0]
             window = max(0, FIRST_SEQUENCE - token) * WINDOW_FIELDS
             stop = start + (1 if token >= 0 else windows[ix(r), ix(window + KEEP)])
-            a = max(start, low)
-            b = min(stop, high)
-            fill_cells(types, a + lane, b, parts[ix(part), 1])
-            fill_cells(special, a + lane, b, 1 if token >= 0 else 0)
+            begin = max(start, low)
+            end = min(stop, high)
+            fill_cells(type_ids, begin + lane, end, parts[ix(part), 1])
+            fill_cells(special, begin + lane, end, 1 if token >= 0 else 0)
             if token >= 0:
-                if a < b:
-                    ids[ix(a)] = token
-                fill_cells(offsets, 2 * a + lane, 2 * b, 0)
+                if begin < end:
+                    ids[ix(begin)] = token
+                fill_cells(offsets, 2 * begin + lane, 2 * end, 0)
             else:
                 row = windows[ix(r), ix(window + ROW)]
                 c = row_chunks[ix(row)]
                 shift = before[ix(c)] + windows[ix(r), ix(window + SKIP)] - start  # from a cell to its token
-                c = find(before, c, row_chunks[ix(row + 1)], a + shift)
-                while a < b:
-                    end = min(b, before[ix(c + 1)] - shift)
-                    source = shift + slots[ix(c)] - before[ix(c)]
+                c = bisect(before, c, row_chunks[ix(row + 1)], begin + shift)
+                while begin < end:
+                    reached = min(end, before[ix(c + 1)] - shift)
+                    to_slot = shift + slots[ix(c)] - before[ix(c)]
                     if WIDTH > 1:
                         if slots[ix(c)] < 0:
-                            source += ~slots[ix(c)] - slots[ix(c)]
-                            for i in range(a + lane, end, WIDTH):
-                                ids[ix(i)] = codes[ix(text[ix(i + source)])] & ID_MASK
-                            a = end
-                    _copy(tokens, source, ids, a + lane, end)
-                    if len(offsets) > 0 and a < end:
-                        _offsets(tokens, spans, slots[ix(c)], source, gap_id, offsets, a, end, lane)
-                    a = end
+                            to_slot += ~slots[ix(c)] - slots[ix(c)]
+                            for i in range(begin + lane, reached, WIDTH):
+                                ids[ix(i)] = source.codes[ix(source.text[ix(i + to_slot)])] & ID_MASK
+                            begin = reached
+                    _copy(source.ids, to_slot, ids, begin + lane, reached)
+                    if len(offsets) > 0 and begin < reached:
+                        _write_offsets(source, slots[ix(c)], to_slot, offsets, begin, reached, lane)
+                    begin = reached
                     c += 1
             start = stop
         r += 1

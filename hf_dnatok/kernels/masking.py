@@ -1,13 +1,12 @@
 """Choose and hide tokens for masked language modelling.
 
-Each draw is a function of the key and a position, so neither the engine nor the threads change a result.
+Each random number depends only on a key and a position, so the device and the threads do not change a result.
 """
 
 import numpy as np
 
 from hf_dnatok.kernels import cooperative
-from hf_dnatok.kernels.fields import WIDTH, Array, int64, ix
-from hf_dnatok.kernels.seams import find
+from hf_dnatok.kernels.fields import WIDTH, Array, bisect, int64, ix
 
 IGNORED = -100  # the label that torch's cross-entropy leaves out
 DRAW_BITS = 32
@@ -18,14 +17,14 @@ _SECOND_FACTOR = np.uint64(0x94D049BB133111EB)
 
 
 def splitmix(key: int, counter: Array) -> Array:
-    """SplitMix64's output at `counter`, but for its last step, `bits ^ bits >> 31`."""
+    """Return SplitMix64's output number `counter` for the seed `key`, without its last xor-shift."""
     bits = ix(counter) * _GOLDEN + ix(key)
     bits = (bits ^ (bits >> ix(30))) * _FIRST_FACTOR
     return (bits ^ (bits >> ix(27))) * _SECOND_FACTOR
 
 
 def draw(key: int, counter: Array) -> Array:
-    """A number of `DRAW_BITS` random bits."""
+    """Return `DRAW_BITS` random bits for `counter`."""
     return int64(splitmix(key, counter) >> ix(64 - DRAW_BITS))
 
 
@@ -47,20 +46,20 @@ def mask_tokens(
     ids: Array,
     labels: Array,
 ) -> None:
-    """Write the inputs and labels of `tokens`, whose row `r` starts at `bounds[r]`, `block` to an item.
+    """Write `ids` and `labels` for `tokens`, whose row `r` starts at `bounds[r]`. An item is `block` tokens.
 
-    A row is tiled with runs of `run` tokens from a random phase, and one draw decides a run's fate. So runs
-    never overlap, and every token is chosen with the same chance. Counters are 3n for a row's phase, 3n + 1
-    for a run and 3n + 2 for a replacement.
+    A row is tiled with runs of `run` tokens from a random phase, and each run gets one draw. Below
+    `masked_below` it is masked, then up to `replaced_below` replaced, and up to `chosen_below` only labelled.
+    The counters are 3n for a row's phase, 3n + 1 for a run and 3n + 2 for a replacement.
     """
     low = first * block
     high = min(last * block, len(tokens))
     rows = len(bounds) - 1
-    for r in range(find(bounds, 0, rows, low), find(bounds, 0, rows, high - 1) + 1):
+    for r in range(bisect(bounds, 0, rows, low), bisect(bounds, 0, rows, high - 1) + 1):
         origin = bounds[r] - ((draw(key, 3 * r) * run) >> DRAW_BITS)
         for cell in range(max(bounds[r], low) + thread % WIDTH, min(bounds[r + 1], high), WIDTH):
             start = int64(cell)
-            if run > 1:  # a first run may start within the row before, so each row is shifted clear of it
+            if run > 1:  # a first run starts before its row, so the counters of rows are spaced out
                 start += r * run - (cell - origin) % run
             fate = draw(key, 3 * start + 1)
             token = int64(tokens[ix(cell)])

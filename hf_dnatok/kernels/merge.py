@@ -1,12 +1,13 @@
-"""BPE by merging, for any merge list. Words run in parallel; within one, merges keep Rust's order.
+"""BPE by merging pairs, for any merge list. Words run in parallel; within one, merges keep Rust's order.
 
-A long word is encoded a piece at a time. Each piece starts over from a few tokens back, and stands if its
-first token comes out as before: all neighbouring tokens are then compatible, which makes them the encoding.
+A long word is encoded a slice at a time. Each slice starts a few tokens back, and is accepted if its first
+token comes out as before. All neighbouring tokens are then compatible, which proves them to be the encoding.
 """
 
+from typing import NamedTuple
+
+from hf_dnatok.kernels.automaton import advance
 from hf_dnatok.kernels.fields import (
-    ATOM,
-    BREAK,
     COUNT,
     ENTRY,
     FLAGS,
@@ -15,14 +16,16 @@ from hf_dnatok.kernels.fields import (
     IDS_AT,
     LENGTH_BITS,
     LENGTH_MASK,
-    PLACE_BITS,
     REFUSE,
     SLOT,
     START,
     STOP,
+    WHOLE_TOKEN,
     WIDTH,
+    WORD_BREAK,
     WORD_START,
     Array,
+    AutomatonTables,
     int32,
     int64,
     ix,
@@ -30,22 +33,33 @@ from hf_dnatok.kernels.fields import (
 from hf_dnatok.kernels.seams import continues
 
 NO_MERGE = (1 << 31) - 1
-EXACT = 7  # letters that a word's key holds whole
-PIECE = 48  # letters that are merged in one go, where the automaton cannot take them
-ROLL_BACK = 12  # letters that the next piece covers again, at first
-# A thread's scratch holds these arrays, each of `room` cells.
-LETTERS, TOKENS, NEXT, PREVIOUS, PRODUCTS, RANKS = range(6)
-ARRAYS = 6
+POSITION_BITS = 11  # a candidate merge is `rank << POSITION_BITS | position in the slice`
+KEY_LETTERS = 7  # a word's key holds this many letters exactly; longer words are compared in full
+SLICE = 48  # letters that are merged at once, where the DNA automaton cannot take them
+ROLL_BACK = 12  # letters that the next slice covers again, at the first attempt
+# A thread's scratch holds these arrays, each of `room` cells. NEXT and PREVIOUS link the tokens that remain.
+INPUT, TOKENS, NEXT, PREVIOUS, PRODUCTS, RANKS = range(6)
+SCRATCH_ARRAYS = 6
 
 
-def spread(key: int) -> int:
-    """A 31-bit hash of a key. The compiler calls this and the next two as well, to fill the tables."""
+class MergeTables(NamedTuple):
+    """The tables of `merge_words`."""
+
+    letter_ids: Array  # the id of each byte, or -1
+    pairs: Array  # a hash table from `left id << ID_BITS | right id` to `rank << ID_BITS | merged id`
+    words: Array  # a hash table from a word's key to its id, for the tokens that encode to themselves
+    bounds: Array  # where each id's bytes start in `spellings`
+    spellings: Array
+
+
+def hash_key(key: int) -> int:
+    """Return a 31-bit hash. The compiler also calls this and the next two functions, to fill the tables."""
     product = ((key ^ (key >> 29)) & 0x7FFFFFFF) * 0x9E3779B1
     return (product >> 24) & 0x7FFFFFFF
 
 
-def roll(key: int, letter: int) -> int:
-    """A word's letters so far, in 56 bits: all of them up to EXACT, and then folded."""
+def extend_key(key: int, letter: int) -> int:
+    """Append a letter to a word's 56-bit key. Beyond KEY_LETTERS, the oldest letter is folded in."""
     return ((key & 0xFFFFFFFFFFFF) << 8) | ((key >> 48) ^ letter)
 
 
@@ -54,8 +68,8 @@ def with_size(key: int, size: int) -> int:
 
 
 def _look_up(table: Array, key: int) -> int:
-    """The value of a key in a hash table of keys and values, or -1."""
-    slot = (2 * spread(key)) & (len(table) - 1)
+    """Return the value of `key` in a hash table of alternating keys and values, or -1."""
+    slot = (2 * hash_key(key)) & (len(table) - 1)
     while table[ix(slot)] != key and table[ix(slot)] >= 0:
         slot = (slot + 2) & (len(table) - 1)
     return table[ix(slot + 1)]
@@ -65,8 +79,8 @@ def _cell(base: int, room: int, array: int, index: int) -> int:
     return ix(base + (array * room + index) * WIDTH)
 
 
-def _rank(pairs: Array, scratch: Array, base: int, room: int, size: int, i: int) -> None:
-    """Note the rank of merging position `i` with the next, above its place."""
+def _rank_pair(pairs: Array, scratch: Array, base: int, room: int, size: int, i: int) -> None:
+    """Store the rank and product of merging the token at `i` with the next."""
     key = NO_MERGE
     right = int64(scratch[_cell(base, room, NEXT, i)])
     if right < size:
@@ -74,30 +88,31 @@ def _rank(pairs: Array, scratch: Array, base: int, room: int, size: int, i: int)
         b = int64(scratch[_cell(base, room, TOKENS, right)])
         merge = _look_up(pairs, (a << ID_BITS) | b)
         if merge >= 0:
-            key = ((merge >> ID_BITS) << PLACE_BITS) | i
+            key = ((merge >> ID_BITS) << POSITION_BITS) | i
             scratch[_cell(base, room, PRODUCTS, i)] = merge & ID_MASK
     scratch[_cell(base, room, RANKS, i)] = key
 
 
-def _least(scratch: Array, base: int, room: int, size: int) -> int:
-    """The next merge. Pieces are so short that looking at all beats a heap."""
+def _next_merge(scratch: Array, base: int, room: int, size: int) -> int:
+    """Return the candidate of lowest rank. Slices are so short that a linear search beats a heap."""
     least = int32(NO_MERGE)
     for i in range(size):
         least = min(least, scratch[_cell(base, room, RANKS, i)])
     return int64(least)
 
 
-def _merge(pairs: Array, letter_ids: Array, scratch: Array, base: int, room: int, size: int) -> int:
-    """Turn LETTERS into TOKENS, lowest rank and leftmost first. Returns their count."""
+def _merge(tables: MergeTables, scratch: Array, base: int, room: int, size: int) -> int:
+    """Merge INPUT into TOKENS, lowest rank first and then leftmost first. Return the number of tokens."""
+    pairs, letter_ids = tables.pairs, tables.letter_ids
     for i in range(size):
-        scratch[_cell(base, room, TOKENS, i)] = letter_ids[ix(scratch[_cell(base, room, LETTERS, i)])]
+        scratch[_cell(base, room, TOKENS, i)] = letter_ids[ix(scratch[_cell(base, room, INPUT, i)])]
         scratch[_cell(base, room, NEXT, i)] = i + 1
         scratch[_cell(base, room, PREVIOUS, i)] = i - 1
     for i in range(size):
-        _rank(pairs, scratch, base, room, size, i)
-    key = _least(scratch, base, room, size)
+        _rank_pair(pairs, scratch, base, room, size, i)
+    key = _next_merge(scratch, base, room, size)
     while key != NO_MERGE:
-        i = key & ((1 << PLACE_BITS) - 1)
+        i = key & ((1 << POSITION_BITS) - 1)
         gone = int64(scratch[_cell(base, room, NEXT, i)])
         right = int64(scratch[_cell(base, room, NEXT, gone)])
         left = int64(scratch[_cell(base, room, PREVIOUS, i)])
@@ -106,10 +121,10 @@ def _merge(pairs: Array, letter_ids: Array, scratch: Array, base: int, room: int
         if right < size:
             scratch[_cell(base, room, PREVIOUS, right)] = i
         scratch[_cell(base, room, RANKS, gone)] = NO_MERGE
-        _rank(pairs, scratch, base, room, size, i)
+        _rank_pair(pairs, scratch, base, room, size, i)
         if left >= 0:
-            _rank(pairs, scratch, base, room, size, left)
-        key = _least(scratch, base, room, size)
+            _rank_pair(pairs, scratch, base, room, size, left)
+        key = _next_merge(scratch, base, room, size)
     count = 0
     i = 0
     while i < size:
@@ -119,30 +134,27 @@ def _merge(pairs: Array, letter_ids: Array, scratch: Array, base: int, room: int
     return count
 
 
-def _scan_dna(
-    table: Array, columns: Array, outputs: Array, scratch: Array, base: int, room: int, size: int
-) -> int:
-    """`_merge` for letters that are all bases, by the automaton of the vocabulary's DNA tokens."""
+def _scan_dna(dna: AutomatonTables, scratch: Array, base: int, room: int, size: int) -> int:
+    """Do as `_merge` for INPUT that is all A, C, G and T, with the automaton of the DNA tokens."""
     step = 0
     for i in range(size - 1, -1, -1):
-        step = int64(table[ix(columns[ix(scratch[_cell(base, room, LETTERS, i)])] + (step >> LENGTH_BITS))])
+        step = advance(dna, scratch[_cell(base, room, INPUT, i)], step)
         scratch[_cell(base, room, NEXT, i)] = step
     count = 0
     i = 0
     while i < size:
         step = int64(scratch[_cell(base, room, NEXT, i)])
-        scratch[_cell(base, room, TOKENS, count)] = outputs[ix(step >> LENGTH_BITS)]
+        scratch[_cell(base, room, TOKENS, count)] = dna.outputs[ix(step >> LENGTH_BITS)]
         count += 1
         i += step & LENGTH_MASK
     return count
 
 
-def _whole_word(
-    symbols: Array, start: int, stop: int, key: int, words: Array, bounds: Array, spellings: Array
-) -> int:
-    """The token that the word encodes to, if that is just one, or -1. `key` is its letters, rolled."""
+def _whole_word(symbols: Array, start: int, stop: int, key: int, tables: MergeTables) -> int:
+    """Return the id of the word from `start` to `stop`, whose key is `key`, if it is one token, or -1."""
+    words, bounds, spellings = tables.words, tables.bounds, tables.spellings
     token = _look_up(words, with_size(key, stop - start))
-    if token >= 0 and stop - start > EXACT:
+    if token >= 0 and stop - start > KEY_LETTERS:
         spelling = int64(bounds[ix(token)])
         if bounds[ix(token + 1)] - spelling != stop - start:
             return -1
@@ -153,13 +165,13 @@ def _whole_word(
 
 
 def find_words(first: int, last: int, thread: int, chunks: Array, symbols: Array) -> None:
-    """Set each chunk's ENTRY to the distance to the first word that starts in it, or -1."""
+    """Set a chunk's ENTRY to the distance to its first word in `symbols`, or -1. An item is a chunk."""
     for c in range(first, last):
         entry = 0
         if continues(chunks, c):
             size = chunks[c, STOP] - chunks[c, START]
             while entry < size:
-                if symbols[ix(chunks[c, SLOT] + entry)] >= BREAK:
+                if symbols[ix(chunks[c, SLOT] + entry)] >= WORD_BREAK:
                     break
                 entry += 1
             if entry == size:
@@ -173,19 +185,18 @@ def merge_words(
     thread: int,
     chunks: Array,
     symbols: Array,
-    letter_ids: Array,
-    pairs: Array,
-    words: Array,
-    bounds: Array,
-    spellings: Array,
-    table: Array,
-    columns: Array,
-    outputs: Array,
+    tables: MergeTables,
+    dna: AutomatonTables,
     room: int,
     scratch: Array,
 ) -> None:
-    """Replace the words that start in each chunk by their tokens, in place."""
-    base = (thread // WIDTH) * WIDTH * ARRAYS * room + thread % WIDTH
+    """Overwrite the words in `symbols` with their ids, and write the results in `chunks`.
+
+    An item is a chunk, which takes the words that start in it. `dna` is the automaton of the tokens that are
+    all bases, with a negative column for any other byte.
+    """
+    letter_ids, bounds, spellings, columns = tables.letter_ids, tables.bounds, tables.spellings, dna.columns
+    base = (thread // WIDTH) * WIDTH * SCRATCH_ARRAYS * room + thread % WIDTH
     for c in range(first, last):
         if chunks[c, ENTRY] < 0:
             continue
@@ -202,20 +213,20 @@ def merge_words(
         out = p
         while p < stop:
             symbol = int64(symbols[ix(p)]) & (WORD_START - 1)
-            if symbol >= BREAK:
-                symbols[ix(out)] = symbol - ATOM
-                out += int64(symbol != BREAK)
+            if symbol >= WORD_BREAK:
+                symbols[ix(out)] = symbol - WHOLE_TOKEN
+                out += int64(symbol != WORD_BREAK)
                 p += 1
                 continue
             symbols[ix(p)] = symbol
             end = p + 1
             key = symbol
             while end < stop:
-                if symbols[ix(end)] >= BREAK:
+                if symbols[ix(end)] >= WORD_BREAK:
                     break
-                key = roll(key, int64(symbols[ix(end)]))
+                key = extend_key(key, int64(symbols[ix(end)]))
                 end += 1
-            token = _whole_word(symbols, p, end, key, words, bounds, spellings)
+            token = _whole_word(symbols, p, end, key, tables)
             if token >= 0:
                 symbols[ix(out)] = token
                 out += 1
@@ -230,32 +241,32 @@ def merge_words(
                 while back > word and size < reach:
                     back -= 1
                     size += bounds[ix(symbols[ix(back)] + 1)] - bounds[ix(symbols[ix(back)])]
-                if size + PIECE > room:
+                if size + SLICE > room:
                     break
                 size = 0
                 signs = 0  # negative once a letter is not a base
                 for t in range(back, out):
                     for i in range(int64(bounds[ix(symbols[ix(t)])]), int64(bounds[ix(symbols[ix(t)] + 1)])):
-                        scratch[_cell(base, room, LETTERS, size)] = spellings[ix(i)]
+                        scratch[_cell(base, room, INPUT, size)] = spellings[ix(i)]
                         signs |= columns[ix(spellings[ix(i)])]
                         size += 1
                 taken = 0
                 while taken < min(end - p, room - size):
                     letter = symbols[ix(p + taken)]
                     if (signs | columns[ix(letter)]) < 0:
-                        if taken >= PIECE:
+                        if taken >= SLICE:
                             break
                         signs = -1
                         if letter_ids[ix(letter)] < 0:
                             break
-                    scratch[_cell(base, room, LETTERS, size + taken)] = letter
+                    scratch[_cell(base, room, INPUT, size + taken)] = letter
                     taken += 1
                 if taken == 0:
                     break
                 if signs < 0:
-                    count = _merge(pairs, letter_ids, scratch, base, room, size + taken)
+                    count = _merge(tables, scratch, base, room, size + taken)
                 else:
-                    count = _scan_dna(table, columns, outputs, scratch, base, room, size + taken)
+                    count = _scan_dna(dna, scratch, base, room, size + taken)
                 if back > word and scratch[_cell(base, room, TOKENS, 0)] != symbols[ix(back)]:
                     reach = 2 * size
                     continue
@@ -264,7 +275,7 @@ def merge_words(
                 out = back + count
                 p += taken
                 reach = ROLL_BACK
-            if p < end:  # a byte that has no token, or merges that reach further back than there is room
+            if p < end:  # a byte has no token, or merges reach further back than the scratch has room for
                 chunks[c, FLAGS] = REFUSE
                 break
         chunks[c, COUNT] = out - chunks[c, IDS_AT]

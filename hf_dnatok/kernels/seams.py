@@ -1,11 +1,11 @@
-"""Cut rows into chunks, and make the chunks agree where they meet.
+"""Cut rows into chunks, and make the chunks agree at the seams where they meet.
 
 A chunk guesses two things about its neighbours: the step at its right end and its entry. When every
 guess equals what the neighbour found, the tokens are those of the whole row, by induction from its ends.
+Where entries are hard to guess, each chunk gets a map from every entry to its exit, and maps are composed.
 """
 
 from hf_dnatok.kernels.fields import (
-    ALL_CHUNKS,
     CHUNK_FIELDS,
     COUNT,
     DIRTY,
@@ -20,7 +20,6 @@ from hf_dnatok.kernels.fields import (
     NEW,
     ORIGIN,
     PENDING,
-    REPEATS,
     ROW_CUT,
     ROW_START,
     ROW_STOP,
@@ -33,27 +32,20 @@ from hf_dnatok.kernels.fields import (
     WRONG_ENTRY,
     WRONG_STEP,
     Array,
+    TokenIndex,
+    bisect,
     int64,
     ix,
 )
 
-FAN = 64  # maps that are composed into one at each level
-PERIOD = 96  # the longest that is looked for in a repeat
-PROOF = 16  # bytes that must recur
-
-
-def find(bounds: Array, low: int, high: int, value: int) -> int:
-    """The last index from `low`, and below `high`, whose bound is at most `value`."""
-    while high - low > 1:
-        middle = (low + high) >> 1
-        if bounds[ix(middle)] <= value:
-            low = middle
-        else:
-            high = middle
-    return low
+FAN = 64  # maps that are composed into one at each level of the tree
+MAX_PERIOD = 96  # the longest period of a repeat that is looked for
+MIN_REPEAT = 16  # bytes that must recur for text to count as a repeat
+NO_CHUNKS, REPEATS, ALL_CHUNKS = range(3)  # which dirty chunks are scanned for their exact maps
 
 
 def notify(signal: Array) -> None:
+    """Tell the host that work is left for another kernel, unless `signal` is empty."""
     if len(signal) > 0:
         signal[0] = 1
 
@@ -70,8 +62,11 @@ def plan_chunks(
     dirty: int,
     chunks: Array,
 ) -> None:
-    """Fill in the records, from the table of rows and its line of first chunks."""
-    row = find(row_chunks, 0, len(row_chunks) - 1, first)
+    """Initialize `chunks` from the row table, whose FIRST_CHUNK is `row_chunks`. An item is a chunk.
+
+    A chunk has `size` bytes, may read `warm` bytes beyond them, and gets `growth` slots for each byte.
+    """
+    row = bisect(row_chunks, 0, len(row_chunks) - 1, first)
     for c in range(first, last):
         if c == row_chunks[row + 1]:
             row += 1
@@ -92,7 +87,7 @@ def plan_chunks(
 
 
 def continues(chunks: Array, c: int) -> bool:
-    """Whether there is a chunk `c`, and it goes on with the row of the one before."""
+    """Return whether chunk `c` exists and belongs to the same row as the chunk before it."""
     if c >= len(chunks):
         return False
     return chunks[c, START] != chunks[c, ORIGIN]
@@ -101,7 +96,10 @@ def continues(chunks: Array, c: int) -> bool:
 def check_seams(
     first: int, last: int, thread: int, chunks: Array, entries: Array, check_steps: int, signal: Array
 ) -> None:
-    """Correct each wrong guess and mark its chunk pending. Entries come from `entries` if it has any."""
+    """Correct each wrong guess in `chunks`, mark its chunk pending and set `signal`. An item is a chunk.
+
+    The true entries are `entries` or, if that is empty, the exits of the chunks before.
+    """
     for c in range(first, last):
         pending = 0
         if check_steps and continues(chunks, c + 1):
@@ -122,21 +120,22 @@ def check_seams(
 def _ends_in_repeat(text: Array, origin: int, stop: int) -> bool:
     period = 1
     same = 0
-    while same < PROOF and period <= PERIOD and stop - period - PROOF >= origin:
+    while same < MIN_REPEAT and period <= MAX_PERIOD and stop - period - MIN_REPEAT >= origin:
         if text[ix(stop - 1 - same)] == text[ix(stop - 1 - same - period)]:
             same += 1
         else:
             same = 0
             period += 1
-    return same == PROOF
+    return same == MIN_REPEAT
 
 
 def start_maps(
     first: int, last: int, thread: int, text: Array, chunks: Array, frame: int, extent: int, maps: Array
 ) -> None:
-    """Write each chunk's map from entry to exit without a scan, and mark those in `extent` for one.
+    """Write each chunk's map without a scan, and mark those in `extent` pending. An item is a chunk.
 
-    That of a clean chunk with a `frame` follows from its size. Any other is taken to leave by its last exit.
+    For a clean chunk of k-mers of size `frame`, the map follows from its size. Any other chunk is assumed to
+    keep its present exit, whatever its entry.
     """
     for c in range(first, last):
         ends_row = not continues(chunks, c + 1)
@@ -152,7 +151,7 @@ def start_maps(
 
 
 def compose_maps(first: int, last: int, thread: int, maps: Array, composed: Array) -> None:
-    """Compose each group of FAN maps. An item is one entry of one group."""
+    """Write to `composed` one map for each group of FAN `maps`. An item is one entry of one group."""
     for item in range(first, last):
         group = item // int64(maps.shape[1])
         entry = item % int64(maps.shape[1])
@@ -164,9 +163,9 @@ def compose_maps(first: int, last: int, thread: int, maps: Array, composed: Arra
 def spread_entries(
     first: int, last: int, thread: int, maps: Array, group_entries: Array, entries: Array
 ) -> None:
-    """From the entry of each group of FAN maps, find the entry of each map in it.
+    """Follow `maps` from each group's entry, and write the `entries` of its FAN maps. An item is a group.
 
-    Without `group_entries`, a row must end in every group, so that the one before leads up to it.
+    If `group_entries` is empty, a row must end in every group, so that the group before gives the entry.
     """
     known = len(group_entries) > 0
     for group in range(first, last):
@@ -178,7 +177,7 @@ def spread_entries(
 
 
 def join_spans(first: int, last: int, thread: int, chunks: Array, spans: Array) -> None:
-    """Find the start of each chunk's first span, where that lies in an earlier chunk."""
+    """Complete a chunk's first span where it starts in an earlier chunk. An item is a chunk."""
     for c in range(first, last):
         if chunks[c, COUNT] > 0 and spans[2 * chunks[c, SLOT]] == GUESS:
             before = c - 1
@@ -191,20 +190,19 @@ def count_tokens(
     first: int,
     last: int,
     thread: int,
-    chunks: Array,
-    row_chunks: Array,
     size: int,
+    chunks: Array,
     sums: Array,
-    ids_at: Array,
-    before: Array,
+    index: TokenIndex,
     summary: Array,
     final: int,
 ) -> None:
-    """Number the tokens, `size` chunks to an item. Several items need a run before the `final` one.
+    """Number the tokens of `chunks`, by a prefix sum. An item is `size` chunks.
 
-    `sums` has each item's count and flags. `summary` gets the first token of each row, then the count of
-    all, and then all flags with the reasons why chunks are pending.
+    With several items, a first launch writes each item's count and flags to `sums`. The `final` launch writes
+    `index.before`, `index.slots` and `summary`: each row's first token, the total, and all FLAGS and PENDING.
     """
+    row_chunks, before, slots = index
     for item in range(first, last):
         total = 0
         flags = 0
@@ -212,10 +210,10 @@ def count_tokens(
             total += sums[ix(2 * earlier)]
             flags |= sums[ix(2 * earlier + 1)]
         stop = min(item * size + size, len(chunks))
-        row = find(row_chunks, 0, len(row_chunks), item * size - 1) + int64(item > 0)
+        row = bisect(row_chunks, 0, len(row_chunks), item * size - 1) + int64(item > 0)
         for c in range(item * size, stop):
             if final:
-                ids_at[c] = chunks[c, IDS_AT]
+                slots[c] = chunks[c, IDS_AT]
                 before[c] = total
                 if c == row_chunks[row]:
                     summary[row] = total

@@ -1,17 +1,25 @@
 """Copy rows of bytes into one buffer, as they are or as their reverse complement."""
 
-import numpy as np
-
 from hf_dnatok.kernels import cooperative
-from hf_dnatok.kernels.fields import BOUNDARY, CASE_BIT, WIDTH, A, Array, C, G, N, T, ix, uint8
-from hf_dnatok.kernels.seams import find
-
-REVERSED = np.uint8(1)
-UNMAPPED = np.uint8(2)
+from hf_dnatok.kernels.fields import (
+    BOUNDARY,
+    CASE_BIT,
+    UNMAPPED,
+    WIDTH,
+    A,
+    Array,
+    C,
+    G,
+    N,
+    T,
+    bisect,
+    ix,
+    uint8,
+)
 
 
 def _mirror_bases(text: Array, mirror: int, complements: Array, gathered: Array, low: int, high: int) -> bool:
-    """Complement by comparing, which a CPU does many at a time. Says whether that was all of the bytes."""
+    """Reverse-complement by comparisons, which vectorize. Return whether all bytes were in ACGTN."""
     a, c, g, t, n = complements[A], complements[C], complements[G], complements[T], complements[N]
     others = max(max(a, c), max(max(g, t), n)) == BOUNDARY
     for i in range(low, high, WIDTH):
@@ -35,27 +43,26 @@ def gather_rows(
     gathered: Array,
     marks: Array,
 ) -> None:
-    """Copy row `r` to `bounds[r]`, `block` bytes to an item.
+    """Copy each row from `text[starts[r]]` to `gathered[bounds[r]]`. An item is `block` bytes of output.
 
-    A row that is marked is reversed and mapped through `complements`. If that maps one of its bytes to
-    BOUNDARY, its mark goes from REVERSED to UNMAPPED.
+    A row whose mark is REVERSED is reversed and mapped through `complements`. If a byte has no complement,
+    which that table gives as BOUNDARY, the row's mark is changed to UNMAPPED.
     """
     lane = thread % WIDTH
     low = first * block
     high = min(last * block, len(gathered))
-    for r in range(find(bounds, 0, len(starts), low), find(bounds, 0, len(starts), high - 1) + 1):
-        a = max(bounds[r], low) + lane
-        b = min(bounds[r + 1], high)
+    for r in range(bisect(bounds, 0, len(starts), low), bisect(bounds, 0, len(starts), high - 1) + 1):
+        begin, end = max(bounds[r], low) + lane, min(bounds[r + 1], high)
         if marks[r] > 0:
             mirror = starts[r] + bounds[r + 1] - 1
-            if not _mirror_bases(text, mirror, complements, gathered, a, b):
-                for i in range(a, b, WIDTH):
+            if not _mirror_bases(text, mirror, complements, gathered, begin, end):
+                for i in range(begin, end, WIDTH):
                     gathered[ix(i)] = complements[ix(text[ix(mirror - i)])]
                     if gathered[ix(i)] == BOUNDARY:
                         marks[r] = UNMAPPED
         else:
             shift = starts[r] - bounds[r]
-            for i in range(a, b, WIDTH):
+            for i in range(begin, end, WIDTH):
                 gathered[ix(i)] = text[ix(i + shift)]
 
 

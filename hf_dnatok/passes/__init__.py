@@ -1,1 +1,1 @@
-"""The order in which the kernels run, written once over the engine interface."""
+"""The host code that launches the kernels in order. It is written once, against the engine interface."""

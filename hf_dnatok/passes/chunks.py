@@ -1,4 +1,4 @@
-"""Rows cut into chunks, and the tokens that the chunks' records come to describe."""
+"""Cut rows into chunks for the kernels, and collect the tokens that the chunks produce."""
 
 import math
 
@@ -20,6 +20,8 @@ from hf_dnatok.kernels.fields import (
     WRONG_ENTRY,
     WRONG_STEP,
     Array,
+    TokenBuffers,
+    TokenIndex,
 )
 from hf_dnatok.kernels.seams import count_tokens, plan_chunks
 from hf_dnatok.kernels.text import gather_rows
@@ -32,9 +34,9 @@ from hf_dnatok.runtime.jit import jit
 def _measure_rows(
     starts: Array, cuts: Array, stops: Array, size: int, growth: int, packed: bool, table: Array
 ) -> tuple[int, int, int, int]:
-    """Fill in the table of rows, as they will lie end to end if `packed`.
+    """Fill in the row table. If `packed`, positions are those of the rows once copied end to end.
 
-    Returns how many chunks, slots and bytes they take, and the bytes before the furthest cut.
+    Return (chunks, slots, bytes of text, the greatest distance from a row's start to its cut).
     """
     chunks = slots = total = longest = 0
     for row in range(len(starts)):
@@ -54,7 +56,7 @@ def _measure_rows(
 
 
 def _upload(engine: Engine, table: Array, rows: Rows, size: int) -> tuple[Array, Array]:
-    """The table of packed rows, and their text, in one copy."""
+    """Send the row table and the packed text to the device in one copy. Return both."""
     head, block = table.nbytes, CPU.geometry.block
     staged = engine.staging(head + size)
     np.ndarray(table.shape, np.int64, staged)[...] = table
@@ -65,13 +67,21 @@ def _upload(engine: Engine, table: Array, rows: Rows, size: int) -> tuple[Array,
 
 
 class Chunks:
-    """Chunks of `size` bytes that may read `warm` further, with `growth` slots for each byte.
+    """The chunk table (`records`) of some rows, and their `text`, both where the engine can read them.
 
-    `text` is that of the rows, where the engine can read it.
+    The sizes are those of `plan_chunks`. `dirty` sends every chunk straight to the automaton.
     """
 
     def __init__(
-        self, engine: Engine, rows: Rows, cuts: Array, size: int, warm: int, growth: int, dirty: bool
+        self,
+        engine: Engine,
+        rows: Rows,
+        cuts: Array,
+        size: int,
+        *,
+        warm: int,
+        growth: int = 1,
+        dirty: bool = True,
     ) -> None:
         self.engine, self._table = engine, np.empty((ROW_FIELDS, len(rows) + 1), np.int64)
         packed = not engine.on_host and rows.on_host
@@ -86,24 +96,26 @@ class Chunks:
         arguments = (table, self.row_chunks, size, warm, growth, int(dirty), self.records)
         engine.run(plan_chunks, self.count, 16 * self.count, *arguments)
 
-    def tokens(self, ids: Array, spans: Array) -> tuple[Tokens, int]:
-        """The tokens so far, and which guesses the last check found wrong. This waits for the device."""
+    def tokens(self, buffers: TokenBuffers) -> tuple[Tokens, int]:
+        """Wait for the device. Return the tokens so far, and the WRONG_ bits of the last check of seams."""
         engine, count, rows = self.engine, self.count, self._table.shape[1] - 1
         # On a GPU, an item's own chunks should take about as long as adding up the items before it.
         size = count + 1 if engine.on_host else max(16, math.isqrt(count // 32))
         items = -(-count // size) or 1
         block = engine.empty(2 * count + rows + 3 + 2 * items, np.int64)
-        ids_at, before = block[:count], block[count : 2 * count + 1]
+        index = TokenIndex(self.row_chunks, block[: count + 1], block[count + 1 : 2 * count + 1])
         summary, sums = block[2 * count + 1 : -2 * items], block[-2 * items :]
-        arguments = (self.records, self.row_chunks, size, sums, ids_at, before, summary)
+        arguments = (size, self.records, sums, index, summary)
         if items > 1:
             engine.run(count_tokens, items, count, *arguments, 0)
         engine.run(count_tokens, items, count, *arguments, 1)
         summary = engine.download(summary)
         counts, flags = summary[1:-1] - summary[:-2], int(summary[-1])
         refused = self._refused() if flags & REFUSE else []
-        found = (ids, spans, ids_at, before, self.row_chunks, counts, flags & SUSPECT, refused)
-        tokens = Tokens(*found, self.text, self._table[ROW_START, :-1])
+        starts = self._table[ROW_START, :-1]
+        tokens = Tokens(
+            buffers.ids, buffers.spans, index, counts, flags & SUSPECT, refused, self.text, starts
+        )
         return tokens, flags & (WRONG_STEP | WRONG_ENTRY)
 
     def _refused(self) -> list[int]:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hf_dnatok.kernels.bases import NO_TOKEN, map_bases, share_lower_case
+from hf_dnatok.kernels.derived_outputs import NO_TOKEN, map_bases, share_lower_case
 
 IDS, ATTENTION, TYPES, SPECIAL = "input_ids", "attention_mask", "token_type_ids", "special_tokens_mask"
 OFFSETS, BASE_TO_TOKEN, SOFT_MASK = "offset_mapping", "base_to_token", "soft_mask"
@@ -15,12 +15,14 @@ PER_TOKEN, PER_BASE, PER_ROW = "token", "base", "row"
 
 
 class Output(NamedTuple):
-    per: str  # it has a value for each token, base or row of the result
-    dtype: Any  # in flat arrays; in matrices, integers are int64
-    attribute: str = ""  # of a Rust `Encoding`, if that has it
-    fill: int = 0  # in padding. The tokenizer has its own for IDS and TYPES.
+    """One key of a call's result."""
+
+    per: str  # whether it has a value for each token, base or row
+    dtype: Any  # its type in flat results; in padded matrices, all integers are int64
+    attribute: str = ""  # the attribute of a Rust `Encoding` that holds it, if there is one
+    fill: int = 0  # its value in padding, except for IDS and TYPES, where the tokenizer decides
     columns: int = 1
-    kernel: Callable[..., None] | None = None  # which derives it from the spans, for `return_<key>=True`
+    kernel: Callable[..., None] | None = None  # derives it from the spans, when `return_<key>=True`
 
 
 OUTPUTS = {
@@ -31,11 +33,11 @@ OUTPUTS = {
     OFFSETS: Output(PER_TOKEN, np.int64, "offsets", columns=2),
     LENGTH: Output(PER_ROW, np.int64),
     SAMPLES: Output(PER_ROW, np.int64),
-    BOUNDS: Output(PER_ROW, np.int64),  # where each row starts in the flat ids, and one more
-    RANGES: Output(PER_ROW, np.int64, columns=2),  # of the text that each row's tokens cover
+    BOUNDS: Output(PER_ROW, np.int64),  # where each row starts in the flat ids, and then their number
+    RANGES: Output(PER_ROW, np.int64, columns=2),  # the range of text that each row's tokens cover
     BASE_TO_TOKEN: Output(PER_BASE, np.int64, fill=NO_TOKEN, kernel=map_bases),
     SOFT_MASK: Output(PER_TOKEN, np.float32, kernel=share_lower_case),
 }
 DERIVED = tuple(key for key, output in OUTPUTS.items() if output.kernel)
-BEYOND_RUST = frozenset({*DERIVED, RANGES})
+BEYOND_RUST = frozenset({*DERIVED, RANGES})  # keys that Rust cannot give
 NEED_SPANS = BEYOND_RUST | {OFFSETS}

@@ -1,4 +1,4 @@
-"""Which tokens go in which output row, and how wide the rows are, by the rules of the stock tokenizer."""
+"""Plan which tokens go in each output row and how wide it is, by the rules of the stock tokenizer."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,8 @@ from hf_dnatok.runtime.jit import allocating, jit
 STRATEGIES = ("do_not_truncate", "longest_first", "only_first", "only_second")
 NO_TRUNCATION, LONGEST_FIRST, ONLY_FIRST, ONLY_SECOND = range(4)
 NO_PADDING, LONGEST = -2, -1
-# Whose truncation to follow. They differ on the odd token of a pair, and where a sequence cannot give enough.
+# Dialects of truncation: Rust's, or that of the Python classes in transformers 4 or 5. They differ in which
+# sequence of a pair keeps an odd token, and in what happens when a sequence is too short to cut.
 RUST, PYTHON_4, PYTHON_5 = range(3)
 
 
@@ -24,7 +25,7 @@ class Shape:
     stride: int = 0
     truncate_left: bool = False
     overflow: bool = False
-    pad_to: int = NO_PADDING
+    pad_to: int = NO_PADDING  # or LONGEST, or a width
     pad_multiple: int = 1
     pad_left: bool = False
     pad_token: str = ""
@@ -33,15 +34,15 @@ class Shape:
     dialect: int = RUST
 
     def enough(self, pair: bool, left: bool = False) -> int:
-        """How many of a row's first tokens, or with `left` its last, decide the result, or 0 if all do.
+        """Return how many tokens from a row's start (its end, if `left`) decide the result, or 0 if all do.
 
-        In a pair, which sequence is the longer matters however long they are.
+        For a pair all do, because the result depends on which sequence is longer.
         """
         cut = self.strategy in (LONGEST_FIRST, ONLY_FIRST) and self.truncate_left == left
         return self.max_length if cut and not (self.overflow or pair) else 0
 
     def rules(self) -> tuple[int, int, int, int, bool, bool, int, int]:
-        """The last arguments of `plan_rows`."""
+        """Return the settings that `plan_rows` takes, in its order."""
         return (
             self.strategy,
             self.dialect,
@@ -57,7 +58,7 @@ class Shape:
 def allowances(
     first: int, second: int, pair: bool, budget: int, strategy: int, dialect: int
 ) -> tuple[int, int]:
-    """How many tokens each sequence keeps. One is negative where Rust raises."""
+    """Return how many of their `first` and `second` tokens two sequences keep; -1 where Rust raises."""
     excess = first + second - budget
     if strategy == NO_TRUNCATION or excess <= 0:
         return first, second
@@ -78,7 +79,7 @@ _allowances = jit(allowances)
 
 @jit
 def _window_count(count: int, keep: int, stride: int, overflow: bool) -> int:
-    """How many windows a sequence has, or 0 where Rust raises or does something of its own."""
+    """Return the number of windows of a sequence, or 0 for a case that is left to Rust."""
     if keep >= count:
         return 1
     if keep < 0 or 0 < keep <= stride or (keep == 0 and overflow):
@@ -100,15 +101,14 @@ def plan_rows(
     pad_to: int,
     multiple: int,
 ) -> tuple[Array, Array, int, int]:
-    """The arguments of `checked_plan`."""
+    """Return (windows, bounds, min width, max width). The widths are -1 if the call is left to Rust."""
     samples, budget = len(counts) // (1 + pair), max_length - added
     total = 0
     for sample in range(samples):
         first, second = counts[sample], counts[samples + sample] if pair else 0
         keep_first, keep_second = _allowances(first, second, pair, budget, strategy, dialect)
-        made = _window_count(first, keep_first, stride, overflow) * _window_count(
-            second, keep_second, stride, overflow
-        )
+        made = _window_count(first, keep_first, stride, overflow)
+        made *= _window_count(second, keep_second, stride, overflow)
         if made == 0 or (strategy != NO_TRUNCATION and budget <= stride):
             return np.empty((0, 0), np.int64), counts, -1, -1
         total += made
@@ -121,7 +121,7 @@ def plan_rows(
         across = _window_count(sizes[1], keeps[1], stride, overflow)
         made = _window_count(sizes[0], keeps[0], stride, overflow) * across
         for n in range(made):
-            # Rust's order: the two first windows, then by the first sequence's, with its first one last.
+            # Rust gives window (0, 0) first, then (i, j) for each i > 0 and every j, then the other (0, j).
             cell = 0 if n == 0 else n - 1 + across if n <= made - across else n - made + across
             length = added
             for side in range(1 + pair):
@@ -136,9 +136,8 @@ def plan_rows(
                 longest = max(longest, length)
             out += 1
 
-    least = (
-        0 if pad_to == NO_PADDING else -(-(longest if pad_to == LONGEST else pad_to) // multiple) * multiple
-    )
+    target = longest if pad_to == LONGEST else pad_to
+    least = 0 if pad_to == NO_PADDING else -(-target // multiple) * multiple
     narrowest, widest = 1 << 62, 0
     for out in range(total):
         width = max(bounds[out + 1], least)
@@ -149,21 +148,27 @@ def plan_rows(
 
 @dataclass(slots=True)
 class Plan:
+    """The output rows of a call."""
+
     windows: Array  # [output row, (ROW, SKIP, KEEP) for each sequence]
-    bounds: Array  # the first cell of each output row, and one more
-    rectangular: bool
+    bounds: Array  # the first cell of each output row, and then the number of cells
+    rectangular: bool  # whether all rows have the same width
     widest: int
     base_bounds: Array = None  # like `bounds`, for the planes that have a value for each base
 
 
 def checked_plan(windows: Array, bounds: Array, narrowest: int, widest: int) -> Plan:
+    """Turn the result of `plan_rows` into a `Plan`, or raise `Unsupported`."""
     if widest < 0:
         raise Unsupported("truncation would leave a sequence empty, or no longer than the stride")
     return Plan(windows, bounds, narrowest >= widest, widest)
 
 
 def plan_windows(counts: Array, pair: bool, added: int, shape: Shape) -> Plan:
-    """Plan the output for rows with `counts` tokens. With `pair`, the second half are their partners."""
+    """Plan the output for rows of `counts` tokens, to which the template adds `added` special tokens.
+
+    With `pair`, the second half of the rows are the second sequences of the first half.
+    """
     return checked_plan(*plan_rows(counts, pair, added, *shape.rules()))
 
 

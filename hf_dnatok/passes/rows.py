@@ -1,4 +1,4 @@
-"""Rows of text as positions in one array of bytes, made from each kind of input without copying it."""
+"""View each kind of input as rows: ranges in one array of bytes, made without copying the text."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,8 +9,8 @@ import numpy as np
 from hf_dnatok.engines.base import Engine
 from hf_dnatok.engines.cpu import CPU
 from hf_dnatok.errors import NotText
-from hf_dnatok.kernels.fields import CASE_BIT, LETTERS, LOWER_A, Array, ix, uint8
-from hf_dnatok.kernels.text import REVERSED, gather_rows
+from hf_dnatok.kernels.fields import CASE_BIT, LETTERS, LOWER_A, REVERSED, Array, ix, uint8
+from hf_dnatok.kernels.text import gather_rows
 from hf_dnatok.runtime.jit import c_function, jit
 from hf_dnatok.runtime.threads import imported
 
@@ -28,7 +28,7 @@ class Rows:
     text: Array
     starts: Array
     stops: Array
-    tensor: Any = None  # torch's, if `text` lies in one on a GPU
+    tensor: Any = None  # the torch tensor on a GPU that owns `text`, if there is one
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -54,12 +54,12 @@ class Rows:
     def to_host(self) -> "Rows":
         if self.on_host:
             return self
-        text = self.text.get() if self.tensor is None else self.tensor.cpu().numpy()  # each on its own stream
+        text = self.text.get() if self.tensor is None else self.tensor.cpu().numpy()  # on its owner's stream
         return from_ranges(text.ravel(), self.starts, self.stops)
 
 
 class _Memory:
-    """The stretch of this process's memory in which the strings of `owner` lie."""
+    """Shows NumPy a range of this process's memory, and keeps the `owner` of the strings in it alive."""
 
     def __init__(self, address: int, size: int, owner: object) -> None:
         self.__array_interface__ = {"data": (address, True), "shape": (size,), "typestr": "|u1", "version": 3}
@@ -67,7 +67,10 @@ class _Memory:
 
 
 def _locate(strings: int, starts: Array, stops: Array) -> tuple[int, int, int]:
-    """Find the bytes of each string in a tuple. Returns the first bad row or -1, and the span of them all."""
+    """Find the UTF-8 of each string in the tuple at address `strings`, relative to the lowest address.
+
+    Return (first bad row or -1, the lowest address, the distance from there to the highest).
+    """
     low, high = 1 << 62, 0
     for row in range(len(starts)):
         starts[row] = _utf8(_item(strings, row), np.intp(stops.ctypes.data) + 8 * row)
@@ -86,7 +89,7 @@ _locate_strings = jit(_locate, nogil=False)
 
 
 def _read_only(text: Array) -> Array:
-    """Numba compiles again for each kind of array, so all text is made the same kind."""
+    """Return a read-only view. Numba would otherwise compile each kernel for writable text too."""
     if isinstance(text, np.ndarray):
         text = text.view()
         text.flags.writeable = False
@@ -94,17 +97,18 @@ def _read_only(text: Array) -> Array:
 
 
 def not_text(row: int, value: object) -> NotText:
+    """Return the error for a row that is not a valid string."""
     found = "a str that is not valid Unicode" if isinstance(value, str) else type(value).__name__
     return NotText(f"row {row} must be a str, not {found}")
 
 
 def from_ranges(text: Array, starts: Array, stops: Array) -> Rows:
-    """Ranges of a contiguous array of bytes, which the caller knows to lie within it."""
+    """Make rows from ranges of a contiguous array of bytes. The ranges are not checked."""
     return Rows(_read_only(text), np.array(starts, np.int64), np.array(stops, np.int64))
 
 
 def from_strings(strings: Sequence[str]) -> Rows:
-    """Point at the strings' own bytes, which for ASCII are their UTF-8."""
+    """Make rows that point at the strings' own bytes. Python needs no copy for the UTF-8 of ASCII."""
     held = tuple(strings)
     starts, stops = np.empty(len(held), np.int64), np.empty(len(held), np.int64)
     if not held:
@@ -116,7 +120,7 @@ def from_strings(strings: Sequence[str]) -> Rows:
 
 
 def from_bytes(text: Array, offsets: Any = None) -> Rows:
-    """A NumPy or CuPy array of bytes: one row, a row for each line of a matrix, or rows cut at `offsets`."""
+    """Make rows from NumPy or CuPy bytes: one row, one for each line of a matrix, or cut at `offsets`."""
     if text.dtype not in (np.uint8, np.dtype("S1")) or text.ndim not in (1, 2):
         raise TypeError(
             f"an array of bases must be uint8 or S1, in 1 or 2 dimensions, not {text.dtype} in {text.ndim}"
@@ -132,18 +136,18 @@ def from_bytes(text: Array, offsets: Any = None) -> Rows:
 
 
 def from_device(engine: Engine, array: Any, offsets: Any = None) -> Rows:
-    """`from_bytes` for a torch or CuPy array on the GPU of `engine`."""
+    """Do as `from_bytes`, for a torch or CuPy array on the GPU of `engine`."""
     tensor = array if hasattr(array, "is_cuda") else None
-    with engine.session(cupy_output=tensor is None):  # for the copy of a strided array
+    with engine.session(cupy_output=tensor is None):  # a strided array is copied on the device
         rows = from_bytes(engine.xp.asarray(array), offsets)
     rows.tensor = tensor
     return rows
 
 
 def from_arrow(array: Any) -> Rows:
-    """An Arrow array of strings or bytes, chunked or not."""
+    """Make rows from an Arrow array of strings or bytes, chunked or not."""
     pa = imported("pyarrow")
-    if pa.types.is_dictionary(array.type):  # whose own count misses the nulls among its values
+    if pa.types.is_dictionary(array.type):  # its `null_count` misses the nulls among its values
         array = array.cast(array.type.value_type)
     if array.null_count:
         raise ValueError(f"row {np.argmax(array.is_null().to_numpy(zero_copy_only=False))} is null")
@@ -154,7 +158,7 @@ def from_arrow(array: Any) -> Rows:
     chunks = [chunk for chunk in getattr(array, "chunks", [array]) if len(chunk)]
     if not chunks:
         return from_strings(())
-    # The chunks stay where they are, like Python's strings.
+    # The chunks are not copied: rows are addresses, as in `from_strings`.
     offset_type: Any = np.int32 if array.type in (pa.string(), pa.binary()) else np.int64
     bounds = [
         np.frombuffer(chunk.buffers()[1], offset_type, len(chunk) + 1, chunk.offset * offset_type().itemsize)
@@ -171,6 +175,7 @@ def from_arrow(array: Any) -> Rows:
 
 @jit
 def _all_within(text: Array, starts: Array, stops: Array, fold: int, low: int, count: int) -> bool:
+    """Return whether every `byte | fold` of the rows lies in `range(low, low + count)`."""
     others = False
     for row in range(len(starts)):
         for i in range(starts[row], stops[row]):
@@ -179,36 +184,34 @@ def _all_within(text: Array, starts: Array, stops: Array, fold: int, low: int, c
 
 
 def all_letters(rows: Rows) -> bool:
-    """Whether rows on the host hold nothing but A to Z, in either case."""
+    """Return whether rows on the host hold only A to Z, in either case."""
     return _all_within(rows.text, rows.starts, rows.stops, CASE_BIT, LOWER_A, LETTERS)
 
 
 def all_ascii(rows: Rows) -> bool:
-    """Whether rows on the host have one byte for each character."""
+    """Return whether rows on the host are all ASCII."""
     return _all_within(rows.text, rows.starts, rows.stops, 0, 0, 128)
 
 
 def gather(
     engine: Engine, rows: Rows, complements: Array = NO_COMPLEMENTS, reverse: Array = False
 ) -> tuple[Array, Array, Array]:
-    """The rows end to end, those that `reverse` marks through `complements`; their bounds, and their marks.
+    """Copy the rows end to end, reversing those that `reverse` selects and mapping them by `complements`.
 
-    The marks are those of `gather_rows`.
+    Return (text, row bounds, marks). A row's mark is UNMAPPED if one of its bytes had no complement.
     """
     bounds = np.zeros(len(rows) + 1, np.int64)
     (rows.stops - rows.starts).cumsum(out=bounds[1:])
     size, block = int(bounds[-1]), engine.geometry.block
-    text, marks = (
-        engine.empty(size, np.uint8),
-        engine.upload(np.full(len(rows), reverse, np.uint8) * REVERSED),
-    )
+    text = engine.empty(size, np.uint8)
+    marks = engine.upload(np.full(len(rows), reverse, np.uint8) * REVERSED)
     arguments = engine.upload_all(rows.starts, bounds, complements)
     engine.run(gather_rows, -(-size // block), size // 4, block, rows.text, *arguments, text, marks)
     return text, bounds, marks
 
 
 def to_engine(engine: Engine, rows: Rows) -> Rows:
-    """The rows where `engine` can read them: for a GPU, end to end and on their way."""
+    """Return the rows where `engine` can read them. For a GPU, this packs them and starts the upload."""
     if engine.on_host or not rows.on_host:
         return rows
     text, bounds, _ = gather(CPU, rows)

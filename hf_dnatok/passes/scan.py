@@ -1,7 +1,7 @@
-"""Rows to tokens through the lookup tables and the automaton.
+"""Tokenize rows with the k-mer lookup and the automaton.
 
-Asking a GPU whether a pass is needed takes longer than a pass that finds nothing to do. So there, all that
-ordinary DNA may need is launched unasked, and the host waits once, for the counts.
+Asking a GPU whether a kernel is needed takes longer than a launch that finds nothing to do. So on a GPU,
+every kernel that ordinary DNA may need is launched regardless, and the host waits once, for the counts.
 """
 
 from collections.abc import Callable
@@ -11,17 +11,17 @@ import numpy as np
 from hf_dnatok.compiler.automaton import Automaton
 from hf_dnatok.engines.base import Engine
 from hf_dnatok.kernels import seams
-from hf_dnatok.kernels.automaton import FULL_TILE, TOGETHER, encode_chunks
-from hf_dnatok.kernels.direct import look_up_chunks
-from hf_dnatok.kernels.fields import ALL_CHUNKS, NO_CHUNKS, REPEATS, WRONG_STEP, Array
+from hf_dnatok.kernels.automaton import FULL_TILE, TOGETHER, ScanScratch, encode_chunks
+from hf_dnatok.kernels.fields import WRONG_STEP, Array, TokenBuffers
+from hf_dnatok.kernels.kmer_lookup import look_up_chunks
 from hf_dnatok.passes.chunks import Chunks
 from hf_dnatok.passes.rows import Rows
 from hf_dnatok.passes.tokens import SHORT_SPANS, Tokens
 
-Launch = Callable[[], None]
-
 
 class _Scan:
+    """The buffers and launches that tokenize one batch. With `head`, a row is one chunk of that size."""
+
     def __init__(
         self,
         engine: Engine,
@@ -32,83 +32,51 @@ class _Scan:
         spans: bool,
         head: int = 0,
     ) -> None:
-        """With `head`, each row is one chunk of that size, for the automaton."""
-        self.engine, self.automaton = engine, automaton
+        self.engine, self.automaton, self.tables = engine, automaton, engine.resident(automaton.tables)
         hop, lookahead = automaton.hop, automaton.lookahead or 0
         together = TOGETHER if engine.lanes > 1 and not automaton.k else 1
         size = head or -(-engine.geometry.chunk // (hop * together)) * hop
-        # Lookups leave no step to check a guess against, so with them the warm-up must be the look-ahead.
+        # A lookup leaves no step to check a guess against, so its neighbours must read the full look-ahead.
         self.warm = warm = -(-max(engine.geometry.warm, lookahead if automaton.k else 0) // hop) * hop
-        self.chunks = chunks = Chunks(
-            engine, rows, cuts, size, warm, automaton.growth, bool(head) or not automaton.k
-        )
-        self.text, self.records, self.count, self.work = (
-            chunks.text,
-            chunks.records,
-            chunks.count,
-            chunks.slots,
-        )
-        self.most_chunks = -(-chunks.longest_row // size)  # of one row
+        dirty = bool(head) or not automaton.k
+        chunks = Chunks(engine, rows, cuts, size, warm=warm, growth=automaton.growth, dirty=dirty)
+        self.chunks, self.text, self.records = chunks, chunks.text, chunks.records
+        self.count, self.work = chunks.count, chunks.slots
+        self.most_chunks = -(-chunks.longest_row // size)  # in one row
         margin = 2 * warm + (0 if cuts is rows.stops else lookahead) + 1
         self.tile = min(max(size + margin, FULL_TILE * (engine.lanes > 1)), self.work + self.count * margin)
 
         sparse = not automaton.k or hop > 1
-        self.ids = engine.empty(self.work, dtype, sparse=sparse)
         span_dtype = np.int32 if chunks.longest_row < SHORT_SPANS else np.int64
-        self.spans = engine.empty(2 * self.work * spans, span_dtype, sparse=sparse)
+        ids = engine.empty(self.work, dtype, sparse=sparse)
+        ends = engine.empty(2 * self.work, span_dtype, sparse=sparse) if spans else engine.nothing(span_dtype)
+        self.buffers = TokenBuffers(ids, ends)
         self.signal = engine.signal()
-        self.tables = tuple(map(engine.resident, (automaton.table, automaton.columns, automaton.outputs)))
         self._look_up = self._lookup_launch() if automaton.k else None
-        self._encode_dirty: Launch | None = None
-        self._scratch: tuple[Array, ...] = ()
+        self._encode_dirty: Callable[[], None] | None = None
+        self._scratch: ScanScratch | None = None
 
-    def _lookup_launch(self) -> Launch:
-        engine, automaton = self.engine, self.automaton
-        return engine.bind(
-            look_up_chunks,
-            self.count,
-            self.work // 3,
-            self.text,
-            self.records,
-            *self.tables,
-            engine.resident(automaton.codes),
-            engine.resident(automaton.kmers),
-            automaton.k,
-            automaton.hop,
-            automaton.lookahead,
-            self.ids,
-            self.spans,
-            self.signal,
-        )
+    def _lookup_launch(self) -> Callable[[], None]:
+        lookup = self.engine.resident(self.automaton.lookup)
+        arguments = (self.text, self.records, self.tables, lookup, self.buffers, self.signal)
+        return self.engine.bind(look_up_chunks, self.count, self.work // 3, *arguments)
 
-    def automaton_launch(self, maps: Array) -> Launch:
+    def automaton_launch(self, maps: Array) -> Callable[[], None]:
         engine = self.engine
         team = engine.team(self.count, self.work + 32 * self.count)
-        size = team * (self.tile + 2 * engine.lanes + 1)
-        self._scratch = self._scratch or (engine.empty(size, np.uint8), engine.empty(size, np.int32))
-        return engine.bind(
-            encode_chunks,
-            self.count,
-            self.work,
-            self.text,
-            self.records,
-            *self.tables,
-            self.automaton.overlap,
-            self.warm,
-            self.tile,
-            *self._scratch,
-            self.ids,
-            self.spans,
-            maps,
-            team=team,
-        )
+        if not self._scratch:
+            size = team * (self.tile + 2 * engine.lanes + 1)
+            staged, steps = engine.empty(size, np.uint8), engine.empty(size, np.int32)
+            self._scratch = ScanScratch(staged, steps, self.tile, self.warm)
+        arguments = (self.text, self.records, self.tables, self._scratch, self.buffers, maps)
+        return engine.bind(encode_chunks, self.count, self.work, *arguments, team=team)
 
-    def _check_launch(self, entries: Array) -> Launch:
+    def _check_launch(self, entries: Array) -> Callable[[], None]:
         arguments = (self.records, entries, int(not self.automaton.k), self.signal)
         return self.engine.bind(seams.check_seams, self.count, 16 * self.count, *arguments)
 
     def encode(self) -> bool:
-        """Encode the pending chunks. Says whether any may have needed the automaton."""
+        """Encode the pending chunks. Return whether any may have needed the automaton."""
         if self._look_up:
             self._look_up()
             if not self.engine.may_be_set(self.signal):
@@ -118,7 +86,7 @@ class _Scan:
         return True
 
     def _compose(self, maps: Array, reach: int) -> Array:
-        """The entry of each map, where a row ends in any `reach` of them."""
+        """Return the true entry of each map, by composing them in a tree. No row has over `reach` maps."""
         engine, (count, entries) = self.engine, maps.shape
         groups = -(-count // seams.FAN)
         if reach > seams.FAN:
@@ -126,26 +94,26 @@ class _Scan:
             engine.run(seams.compose_maps, groups * entries, maps.size, maps, composed)
             group_entries = self._compose(composed, -(-reach // seams.FAN))
         else:
-            group_entries = engine.empty(0, np.int16)
+            group_entries = engine.nothing(np.int16)
         found = engine.empty(count, np.int16)
         engine.run(seams.spread_entries, groups, count, maps, group_entries, found)
         return found
 
     def correct_by_maps(self, extent: int) -> None:
-        """Work out all entries at once, and encode again the chunks that had another."""
+        """Find all entries at once from the chunks' maps, and re-encode the chunks that guessed wrong."""
         engine, automaton = self.engine, self.automaton
         maps = engine.matrix(self.count, 2 * automaton.longest + 2, np.int16)
         arguments = (self.text, self.records, automaton.frame, extent, maps)
         engine.run(seams.start_maps, self.count, maps.size, *arguments)
-        if extent != NO_CHUNKS:
+        if extent != seams.NO_CHUNKS:
             self.automaton_launch(maps)()
         self._check_launch(self._compose(maps, self.most_chunks))()
         if engine.may_be_set(self.signal):
             self.encode()
 
     def correct_by_neighbours(self) -> None:
-        """A few rounds in which a chunk that guessed wrong is encoded again. They end with a check."""
-        check = self._check_launch(self.engine.empty(0, np.int16))
+        """Re-encode the chunks that disagree with a neighbour, for a few rounds. End with a check."""
+        check = self._check_launch(self.engine.nothing(np.int16))
         for rounds_left in range(self.engine.geometry.patience, -1, -1):
             check()
             if not self.engine.may_be_set(self.signal) or not rounds_left:
@@ -153,25 +121,25 @@ class _Scan:
             self.encode()
 
     def settle(self) -> Tokens:
-        """Encode chunks again until all agree at their seams.
+        """Re-encode chunks until all agree at their seams, and return the tokens.
 
-        Taking the neighbour's exit puts a lone wrong guess right. In a repeat that would advance by one
-        chunk a round, so then the repeats are mapped, and if that is not enough all chunks are.
-        Each is tried only once, because a clean chunk's map leaves out the row's remainder.
+        Taking the neighbour's exit corrects a lone wrong guess. In a repeat that would advance by one chunk a
+        round, so then the repeats are mapped, and if that is not enough all chunks are. Each extent is tried
+        only once, because the map of a clean chunk is wrong where it holds the remainder of its row.
         """
-        extents = [ALL_CHUNKS, REPEATS]
+        extents = [seams.ALL_CHUNKS, seams.REPEATS]
         while True:
             self.correct_by_neighbours()
-            tokens, wrong = self.chunks.tokens(self.ids, self.spans)
+            tokens, wrong = self.chunks.tokens(self.buffers)
             if not wrong:
                 return tokens
             self.encode()
-            if extents and not wrong & WRONG_STEP:  # maps are only as right as the steps
+            if extents and not wrong & WRONG_STEP:  # maps made from wrong steps would be wrong
                 self.correct_by_maps(extents.pop())
 
 
 def forgets_entry(engine: Engine, automaton: Automaton, rows: Rows, head: int, dtype: type) -> Array:
-    """Whether each row's tokens after its first `head` bytes are the same, whatever text came before it."""
+    """Return, for each row, whether its tokens after `head` bytes are independent of the text before it."""
     cuts = rows.starts + head
     heads = Rows(rows.text, rows.starts, np.minimum(cuts + automaton.lookahead, rows.stops))
     maps = engine.matrix(len(rows), 2 * automaton.overhang + 2, np.int16)
@@ -181,17 +149,17 @@ def forgets_entry(engine: Engine, automaton: Automaton, rows: Rows, head: int, d
 
 
 def scan(engine: Engine, automaton: Automaton, rows: Rows, cuts: Array, dtype: type, spans: bool) -> Tokens:
-    """The tokens that start before each row's cut. A cut lies at the row's end, or a look-ahead before it."""
+    """Return the tokens that start before each row's cut, which is its end or a look-ahead before that."""
     job = _Scan(engine, automaton, rows, cuts, dtype, spans)
     dirty = job.encode()
     if job.most_chunks <= 1:
-        tokens, _ = job.chunks.tokens(job.ids, job.spans)
+        tokens, _ = job.chunks.tokens(job.buffers)
     else:
-        if dirty and automaton.frame:  # what is dirty usually restarts the frame
-            job.correct_by_maps(NO_CHUNKS)
+        if dirty and automaton.frame:  # a stray token usually shifts the frame of the k-mers after it
+            job.correct_by_maps(seams.NO_CHUNKS)
         tokens = job.settle()
         if spans:
-            engine.run(seams.join_spans, job.count, job.count, job.records, job.spans)
+            engine.run(seams.join_spans, job.count, job.count, job.records, tokens.spans)
     tokens.gap_id = automaton.gap_id
     if automaton.k == automaton.hop == 1 and not engine.on_host:
         tokens.codes = automaton.codes

@@ -1,4 +1,4 @@
-"""Rows to tokens, reading no more of each row than truncation will keep."""
+"""Tokenize rows, reading little more of each than truncation will keep."""
 
 import numpy as np
 
@@ -14,19 +14,19 @@ _MEETING = 64  # bytes within which walks from different starts meet, unless the
 
 
 def first_reach(program: ScanProgram, enough: int) -> int:
-    """How many bytes are likely to hold more than `enough` tokens."""
+    """Return a number of bytes that is likely to hold more than `enough` tokens."""
     return int((enough + 1) * program.bytes_per_token) + 16
 
 
 def cut_too_soon(count: Array, enough: int, next_byte: Array) -> Array:
-    """Whether a cut may have cost tokens. White space may be stripped by what lies beyond any look-ahead."""
+    """Return whether a cut may have lost tokens. White space at it may be stripped by a distant token."""
     return (count <= enough) | (next_byte <= BLANK)
 
 
 def _first_tokens(
     engine: Engine, program: ScanProgram, rows: Rows, spans: bool, enough: int
 ) -> Tokens | None:
-    """From the starts of long rows. None if all must be read whole."""
+    """Tokenize only the starts of long rows. Return None if every row must be read whole."""
     automaton, sizes = program.automaton, rows.stops - rows.starts
     lookahead = automaton.lookahead or 0
     reach: int | np.ndarray = first_reach(program, enough)
@@ -45,7 +45,10 @@ def _first_tokens(
 
 
 def _last_tokens(engine: Engine, program: ScanProgram, rows: Rows, spans: bool, enough: int) -> Tokens | None:
-    """From the ends of long rows. Each end starts with a head, whose tokens may be wrong but are not kept."""
+    """Tokenize only the ends of long rows. Return None if every row must be read whole.
+
+    Each end begins with `head` bytes whose tokens may be wrong, and which truncation then drops.
+    """
     automaton, sizes, dtype = program.automaton, rows.stops - rows.starts, program.token_dtype
     head = automaton.overhang + _MEETING
     enough += head * automaton.growth + 1  # a span may start where the token before it ends
@@ -69,14 +72,18 @@ def _last_tokens(engine: Engine, program: ScanProgram, rows: Rows, spans: bool, 
 
 
 def _can_restore(engine: Engine, rows: Rows) -> bool:
-    """Whether spans can be made to count the characters that were not read."""
+    """Return whether `restore_spans` could account for the characters that are skipped."""
     return engine.on_host and (rows.stops - rows.starts).max(initial=0) < SHORT_SPANS and all_ascii(rows)
 
 
 def tokenize(
     engine: Engine, program: Program, rows: Rows, *, spans: bool = False, enough: int = 0, from_end: int = 0
 ) -> Tokens:
-    """All tokens of each row; or more than `enough` of its first, or more than `from_end` of its last."""
+    """Return the tokens of `rows`, with their spans if `spans` is set.
+
+    With `enough`, a row may be cut short after more than that many tokens. With `from_end`, it may have only
+    its last tokens, more than that many.
+    """
     if isinstance(program, MergeProgram):
         return merge(engine, program, rows)
     automaton, tokens = program.automaton, None

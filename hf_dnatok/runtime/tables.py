@@ -3,7 +3,6 @@
 An entry is one line of JSON that describes the tables, followed by the bytes of each array, aligned.
 """
 
-import dataclasses
 import json
 import math
 import re
@@ -61,9 +60,9 @@ def _outline(value: Any, arrays: list[np.ndarray]) -> Any:
         return {"array": value.dtype.name, "shape": value.shape}
     if isinstance(value, type):
         return {"dtype": np.dtype(value).name}
-    if dataclasses.is_dataclass(value):
-        fields = {name: _outline(item, arrays) for name, item in vars(value).items()}
-        return {"class": type(value).__name__, "fields": list(fields.items())}
+    if isinstance(value, TABLE_CLASSES):
+        fields = [(name, _outline(getattr(value, name), arrays)) for name in value.__match_args__]
+        return {"class": type(value).__name__, "fields": fields}
     return value.item() if isinstance(value, np.generic) else value
 
 

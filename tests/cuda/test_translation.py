@@ -2,8 +2,10 @@
 
 import importlib
 import inspect
+import pkgutil
 import re
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,7 +17,15 @@ from hf_dnatok.engines.base import Geometry
 from tests.cuda.emulator import emulated
 from tests.equivalence import long_texts
 
-GPU_MODULES = ("automaton", "bases", "byte_level", "direct", "layout", "masking", "merge", "seams", "text")
+PRIVATE_NAMES = [
+    "_compile.transpile",
+    "_cuda_types.CArray",
+    "_cuda_types.Scalar",
+    "_cuda_types.Tuple",
+    "_cuda_types.void",
+    "_internal_types.BuiltinFunc",
+    "_internal_types.Data",
+]
 
 
 @pytest.fixture(scope="module")
@@ -42,15 +52,36 @@ def sources(load):
 
 
 def compiled(source, arch, method):
-    """With NVRTC, as at run time. CuPy's public route to it would ask for a device."""
+    """Compile with NVRTC, as at run time. CuPy's public functions would ask for a device."""
     from cupy.cuda.compiler import _NVRTCProgram
 
     code, _, options = source
     return _NVRTCProgram(code, method=method).compile((*options, f"-arch={arch}", "-ftz=true"))[0]
 
 
+@pytest.mark.parametrize("name", PRIVATE_NAMES)
+def test_the_private_names_of_cupy_have_not_moved(name):
+    cupy = pytest.importorskip("cupy")
+    try:
+        pkgutil.resolve_name(f"cupyx.jit.{name}")
+    except (ImportError, AttributeError):
+        pytest.fail(f"CuPy {cupy.__version__} has no cupyx.jit.{name}: port hf_dnatok/engines/translation.py")
+
+
+def test_only_the_translator_uses_private_names_of_cupy():
+    package = Path(kernels.__file__).parents[1]
+    private = re.compile(r"\bcupyx?(\.\w+)*(\.| import (\w+, )*)_[a-z]")
+    users = [path for path in package.rglob("*.py") if private.search(path.read_text())]
+    assert users == [package / "engines" / "translation.py"]
+    used = re.findall(r"\b(?:_compile|_cuda_types|_internal_types)\.\w+", users[0].read_text())
+    assert set(used) == set(PRIVATE_NAMES)
+
+
 def test_no_entry_point_is_left_out(sources):
-    modules = [importlib.import_module(f"{kernels.__name__}.{name}") for name in GPU_MODULES]
+    modules = [
+        importlib.import_module(f"{kernels.__name__}.{m.name}")
+        for m in pkgutil.iter_modules(kernels.__path__)
+    ]
     functions = {f for module in modules for _, f in inspect.getmembers(module, inspect.isfunction)}
     assert {name for _, name, _ in sources} == {
         f"launch_{f.__name__}" for f in functions if "thread" in inspect.signature(f).parameters
@@ -77,5 +108,5 @@ def test_hot_kernels_read_through_the_read_only_cache(sources, kernel):
         assert {"ld.global.nc.u32", "ld.global.nc.s32"} & loads  # the tables
         if kernel == "lay_out":
             assert all(".nc." in load for load in loads)
-        else:  # whose only other 64-bit array, the records, is written too
+        else:  # the text's wide loads; the only other 64-bit array is the chunk table, which is written
             assert "ld.global.nc.u64" in loads

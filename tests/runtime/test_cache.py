@@ -186,10 +186,10 @@ def same(found, expected):
         alike = (found.dtype, found.flags.writeable, found.flags.c_contiguous, found.flags.aligned)
         assert alike == (expected.dtype, expected.flags.writeable, expected.flags.c_contiguous, True)
         assert np.array_equal(found, expected)
-    elif hasattr(expected, "__dataclass_fields__"):
-        assert (type(found), list(vars(found))) == (type(expected), list(vars(expected)))
-        for name, value in vars(expected).items():
-            same(getattr(found, name), value)
+    elif hasattr(type(expected), "__match_args__"):  # a dataclass or a named tuple
+        assert type(found) is type(expected)
+        for name in expected.__match_args__:
+            same(getattr(found, name), getattr(expected, name))
     else:
         assert found == expected
 

@@ -1,4 +1,9 @@
-"""Single bases and clean k-mer runs, straight from a table. Other text is left to the automaton."""
+"""Encode single bases and runs of k-mers by table lookup. Other text is left to the automaton.
+
+Text is clean if it has only such tokens. Any other token, such as a mask or an N, is a stray.
+"""
+
+from typing import NamedTuple
 
 from hf_dnatok.kernels import cooperative
 from hf_dnatok.kernels.automaton import advance
@@ -11,7 +16,6 @@ from hf_dnatok.kernels.fields import (
     EXIT,
     FLAGS,
     GLUE,
-    GLUE_AHEAD,
     GUESS,
     ID_MASK,
     IDS_AT,
@@ -19,7 +23,7 @@ from hf_dnatok.kernels.fields import (
     LENGTH_MASK,
     LIMIT,
     ORIGIN,
-    PAIRS,
+    OVERLAPPING,
     PENDING,
     REFUSE,
     SILENT,
@@ -29,13 +33,14 @@ from hf_dnatok.kernels.fields import (
     START,
     STOP,
     SUSPECT,
-    WIDE,
     WIDTH,
     A,
     Array,
+    AutomatonTables,
     C,
     G,
     T,
+    TokenBuffers,
     bytes_at,
     int16,
     int64,
@@ -44,19 +49,33 @@ from hf_dnatok.kernels.fields import (
 )
 from hf_dnatok.kernels.seams import continues, notify
 
-LONG = 64  # tokens from which `_select` gains
-BURST = 256  # tokens between looks at whether they were all clean
-STRAY_SHARE = 4  # the automaton is quicker where strays cost scans of over this part of the text
+PAIRS = 256  # where the codes of byte pairs start, after those of single bytes
+GLUE_AHEAD = 2  # a GLUE byte is sure to join the next token if this many GLUE bytes follow it
+MIN_VECTOR_RUN = 64  # `_compare_bases` is faster than the table from this many tokens on
+BURST = 256  # tokens that it emits between checks that they were all clean
+STRAY_SHARE = 4  # the automaton is faster once the scans for strays cover over 1/4 of the text
 
 
-def _select(text: Array, start: int, codes: Array, ids: Array, slot: int, low: int, high: int) -> bool:
-    """Emit bases by comparing, which a CPU does many at a time. Says whether that was all of the bytes."""
+class LookupTables(NamedTuple):
+    """The tables for tokens of `k` bytes that start `hop` bytes apart. If `hop > k`, spaces separate them."""
+
+    # By byte: its output if tokens are single bytes, or else its 2-bit code. A stray has REFUSE, with GLUE if
+    # a run of such bytes is one unknown token. From PAIRS on: the 4-bit code of each pair of bytes.
+    codes: Array
+    kmers: Array  # the id of each k-mer, by its code
+    k: int
+    hop: int
+    lookahead: int  # how many bytes the automaton must scan to be sure of a stray
+
+
+def _compare_bases(text: Array, start: int, codes: Array, ids: Array, slot: int, low: int, high: int) -> bool:
+    """Emit bases by comparisons, which vectorize. Return whether all bytes were A, C, G or T."""
     a, c, g, t = codes[A], codes[C], codes[G], codes[T]
     differ = codes[A + CASE_BIT] ^ a | codes[C + CASE_BIT] ^ c | codes[G + CASE_BIT] ^ g
-    kept = uint8(255 if differ | codes[T + CASE_BIT] ^ t else 255 - CASE_BIT)
+    case_mask = uint8(255 if differ | codes[T + CASE_BIT] ^ t else 255 - CASE_BIT)
     others = (a | c | g | t) >= 1 << 15
     for i in range(low, high, WIDTH):
-        byte = uint8(text[ix(start + i)] & kept)
+        byte = uint8(text[ix(start + i)] & case_mask)
         ids[ix(slot + i)] = (
             int16(a) if byte == A else int16(c) if byte == C else int16(g) if byte == G else int16(t)
         )
@@ -64,16 +83,16 @@ def _select(text: Array, start: int, codes: Array, ids: Array, slot: int, low: i
     return not others
 
 
-def _bases(
+def _emit_bases(
     text: Array, start: int, count: int, codes: Array, ids: Array, slot: int, lane: int
 ) -> tuple[int, int]:
-    """Emit up to `count` single bytes. Returns this lane's first that is refused, and the flags seen."""
+    """Emit up to `count` one-byte tokens. Return (this lane's first stray or `count`, flags seen)."""
     flags = 0
-    selecting = count >= LONG
+    comparing = count >= MIN_VECTOR_RUN
     for low in range(lane, count, BURST):
         high = min(low - lane + BURST, count)
-        selecting = selecting and _select(text, start, codes, ids, slot, low, high)
-        for t in range(low, low if selecting else high, WIDTH):
+        comparing = comparing and _compare_bases(text, start, codes, ids, slot, low, high)
+        for t in range(low, low if comparing else high, WIDTH):
             code = int64(codes[ix(text[ix(start + t)])])
             if code & REFUSE:
                 return t, flags
@@ -82,8 +101,8 @@ def _bases(
     return count, flags
 
 
-def _check(text: Array, start: int, count: int, codes: Array, lane: int) -> int:
-    """The codes of `count` bytes, or-ed, as far as they are this lane's."""
+def _check_bases(text: Array, start: int, count: int, codes: Array, lane: int) -> int:
+    """Return the or-ed codes of this lane's share of `count` bytes."""
     seen = 0
     for i in range(8 * lane, count, 8 * WIDTH):
         size = min(8, count - i)
@@ -94,24 +113,16 @@ def _check(text: Array, start: int, count: int, codes: Array, lane: int) -> int:
     return seen
 
 
-def _kmers(
-    text: Array,
-    start: int,
-    count: int,
-    codes: Array,
-    kmers: Array,
-    k: int,
-    hop: int,
-    ids: Array,
-    slot: int,
-    lane: int,
+def _emit_kmers(
+    text: Array, start: int, count: int, lookup: LookupTables, k: int, ids: Array, slot: int, lane: int
 ) -> int:
-    """Emit up to `count` k-mers. Returns the first of this lane's that is not clean, or `count`."""
+    """Emit up to `count` k-mers. Return the index of this lane's first stray, or `count`."""
+    codes, kmers, hop = lookup.codes, lookup.kmers, lookup.hop
     for t in range(lane, count, WIDTH):
         p = start + t * hop
         code = 0
         word = 0
-        for i in range(0, k - 1, 2):  # a refused byte's flag is shifted too, and so stays above the index
+        for i in range(0, k - 1, 2):  # REFUSE is shifted too, so it stays above the k-mer's code
             word = bytes_at(text, p + i, min(k - i, 8) & -2) if i & 7 == 0 else word >> 16
             code |= int64(codes[ix(PAIRS + (word & 0xFFFF))]) << (2 * i)
         if k & 1:
@@ -122,18 +133,19 @@ def _kmers(
     return count
 
 
-def _stray(text: Array, p: int, limit: int, table: Array, columns: Array, outputs: Array) -> tuple[int, int]:
-    """The output and length of the token at `p`, from the text up to `limit`, with REFUSE if any has it."""
+def _scan_stray(text: Array, p: int, limit: int, automaton: AutomatonTables) -> tuple[int, int]:
+    """Return (output, length) of the token at `p`, with REFUSE set if any byte up to `limit` has it."""
+    outputs = automaton.outputs
     step = 0
     refused = 0
     for i in range(limit - 1, p - 1, -1):
-        step = advance(table, columns, text[ix(i)], step)
+        step = advance(automaton, text[ix(i)], step)
         refused |= outputs[ix(step >> LENGTH_BITS)] & REFUSE
     return int64(outputs[ix(step >> LENGTH_BITS)]) | refused, max(1, step & LENGTH_MASK)
 
 
-def _run_of_glue(text: Array, p: int, stop: int, codes: Array) -> int:
-    """Where to go on from `p`, past the bytes that are sure to join the next."""
+def _skip_glue(text: Array, p: int, stop: int, codes: Array) -> int:
+    """Return the position after the bytes from `p` that are sure to join the next token."""
     end = p
     while end < stop and codes[ix(text[ix(end)])] & GLUE:
         end += 1
@@ -146,29 +158,20 @@ def look_up_chunks(
     thread: int,
     text: Array,
     chunks: Array,
-    table: Array,
-    columns: Array,
-    outputs: Array,
-    codes: Array,
-    kmers: Array,
-    k: int,
-    hop: int,
-    reach: int,
-    ids: Array,
-    spans: Array,
+    automaton: AutomatonTables,
+    lookup: LookupTables,
+    tokens: TokenBuffers,
     signal: Array,
 ) -> None:
-    """Encode the pending chunks as tokens of `k` bytes, `hop` apart, or mark them dirty.
+    """Encode the pending chunks by lookup, or mark them dirty and set `signal`. An item is a chunk.
 
-    `codes` holds a byte's output where tokens are single bytes and its two bits otherwise; or REFUSE, with
-    GLUE if a run of such bytes is one unknown token. From PAIRS on, it holds the four bits of each
-    two bytes. Where `hop` is over `k`, a space follows each token.
+    Reads `text`, and writes `tokens` and the results in `chunks`. A stray comes from a short scan with the
+    automaton. On a GPU, or in a row of several chunks, the only stray allowed is the remainder of the row.
 
-    A stray token, such as a mask, an N or the remainder of the row, comes from a scan of `reach` bytes. Only
-    the remainder is found that way on a GPU, or in a chunk that has a seam.
-
-    On a GPU, where memory is the limit, single bases are only checked: the layout reads them from the text.
+    A GPU is limited by memory traffic, so there single bases are only checked. `lay_out` reads the text.
     """
+    codes, k, hop, reach = lookup.codes, lookup.k, lookup.hop, lookup.lookahead
+    ids, spans = tokens
     lane = thread % WIDTH
     size = max(k, hop)
     for c in range(first, last):
@@ -182,25 +185,21 @@ def look_up_chunks(
             entry = chunks[c - 1, EXIT] if c > first and not chunks[c - 1, DIRTY] else 0
         origin, stop, limit, slot = chunks[c, ORIGIN], chunks[c, STOP], chunks[c, LIMIT], chunks[c, SLOT]
         p = chunks[c, START] + (entry >> 1)
-        ending = min(
-            stop, limit - size + 1
-        )  # where the last token that can be looked up starts, and one more
+        ending = min(stop, limit - size + 1)  # a token can be looked up if it starts before here
         count = 0
         flags = 0
         ids_at = slot
         strays = 0
         glued = 0  # bytes before `p` that belong to the span of the next token
         whole = WIDTH == 1 and not (continues(chunks, c) or continues(chunks, c + 1))
-        if not whole and hop <= k:  # a chunk that is clean in every frame has a formula for its map of exits
+        if not whole and hop <= k:  # `start_maps` assumes that a clean chunk is clean in every frame
             for i in range(chunks[c, START] + lane, min(p, limit), WIDTH):
                 flags |= codes[ix(text[ix(i)])] & REFUSE
             for i in range(max(p, ending) + lane, min(stop + k - 1, limit), WIDTH):
                 flags |= codes[ix(text[ix(i)])] & REFUSE
 
-        if stop < limit and not continues(
-            chunks, c + 1
-        ):  # what is refused past a cut may change what is kept
-            output, length = _stray(text, stop, limit, table, columns, outputs)
+        if stop < limit and not continues(chunks, c + 1):  # text past a cut may change the tokens before it
+            output, length = _scan_stray(text, stop, limit, automaton)
             flags |= output & REFUSE
 
         while p < stop and not flags & REFUSE:
@@ -209,17 +208,17 @@ def look_up_chunks(
             if size == 1:
                 if WIDTH > 1:
                     if len(spans) == 0:
-                        flags |= _check(text, p, run, codes, lane)
+                        flags |= _check_bases(text, p, run, codes, lane)
                         ids_at = ~p
                 if ids_at >= 0:
-                    done, seen = _bases(text, p, run, codes, ids, slot + count, lane)
+                    done, seen = _emit_bases(text, p, run, codes, ids, slot + count, lane)
                     flags |= seen
-            elif k == 6:  # literal sizes let the compiler unroll the common cases
-                done = _kmers(text, p, run, codes, kmers, 6, hop, ids, slot + count, lane)
+            elif k == 6:  # constant sizes let the compiler unroll the common cases
+                done = _emit_kmers(text, p, run, lookup, 6, ids, slot + count, lane)
             elif k == 3:
-                done = _kmers(text, p, run, codes, kmers, 3, hop, ids, slot + count, lane)
+                done = _emit_kmers(text, p, run, lookup, 3, ids, slot + count, lane)
             else:
-                done = _kmers(text, p, run, codes, kmers, k, hop, ids, slot + count, lane)
+                done = _emit_kmers(text, p, run, lookup, k, ids, slot + count, lane)
             spanned = done if len(spans) > 0 else 0
             if spanned > 0 and size == 1 and count == 0 and done == run:
                 spanned = 0
@@ -237,18 +236,18 @@ def look_up_chunks(
             if p >= stop or flags & REFUSE:
                 break
 
-            output, length = _stray(text, p, min(p + reach, limit), table, columns, outputs)
+            output, length = _scan_stray(text, p, min(p + reach, limit), automaton)
             flags |= output
             if not whole and (output & GLUE or (count == 0 and continues(chunks, c))):
-                flags |= REFUSE  # since the span may cross a seam
+                flags |= REFUSE  # the span may cross a seam
             if lane == 0 and not output & SILENT:
                 ids[ix(slot + count)] = output & ID_MASK
                 if len(spans) > 0:
                     spans[ix(2 * (slot + count))] = p - origin - glued
-                    spans[ix(2 * (slot + count) + 1)] = p - origin + (k if output & WIDE else length)
+                    spans[ix(2 * (slot + count) + 1)] = p - origin + (k if output & OVERLAPPING else length)
                 count += 1
             if output & GLUE:
-                length = _run_of_glue(text, p + length, stop, codes) - p
+                length = _skip_glue(text, p + length, stop, codes) - p
             glued = glued + length if output & GLUE else 0
             p += length
         if flags & REFUSE:

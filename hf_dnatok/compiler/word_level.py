@@ -1,19 +1,19 @@
-"""Vocabularies whose words are looked up whole: single bases, k-mers and spaced k-mers."""
+"""Compile models that look words up whole: single bases, k-mers and spaced k-mers."""
 
 import numpy as np
 
 from hf_dnatok.compiler.models import Machine, Model, explore, group_chars
 from hf_dnatok.compiler.stages import ASCII, WHITE_SPACE, Run, Splitting
 from hf_dnatok.errors import Unsupported
-from hf_dnatok.kernels.fields import GLUE, REFUSE, SILENT, SUSPECT, UNIT, WIDE
+from hf_dnatok.kernels.fields import GLUE, OVERLAPPING, REFUSE, SILENT, SUSPECT, UNIT
 
-# A state is the text from here on, as far as a word could reach, and how much of an unlimited word is
-# past saving: 0 while it may still end a known word, 1 at the character that rules that out, then 2.
-_State = tuple[str, int]
+# A state is (text, lost). `text` is what follows, as far as a word could reach. In a word of unlimited
+# length, `lost` is 0 while the text ends a known word, 1 at the character that rules that out, and then 2.
+_WordState = tuple[str, int]
 
 
 def _reach(run: Run, text: str) -> int:
-    """How many leading characters of `text` the run would take, were it allowed too few."""
+    """Return how many leading characters of `text` the run matches, ignoring its minimum length."""
     text = text[: run.most]
     return next((i for i, char in enumerate(text) if char not in run.chars), len(text))
 
@@ -22,7 +22,7 @@ def word_machine(model: Model, splitting: Splitting, overlap: int) -> Machine:
     """Compile a lookup of whole words or, where `overlap` is not 0, of every window of that size."""
     runs, refused = splitting.runs, splitting.refused
     if overlap:
-        # Never the brackets of tags: as k-mers, their letters would multiply the states.
+        # The brackets of tags are left out, because k-mers of the tags' letters would multiply the states.
         letters = frozenset(c for c in ASCII if c.isalnum() or (splitting.spaces_in_kmers and c not in "<>"))
         runs, refused = [Run(letters, overlap, overlap)], frozenset(ASCII) - letters - WHITE_SPACE
     for run in runs:
@@ -39,7 +39,7 @@ def word_machine(model: Model, splitting: Splitting, overlap: int) -> Machine:
     )
     candidates = [(char, [run for run in runs if char in run.chars]) for char in examples]
 
-    def extend(state: _State, char: str, possible: list[Run]) -> _State:
+    def extend(state: _WordState, char: str, possible: list[Run]) -> _WordState:
         text, lost = state
         if not possible:
             return "", 0
@@ -64,14 +64,14 @@ def word_machine(model: Model, splitting: Splitting, overlap: int) -> Machine:
             return SILENT, 1
         if splitting.whole_codons and length < 3:
             return REFUSE, length
-        word = text[:length]  # in which letters of no token share a symbol, so that U may not show
+        word = text[:length]  # letters that are in no token share a symbol, so a U may be spelt otherwise
         token = model.vocab.get(word, unknown | SUSPECT * (word.isalpha() if length > 1 else word in "ACGTU"))
-        return (token | WIDE, 1) if overlap else (token, length)
+        return (token | OVERLAPPING, 1) if overlap else (token, length)
 
     states, moves = explore(("", 0), lambda state: [extend(state, *candidate) for candidate in candidates])
     outputs, lengths = np.array([output(*state) for state in states], np.int32).T
     joins = frozenset().union(*(run.chars for run in runs if run.most != 1))
-    # Part of a codon must be found even beyond the tokens that truncation keeps.
+    # A partial codon is an error even beyond the tokens that truncation keeps, so the whole row is read.
     lookahead = None if splitting.whole_codons else max(len(text) for text, _ in states) + 1
     return Machine(
         symbols, moves, outputs | (lengths == 1) * np.int32(UNIT), lengths, lookahead, known, joins

@@ -1,7 +1,7 @@
-"""Outputs that follow from the spans of the tokens and the text, which has one byte for each character.
+"""Compute `base_to_token` and `soft_mask` from the tokens' spans and text of one byte per character.
 
-All take the same arguments. An item is `block` cells of the plane, of which segment `s` has those from
-`edges[s]`. `spans`, `slots`, `before` and `row_chunks` are as for `lay_out`.
+Both kernels take the same arguments. An item is `block` cells of `plane`, the only array that they write.
+Segment `s` owns the cells from `edges[s]` to `edges[s + 1]`.
 """
 
 from hf_dnatok.kernels import cooperative
@@ -14,6 +14,8 @@ from hf_dnatok.kernels.fields import (
     SKIP,
     WIDTH,
     Array,
+    TokenIndex,
+    bisect,
     fill_eight,
     float32,
     int64,
@@ -21,49 +23,26 @@ from hf_dnatok.kernels.fields import (
     uint8,
 )
 from hf_dnatok.kernels.layout import fill_cells
-from hf_dnatok.kernels.seams import find
 
-# A segment is the tokens of one sequence in one output row. Its columns are those of a window, and then:
-PLACE = 3  # of its first token within the output row
-SOURCE = 4  # where its text starts
-SIZE = 5  # of that text
-MIRRORED = 6  # whether that is the reverse strand
-CELL = 7  # of its first token, in a plane of tokens
+# A segment is the tokens of one sequence in one output row. It has the fields of a window, and then these:
+FIRST_COLUMN = 3  # the index of its first token within the output row
+TEXT_START = 4  # where its source row starts in the text
+TEXT_SIZE = 5
+MIRRORED = 6  # whether that row was reverse-complemented
+FIRST_CELL = 7  # the cell of its first token, in a plane that has a cell for each token
 SEGMENT_FIELDS = 8
 
 NO_TOKEN = -1
 STRETCH = 128  # bytes that are searched at once for a change of case
 
 
-def _start_of(token: int, spans: Array, slots: Array, before: Array, low: int, high: int) -> int:
-    """Where the span of a token starts that lies in the chunks from `low` to `high`."""
-    c = find(before, low, high, token)
-    if spans[ix(2 * slots[ix(c)] + 1)] == SINGLE_BYTES:
-        return spans[ix(2 * slots[ix(c)])] + token - before[ix(c)]
-    return int64(spans[ix(2 * (slots[ix(c)] + token - before[ix(c)]))])
-
-
-def _map_bytes(
-    start: int,
-    count: int,
-    following: int,
-    number: int,
-    low: int,
-    high: int,
-    plane: Array,
-    target: int,
-    step: int,
-    lane: int,
-) -> None:
-    """`_map_tokens` for tokens that are the bytes from `start`."""
-    a = max(start, low)
-    b = min(start + count, high)
-    lowest = target + a if step > 0 else target - b + 1
-    value = number - start + (a if step > 0 else b - 1)
-    for i in range(lane, b - a, WIDTH):  # upwards on either strand, so that a CPU does many at a time
-        plane[ix(lowest + i)] = value + i * step
-    for i in range(max(b, low) + lane, min(following, high), WIDTH):
-        plane[ix(target + i * step)] = NO_TOKEN
+def _span_start(token: int, spans: Array, index: TokenIndex, low: int, high: int) -> int:
+    """Return where the span of `token` starts. The token lies in a chunk from `low` to `high`."""
+    c = bisect(index.before, low, high, token)
+    slot, later = index.slots[ix(c)], token - index.before[ix(c)]
+    if spans[ix(2 * slot + 1)] == SINGLE_BYTES:
+        return spans[ix(2 * slot)] + later
+    return int64(spans[ix(2 * (slot + later))])
 
 
 def _map_tokens(
@@ -79,16 +58,16 @@ def _map_tokens(
     step: int,
     lane: int,
 ) -> None:
-    """Write the bases from `low` to `high` that lie from the token at `slot` up to `following`.
+    """Map the bases from the token at `slot` up to base `following`, as far as they lie from `low` to `high`.
 
-    The tokens count from `number`, and base `i` goes to `target + i * step`.
+    The tokens are numbered from `number`, and base `i` goes to the cell `target + i * step`.
     """
     for t in range(lane, count, WIDTH):
         start = int64(spans[ix(2 * (slot + t))])
         end = int64(spans[ix(2 * (slot + t) + 1)])
         after = int64(spans[ix(2 * (slot + t) + 2)]) if t + 1 < count else following
         if WIDTH == 1 and start >= low and start + 16 <= high and after <= min(end, start + 16):
-            # The next token overwrites the surplus. A loop's length would be guessed wrong.
+            # The next token overwrites the surplus. A loop of varying length would be mispredicted.
             lowest = target + start if step > 0 else target - start - 7
             fill_eight(plane, lowest, number + t)
             if after > start + 8:
@@ -109,20 +88,19 @@ def map_bases(
     segments: Array,
     edges: Array,
     spans: Array,
-    slots: Array,
-    before: Array,
-    row_chunks: Array,
+    index: TokenIndex,
     plane: Array,
 ) -> None:
-    """Each base's token. Where spans overlap, that is the last one that starts at or before it.
+    """Write the index of each base's token. Where spans overlap, the last token to start wins.
 
-    The bases of a mirrored row are counted from its end.
+    The bases of a mirrored row are written in reverse, so they follow the order of the caller's text.
     """
+    row_chunks, before, slots = index
     lane = thread % WIDTH
     begin = first * block
     end = min(last * block, len(plane))
-    for s in range(find(edges, 0, len(segments), begin), find(edges, 0, len(segments), end - 1) + 1):
-        edge, size = edges[s], segments[s, SIZE]
+    for s in range(bisect(edges, 0, len(segments), begin), bisect(edges, 0, len(segments), end - 1) + 1):
+        edge, size = edges[s], segments[s, TEXT_SIZE]
         fill_cells(plane, max(edge + size, begin) + lane, min(edges[s + 1], end), NO_TOKEN)
         low, high, target, step = max(begin - edge, 0), min(end - edge, size), edge, 1
         if segments[s, MIRRORED]:
@@ -130,26 +108,32 @@ def map_bases(
         c, last_chunk = row_chunks[segments[s, ROW]], row_chunks[segments[s, ROW] + 1]
         token = before[c] + segments[s, SKIP]
         stop = token + segments[s, KEEP]
-        shift = segments[s, PLACE] - token  # from a token to its index in the output row
+        shift = segments[s, FIRST_COLUMN] - token  # from a token to its index in the output row
         beyond = stop if low > 0 else token
-        while beyond - token > 1:  # to the last token that starts by `low`
+        while beyond - token > 1:  # find the last token that starts at or before `low`
             middle = (token + beyond) >> 1
-            if _start_of(middle, spans, slots, before, c, last_chunk) <= low:
+            if _span_start(middle, spans, index, c, last_chunk) <= low:
                 token = middle
             else:
                 beyond = middle
-        reached = _start_of(token, spans, slots, before, c, last_chunk) if token < stop else high
+        reached = _span_start(token, spans, index, c, last_chunk) if token < stop else high
         for i in range(low + lane, min(reached, high), WIDTH):
             plane[ix(target + i * step)] = NO_TOKEN
         while reached < high:
-            c = find(before, c, last_chunk, token)
+            c = bisect(before, c, last_chunk, token)
             count = min(stop, before[c + 1]) - token
             slot, number = slots[c] + token - before[c], token + shift
             token += count
             start = reached
-            reached = _start_of(token, spans, slots, before, c, last_chunk) if token < stop else high
+            reached = _span_start(token, spans, index, c, last_chunk) if token < stop else high
             if spans[2 * slots[c] + 1] == SINGLE_BYTES:
-                _map_bytes(start, count, reached, number, low, high, plane, target, step, lane)
+                left, right = max(start, low), min(start + count, high)
+                lowest = target + left if step > 0 else target - right + 1
+                value = number - start + (left if step > 0 else right - 1)
+                for i in range(lane, right - left, WIDTH):  # ascending on both strands, so that it vectorizes
+                    plane[ix(lowest + i)] = value + i * step
+                for i in range(max(right, low) + lane, min(reached, high), WIDTH):
+                    plane[ix(target + i * step)] = NO_TOKEN
             else:
                 _map_tokens(spans, slot, count, reached, number, low, high, plane, target, step, lane)
 
@@ -159,11 +143,11 @@ def _is_lower(byte: int) -> bool:
 
 
 def _end_of_case(text: Array, p: int, limit: int, lower: bool) -> int:
-    """The first byte from `p` on whose case is not as `lower` says, or `limit`."""
+    """Return the first position from `p` whose case differs from `lower`, or `limit`."""
     others = False
     while p < limit and not others:
         stop = min(p + STRETCH, limit)
-        for i in range(p, stop):  # with no early exit, so that a CPU does many at a time
+        for i in range(p, stop):  # no early exit, so that the loop vectorizes
             others |= _is_lower(text[ix(i)]) != lower
         p = p if others else stop
     while p < limit and _is_lower(text[ix(p)]) == lower:
@@ -171,26 +155,26 @@ def _end_of_case(text: Array, p: int, limit: int, lower: bool) -> int:
     return p
 
 
-def _share_tokens(
+def _write_shares(
     text: Array, source: int, spans: Array, slot: int, count: int, plane: Array, cell: int, lane: int
 ) -> None:
+    """Write the lower-case shares of `count` tokens from `slot`, whose row starts at `text[source]`."""
     limit = source + spans[ix(2 * (slot + count) - 1)]
     t = lane
     while t < count:
-        a = source + spans[ix(2 * (slot + t))]
-        b = source + spans[ix(2 * (slot + t) + 1)]
+        start = source + spans[ix(2 * (slot + t))]
+        stop = source + spans[ix(2 * (slot + t) + 1)]
         lower = 0
-        for i in range(a, b):
+        for i in range(start, stop):
             lower += int64(_is_lower(text[ix(i)]))
-        share = float32(lower / max(1, b - a))
+        share = float32(lower / max(1, stop - start))
         plane[ix(cell + t)] = share
         t += WIDTH
-        if (
-            WIDTH == 1 and a < b and (lower == 0 or lower == b - a)
-        ):  # as are the tokens up to a change of case
-            end = _end_of_case(text, b, limit, lower > 0) - source
+        if WIDTH == 1 and start < stop and (lower == 0 or lower == stop - start):
+            # This token has one case, so all tokens up to the next change of case have the same share.
+            end = _end_of_case(text, stop, limit, lower > 0) - source
             alike = t
-            beyond = min(count, t + end + source - b)
+            beyond = min(count, t + end + source - stop)
             while alike < beyond:
                 middle = (alike + beyond) >> 1
                 if spans[ix(2 * (slot + middle) + 1)] <= end:
@@ -212,17 +196,16 @@ def share_lower_case(
     segments: Array,
     edges: Array,
     spans: Array,
-    slots: Array,
-    before: Array,
-    row_chunks: Array,
+    index: TokenIndex,
     plane: Array,
 ) -> None:
-    """The share of each token's characters that are lower case, and 0 where there is no such token."""
+    """Write the share of each token's characters that are lower case. Special tokens and padding get 0."""
+    row_chunks, before, slots = index
     lane = thread % WIDTH
     begin = first * block
     end = min(last * block, len(plane))
-    for s in range(find(edges, 0, len(segments), begin), find(edges, 0, len(segments), end - 1) + 1):
-        start = segments[s, CELL]
+    for s in range(bisect(edges, 0, len(segments), begin), bisect(edges, 0, len(segments), end - 1) + 1):
+        start = segments[s, FIRST_CELL]
         stop = start + segments[s, KEEP]
         fill_cells(plane, max(edges[s], begin) + lane, min(start, end), 0)
         fill_cells(plane, max(stop, begin) + lane, min(edges[s + 1], end), 0)
@@ -230,15 +213,15 @@ def share_lower_case(
         shift = before[c] + segments[s, SKIP] - start  # from a cell to its token
         cell = max(start, begin)
         while cell < min(stop, end):
-            c = find(before, c, last_chunk, cell + shift)
+            c = bisect(before, c, last_chunk, cell + shift)
             count = min(min(stop, end), before[c + 1] - shift) - cell
-            source, later = segments[s, SOURCE], cell + shift - before[c]
+            source, later = segments[s, TEXT_START], cell + shift - before[c]
             if spans[2 * slots[c] + 1] == SINGLE_BYTES:
                 source += spans[2 * slots[c]] + later
                 for t in range(lane, count, WIDTH):
                     plane[ix(cell + t)] = float32(1 if _is_lower(text[ix(source + t)]) else 0)
             else:
-                _share_tokens(text, source, spans, slots[c] + later, count, plane, cell, lane)
+                _write_shares(text, source, spans, slots[c] + later, count, plane, cell, lane)
             cell += count
 
 
