@@ -14,9 +14,9 @@ from hf_dnatok.kernels.fields import (
     FRESH_COLUMN,
     GLUE,
     ID_MASK,
+    KMER_OVERLAP,
     LENGTH_BITS,
     LENGTH_MASK,
-    OVERLAPPING,
     REFUSE,
     SILENT,
     SUSPECT,
@@ -144,7 +144,7 @@ def _add_kmer_tables(automaton: Automaton, plain: dict[int, str], bases: bytes, 
     words = np.full((4**k, k + spaced), BLANK, np.uint8)
     words[:, :k] = np.frombuffer(bases, np.uint8)[np.arange(4**k)[:, None] >> 2 * np.arange(k) & 3]
     outputs, lengths = _first_steps(automaton, words)
-    length = 1 if outputs[0] & OVERLAPPING else k
+    length = 1 if outputs[0] & KMER_OVERLAP else k
     if (lengths == length).all() and not (outputs & (SILENT | REFUSE)).any():
         pairs = np.minimum(codes[:, None].astype(np.int64) << 2 | codes, REFUSE).astype(np.int32)
         automaton.k, automaton.hop, automaton.kmers = k, length + spaced, outputs & ID_MASK

@@ -18,7 +18,7 @@ from hf_dnatok.kernels.fields import GLUE, REFUSE, SILENT, UNIT, Array
 SPACE = r"\s\x1c-\x1f"  # Python's `str.split` also splits at the four separator controls
 # Only syntax that Python and Rust read alike: a literal or a class of literals, perhaps repeated.
 _LITERAL = r"(?:\\[^A-Za-z0-9]|[^\\\[\]()|^$*+?{}.&-])"
-_POSITION = rf"({_LITERAL}|\[\^?{_LITERAL}+\])(?:\{{([1-9]\d?)\}})?"
+_ELEMENT = rf"({_LITERAL}|\[\^?{_LITERAL}+\])(?:\{{([1-9]\d?)\}})?"
 
 Phrase = list[str]  # the pattern of each character
 
@@ -30,11 +30,11 @@ def read_phrases(stage: Json | None) -> list[Phrase]:
     if kinds != [("Split", "Isolated", False), ("Split", "Removed", False)]:
         return []
     choice, space = (step["pattern"].get("Regex", "") for step in steps)
-    if space != f"[{SPACE}]" or not re.fullmatch(rf"(?:{_POSITION})+(?:\|(?:{_POSITION})+)*", choice):
+    if space != f"[{SPACE}]" or not re.fullmatch(rf"(?:{_ELEMENT})+(?:\|(?:{_ELEMENT})+)*", choice):
         return []
     phrases = [
-        [position for position, times in re.findall(_POSITION, phrase[0]) for _ in range(int(times or 1))]
-        for phrase in re.finditer(rf"(?:{_POSITION})+", choice)
+        [position for position, times in re.findall(_ELEMENT, phrase[0]) for _ in range(int(times or 1))]
+        for phrase in re.finditer(rf"(?:{_ELEMENT})+", choice)
     ]
     return phrases if all(len(a) >= len(b) for a, b in itertools.pairwise(phrases)) else []
 

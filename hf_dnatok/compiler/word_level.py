@@ -5,7 +5,7 @@ import numpy as np
 from hf_dnatok.compiler.models import Machine, Model, explore, group_chars
 from hf_dnatok.compiler.stages import ASCII, WHITE_SPACE, Run, Splitting
 from hf_dnatok.errors import Unsupported
-from hf_dnatok.kernels.fields import GLUE, OVERLAPPING, REFUSE, SILENT, SUSPECT, UNIT
+from hf_dnatok.kernels.fields import GLUE, KMER_OVERLAP, REFUSE, SILENT, SUSPECT, UNIT
 
 # A state is (text, lost). `text` is what follows, as far as a word could reach. In a word of unlimited
 # length, `lost` is 0 while the text ends a known word, 1 at the character that rules that out, and then 2.
@@ -66,7 +66,7 @@ def word_machine(model: Model, splitting: Splitting, overlap: int) -> Machine:
             return REFUSE, length
         word = text[:length]  # letters that are in no token share a symbol, so a U may be spelt otherwise
         token = model.vocab.get(word, unknown | SUSPECT * (word.isalpha() if length > 1 else word in "ACGTU"))
-        return (token | OVERLAPPING, 1) if overlap else (token, length)
+        return (token | KMER_OVERLAP, 1) if overlap else (token, length)
 
     states, moves = explore(("", 0), lambda state: [extend(state, *candidate) for candidate in candidates])
     outputs, lengths = np.array([output(*state) for state in states], np.int32).T

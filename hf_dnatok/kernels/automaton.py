@@ -20,13 +20,13 @@ from hf_dnatok.kernels.fields import (
     GUESS,
     ID_MASK,
     IDS_AT,
+    KMER_OVERLAP,
     LANES,
     LENGTH_BITS,
     LENGTH_MASK,
     LIMIT,
     NEWLINE,
     ORIGIN,
-    OVERLAPPING,
     PENDING,
     PREFIXED,
     RARE,
@@ -250,8 +250,8 @@ def _walk_spans(
             if output & PREFIXED and here > 0 and text[ix(origin + here - 1)] == NEWLINE:
                 start = here - 1  # Rust aligns a prefix with the line feed before it
             ids[ix(slot)] = output & ID_MASK
-            spans[ix(2 * slot)] = here if output & OVERLAPPING else start
-            spans[ix(2 * slot + 1)] = here + automaton.overlap if output & OVERLAPPING else end
+            spans[ix(2 * slot)] = here if output & KMER_OVERLAP else start
+            spans[ix(2 * slot + 1)] = here + automaton.overlap if output & KMER_OVERLAP else end
             slot += 1
         if not output & GLUE:
             start = end

@@ -40,7 +40,7 @@ FRESH = 1 << 26  # a new piece starts after this token
 REFUSE = 1 << 27  # only Rust can encode this row
 SUSPECT = 1 << 28  # an unknown token that would be known in another case, or with T and U swapped
 UNIT = 1 << 29  # one byte long, and likely to be followed by more tokens with the same flags
-OVERLAPPING = 1 << 30  # an overlapping k-mer, whose span is longer than the distance to the next
+KMER_OVERLAP = 1 << 30  # an overlapping k-mer, whose span is longer than the distance to the next
 RARE = SILENT | FRESH | REFUSE | SUSPECT | UNIT  # flags that the walk's fastest loop does not handle
 
 # The row table is indexed [field, row], with one extra column for the totals.
@@ -99,7 +99,7 @@ class AutomatonTables(NamedTuple):
     table: Array
     columns: Array  # where each byte's column starts; columns are contiguous, so rare ones stay out of cache
     outputs: Array  # the token id and flags of each state
-    overlap: int  # the length of an OVERLAPPING token
+    overlap: int  # the length of a KMER_OVERLAP token
 
 
 class TokenBuffers(NamedTuple):

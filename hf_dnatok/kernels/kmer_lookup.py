@@ -19,11 +19,11 @@ from hf_dnatok.kernels.fields import (
     GUESS,
     ID_MASK,
     IDS_AT,
+    KMER_OVERLAP,
     LENGTH_BITS,
     LENGTH_MASK,
     LIMIT,
     ORIGIN,
-    OVERLAPPING,
     PENDING,
     REFUSE,
     SILENT,
@@ -244,7 +244,7 @@ def look_up_chunks(
                 ids[ix(slot + count)] = output & ID_MASK
                 if len(spans) > 0:
                     spans[ix(2 * (slot + count))] = p - origin - glued
-                    spans[ix(2 * (slot + count) + 1)] = p - origin + (k if output & OVERLAPPING else length)
+                    spans[ix(2 * (slot + count) + 1)] = p - origin + (k if output & KMER_OVERLAP else length)
                 count += 1
             if output & GLUE:
                 length = _skip_glue(text, p + length, stop, codes) - p

@@ -1,4 +1,4 @@
-"""What a call on the CUDA engine asks of the host. This needs CuPy and g++, but no GPU."""
+"""Count a CUDA call's launches, uploads and waits, and time its host side. Needs CuPy and g++, no GPU."""
 
 import contextlib
 import functools
@@ -28,7 +28,7 @@ from tests.cuda.emulator import emulated, forget_devices
 
 @contextlib.contextmanager
 def _stubbed(download: Any) -> Iterator[None]:
-    """CuPy and torch with no launch, copy or wait. Their arrays and tensors are still made."""
+    """Stub out the launches, copies and waits of CuPy and torch. Arrays and tensors are still made."""
     import cupy
 
     def kernel(*source: Any) -> Any:
@@ -61,7 +61,7 @@ def _stubbed(download: Any) -> Iterator[None]:
 
 @contextlib.contextmanager
 def counted(name: str, batch: list[str]) -> Iterator[tuple[Call, list[int]]]:
-    """A padded call that is checked and counted under emulation, and then stubbed."""
+    """Check and count a padded call under emulation. Yield it, with CUDA stubbed out, and its counts."""
     with emulated() as machine:
         tokenizer = DNATokenizerFast.from_pretrained(folder(name), device="cuda:0", gpu_threshold=0)
         call: Call = functools.partial(tokenizer, verbose=False, **PADDED)

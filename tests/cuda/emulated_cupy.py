@@ -1,4 +1,4 @@
-"""CuPy on an emulated machine. Arrays are CuPy's own, over host memory; what would call CUDA is replaced."""
+"""CuPy on an emulated machine. Arrays are real CuPy arrays in host memory; calls into CUDA are replaced."""
 
 import ctypes
 import functools
@@ -22,12 +22,12 @@ HEADER = Path(__file__).with_name("device.h").read_text()
 FUNCTIONS = "zeros ones full arange concatenate count_nonzero flatnonzero maximum minimum searchsorted where"
 METHODS = "any astype copy cumsum fill max min nonzero sum __setitem__ __iadd__ __isub__ __invert__"
 OPERATORS = "add radd sub rsub mul rmul and or eq ne lt le gt ge"
-_WATCHED_BYTES = 1 << 26  # larger arrays are taken to be only read
+_WATCHED_BYTES = 1 << 26  # larger arrays are not checked for writes
 
 
 @functools.cache
 def built(code, name):
-    """The kernel's C++, built for the host."""
+    """Compile a kernel's C++ for the host with g++, and return its launcher."""
     source = f"""{HEADER}{code}
         extern "C" int run(unsigned grid, unsigned block, long long *cells, unsigned count, unsigned seed) {{
           return launch({name}, grid, block, cells, count, seed);
@@ -44,7 +44,7 @@ def built(code, name):
 
 
 def contents(array):
-    """A NumPy view of an emulated array's memory."""
+    """Return a NumPy view of an emulated array's memory."""
     if not array.size:
         return np.empty(array.shape, array.dtype)
     memory = array.data.mem
@@ -102,7 +102,7 @@ class EmulatedCupy:
         return self.machine.stream(self.machine.device(), stream.__cuda_stream__()[1])
 
     def allocate(self, size):
-        """In place of CuPy's pool."""
+        """Allocate emulated device memory, in place of CuPy's pool."""
         index = self.machine.use_device()
         memory = self.machine.allocate(size, self.stream(), "cupy")
         return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(memory.ctypes.data, size, memory, index), 0)
@@ -140,6 +140,8 @@ class EmulatedCupy:
         return contents(array).copy()
 
     def lifted(self, function, writes_first=False):
+        """Wrap a NumPy function to work on emulated arrays, and record what it reads and writes."""
+
         def bare(value, arrays):
             if isinstance(value, tuple | list):
                 return type(value)(bare(item, arrays) for item in value)

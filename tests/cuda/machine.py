@@ -25,7 +25,7 @@ def merge(clock, other):
 
 
 class Stream:
-    """Has the methods of both CuPy's and torch's. An event is a copy of the clock."""
+    """Stands in for both CuPy's and torch's streams. An event is a copy of the vector clock."""
 
     def __init__(self, machine, index, handle):
         self.machine, self.index, self.clock = machine, index, {}
@@ -63,7 +63,7 @@ class Stream:
 
 @dataclass
 class Block:
-    home: Stream  # which may be given the memory again as soon as it is freed
+    home: Stream  # the stream that may reuse the memory as soon as it is freed
     written: tuple = (None, 0)
     uses: dict = field(default_factory=dict)
     recorded: set = field(default_factory=set)
@@ -72,7 +72,7 @@ class Block:
 class Thread(threading.local):
     def __init__(self):
         self.bound = None  # the GPU whose context is current
-        self.deferred = None  # torch's current GPU, where it has put off selecting it
+        self.deferred = None  # torch's current GPU, if torch has not yet selected it in CUDA
         self.torch_streams, self.cupy_streams = {}, []
 
 
@@ -88,7 +88,7 @@ class Machine:
 
     def reset(self):
         """Start counting again."""
-        self.uploads = self.waits = self.operations = 0  # the last are CuPy's own kernels
+        self.uploads = self.waits = self.operations = 0  # operations are launches of CuPy's own kernels
         self.launched, self.allocated = [], {"torch": 0, "cupy": 0}
 
     def break_compiler(self):
@@ -102,7 +102,7 @@ class Machine:
         return self.thread.bound or 0
 
     def select(self, index):
-        """Since CUDA 12, this opens a context."""
+        """Make a GPU current. Since CUDA 12, this also opens a context on it."""
         assert 0 <= index < self.gpus, "invalid device ordinal"
         self.thread.bound = index
         self.contexts.add(index)
@@ -135,7 +135,7 @@ class Machine:
                 self.faults.append(f"memory of {block.home} was freed while {stream} could be using it")
 
     def access(self, stream, reads=(), writes=()):
-        """Put an operation on `stream`. Memory is named by the address of its block."""
+        """Record an operation on `stream`, and fail if it races. Memory is given by its block's address."""
         tick = stream.clock[stream] = stream.clock.get(stream, 0) + 1
         for address in filter(None, (*reads, *writes)):
             block = self.blocks[address]

@@ -26,7 +26,7 @@ EVERYTHING = {
 
 @pytest.fixture(params=["emulated", *range(devices.gpu_count())], ids=str)
 def gpu(request, monkeypatch):
-    """An engine, its device's name, and the list of the kernels that it launches."""
+    """Return an engine, its device's name, and a list that collects the kernels that it launches."""
     if request.param == "emulated":
         request.getfixturevalue("machine")
     device = "cuda:1" if request.param == "emulated" else f"cuda:{request.param}"

@@ -1,4 +1,4 @@
-"""What a call costs on a GPU, as counts."""
+"""How many uploads and waits a call makes on a GPU."""
 
 import random
 
@@ -29,7 +29,7 @@ def rows(count, length):
 
 
 def trips(machine, tok, host, batch, **options):
-    """The uploads and waits of a call whose result is right."""
+    """Check the result of a call, and return its (uploads, waits)."""
     with on_kernels(tok):
         machine.reset()
         result = tok(batch, **PADDED, **options)
@@ -85,7 +85,7 @@ def test_a_repeat_runs_again_by_itself(unit, size, machine, on_gpu, load, monkey
 
 
 def test_a_repeat_is_mapped(machine, on_gpu, load):
-    """Or the test above would hold without ever needing to."""
+    """Shows that the test above does exercise the maps."""
     assert trips(machine, on_gpu("bpe"), load("bpe"), [dna(1001) + "A" * 6000, "C" + "A" * 6000]) == (2, 2)
     assert "start_maps" in machine.launched
 
@@ -94,7 +94,7 @@ def test_single_bases_skip_the_token_buffer(machine, on_gpu, load):
     tok, host = on_gpu("hyena"), load("hyena")
     machine.corrupt("look_up_chunks", np.int16)
     assert trips(machine, tok, host, [with_gaps(dna(5000), 0)]) == (2, 1)
-    spoiled = tok(dna(501), return_offsets_mapping=True, **PADDED)["input_ids"]  # which does use the buffer
+    spoiled = tok(dna(501), return_offsets_mapping=True, **PADDED)["input_ids"]  # offsets need the buffer
     assert spoiled.tolist() != [host.encode(dna(501))]
 
 

@@ -19,7 +19,7 @@ geometries = st.tuples(st.integers(1, 70), st.integers(0, 20), st.integers(1, 3)
 
 
 def stays_on_kernels(name):
-    """Control characters and stray brackets are Rust's in a few families."""
+    """A few families leave control characters and stray brackets to Rust."""
     return not name.startswith(("dnabert1", "spaced", "aido", "rna"))
 
 

@@ -22,7 +22,7 @@ MIRROR = str.maketrans("ACGTRacgt", "TGCAYtgca")
 
 
 def expected_row(encoding, sides, flipped):
-    """The owners of the bases of each side end to end, and the share of each token."""
+    """Return each base's token, for both sequences end to end, and each token's lower-case share."""
     owners, shares = [np.full(len(side), -1) for side in sides], []
     for token, (side, (start, end)) in enumerate(zip(encoding.sequence_ids, encoding.offsets, strict=True)):
         shares.append(
@@ -99,4 +99,4 @@ def test_a_gpu_gets_the_text_once(load):
         tok(batch, return_tensors="pt", **BOTH)
         machine.reset()
         tok(batch, return_tensors="pt", **BOTH)
-        assert (machine.uploads, machine.waits) == (3, 1)  # the third is of the segments
+        assert (machine.uploads, machine.waits) == (3, 1)  # the third upload is the segments

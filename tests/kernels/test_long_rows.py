@@ -97,7 +97,7 @@ def test_truncation_on_the_left_of_white_space_that_a_token_strips():
 
 @pytest.mark.parametrize("surplus", range(1, 6))
 def test_a_remainder_that_crosses_the_last_seam(surplus, load, chunking):
-    """No map is right there, so mapping again and again would never end."""
+    """The maps are wrong there, so mapping until the seams agree would never end."""
     chunking(12, 6, 0, 16)
     tok = load("kmers")
     batch = ["N" * shift + BASES[: 18_000 + surplus - shift] for shift in range(1, 6)] + ["N" + BASES[:24]]

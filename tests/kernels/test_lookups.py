@@ -1,4 +1,4 @@
-"""What the lookup takes beside clean sequence: stray tokens, soft-masked runs and spaced k-mers."""
+"""Text that the k-mer lookup handles besides clean DNA: stray tokens, soft-masked runs and spaced k-mers."""
 
 import pytest
 from hypothesis import given, settings
@@ -20,7 +20,7 @@ def spaced(text, k):
 
 @pytest.fixture
 def launched(monkeypatch):
-    """The kernels that run. The quick driver, which has no lookup, takes no call."""
+    """Collect the names of launched kernels. The small-batch path has no lookup, so it is turned off."""
     names, launch = [], CpuEngine.launch
     monkeypatch.setattr(small_batch, "MAX_ROWS", 0)
     monkeypatch.setattr(

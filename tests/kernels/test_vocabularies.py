@@ -1,4 +1,4 @@
-"""Vocabularies that nobody has seen, against Rust and against BPE as it is defined."""
+"""Random vocabularies, checked against Rust and against a plain reference BPE."""
 
 from itertools import pairwise
 
@@ -37,7 +37,7 @@ def merge_lists(draw, letters, regular):
 
 @pytest.fixture(autouse=True)
 def unguarded(monkeypatch):
-    """Without the first-use check, which would hide a fault behind Rust."""
+    """Turn off the first-use check, which would hide a fault by falling back to Rust."""
     monkeypatch.setattr(Routes, "_probe", lambda *_: None)
 
 
