@@ -19,8 +19,8 @@ test-transformers4:
 	$(MAKE) test VENV=.venv-transformers4 PINS="'transformers<5'" CUDA= ARGS="-m 'not slow'"
 
 test-bounds: $(VENV)/test
-	NUMBA_BOUNDSCHECK=1 $(PYTEST) -m 'not slow' tests/kernels $(addprefix tests/hf/test_,additions.py calls.py collating.py flat.py sequence.py)
-	NUMBA_BOUNDSCHECK=1 $(PYTEST) -m hypothesis tests/collating tests/corpus tests/files tests/genome tests/training tests/variants
+	NUMBA_BOUNDSCHECK=1 $(PYTEST) -m 'not slow' tests/kernels $(addprefix tests/hf/test_,additions.py calls.py ids.py flat.py sequence.py)
+	NUMBA_BOUNDSCHECK=1 $(PYTEST) -m hypothesis tests/batches tests/corpus tests/files tests/genome tests/training tests/variants
 
 lint: $(VENV)/test
 	$(BIN)/ruff check .

@@ -6,30 +6,30 @@ Importing it lets `AutoTokenizer.from_pretrained` take `tokenizer_type="dnatok"`
 from typing import TYPE_CHECKING, Any
 
 from hf_dnatok.errors import MismatchError, UnknownBasesWarning
-from hf_dnatok.runtime.threads import imported, undisturbed
+from hf_dnatok.runtime.threads import NO_FORK, imported
 
-with undisturbed():
+with NO_FORK:
     from hf_dnatok.hf.tokenizer import DNATokenizerFast
 
 if TYPE_CHECKING:
-    from hf_dnatok.collating import DNACollator as DNACollator
-    from hf_dnatok.datasets import tokenize_dataset as tokenize_dataset
+    from hf_dnatok.batches.collator import DNACollator as DNACollator
+    from hf_dnatok.batches.datasets import tokenize_dataset as tokenize_dataset
+    from hf_dnatok.batches.stream import stream as stream
     from hf_dnatok.files import read_sequences as read_sequences
     from hf_dnatok.genome import Genome as Genome
     from hf_dnatok.genome import GenomeWindows as GenomeWindows
-    from hf_dnatok.streaming import stream as stream
     from hf_dnatok.variants import read_variants as read_variants
     from hf_dnatok.variants import tokenize_variants as tokenize_variants
 
 # Imported on first use, since most of them load pyarrow.
 _MODULES = {
-    "DNACollator": "collating",
+    "DNACollator": "batches.collator",
     "Genome": "genome",
     "GenomeWindows": "genome",
     "read_sequences": "files",
     "read_variants": "variants",
-    "stream": "streaming",
-    "tokenize_dataset": "datasets",
+    "stream": "batches.stream",
+    "tokenize_dataset": "batches.datasets",
     "tokenize_variants": "variants",
 }
 

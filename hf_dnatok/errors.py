@@ -2,11 +2,23 @@
 
 
 class Unsupported(Exception):
-    """A driver does not cover this tokenizer or call, so the next one takes it. The message says why."""
+    """The kernels do not cover this tokenizer or call, so a slower path takes it. The message says why."""
+
+
+class NotSerializable(Unsupported, ValueError):
+    """A part of the backend is Python code. A plain call is left to the stock method, and others fail."""
 
 
 class MismatchError(RuntimeError):
-    """Two tokenizers that must agree gave different ids."""
+    """Two tokenizers that must agree gave different ids. The message has the row and the position.
+
+    Example:
+        >>> tok = hf_dnatok.DNATokenizerFast.from_pretrained(MODEL, validate=True)
+        >>> try:
+        ...     batch = tok(["GATTACA"])
+        ... except hf_dnatok.MismatchError as error:
+        ...     print(error)
+    """
 
 
 class NotText(TypeError):
@@ -14,4 +26,11 @@ class NotText(TypeError):
 
 
 class UnknownBasesWarning(UserWarning):
-    """Ordinary sequence became unknown tokens, as it does with the model's own tokenizer."""
+    """Ordinary sequence became unknown tokens, as it does with the model's own tokenizer.
+
+    Example:
+        >>> import warnings
+        >>> with warnings.catch_warnings(action="ignore", category=hf_dnatok.UnknownBasesWarning):
+        ...     hf_dnatok.DNATokenizerFast.from_pretrained(MODEL).tokenize("ac")
+        ['[UNK]', '[UNK]']
+    """

@@ -23,10 +23,12 @@ def check(
 ) -> None:
     """Compare the kernels with the reference, and show the speed-up. Exits 1 at the first difference."""
     with reported():
-        from hf_dnatok import DNATokenizerFast, MismatchError, checking
+        from hf_dnatok import DNATokenizerFast, MismatchError, UnknownBasesWarning
         from hf_dnatok.engines.devices import card_name
+        from hf_dnatok.hf import check as checking
 
     warnings.filterwarnings("ignore", "the kernels (failed|could not)")  # which is this command's error
+    warnings.simplefilter("ignore", UnknownBasesWarning)  # the generated text is full of them
     with reported(MismatchError):
         tokenizer = DNATokenizerFast.from_pretrained(
             model, device=device, trust_remote_code=trust_remote_code
@@ -40,7 +42,7 @@ def check(
         for reason, count in tokenizer.explain().reasons.items():
             if count > before.reasons.get(reason, 0):
                 typer.echo(f"some rows of the files went to Rust: {reason}")
-        reference = "Rust and the model's own class" if tokenizer._own_class() is not None else "Rust"
+        reference = checking.reference_name(tokenizer)
         typer.echo(f"check: the same ids as {reference} on {compared:,} characters")
         rows, kb = (4096, 4) if on_gpu else (1024, 1)
         rates = checking.rates(tokenizer, rows, kb * 1000)

@@ -45,13 +45,13 @@ def print_summary(lines: dict[str, str]) -> None:
 
 
 @contextlib.contextmanager
-def reported(*others: type[Exception]) -> Iterator[None]:
+def reported(*others: type[Exception], options: Collection[str] = ()) -> Iterator[None]:
     """Turn bad input, a missing extra or a failing disk into one line on stderr and exit status 1."""
     expected: tuple[type[Exception], ...] = (ValueError, OSError, ImportError, *others)
     try:
         yield
     except expected as error:
-        typer.echo(f"error: {error}", err=True)
+        typer.echo(f"error: {with_option_names(options, str(error))}", err=True)
         raise typer.Exit(1) from error
 
 
@@ -68,7 +68,7 @@ def _import_transformers_alone() -> None:
         del sys.modules["torch"]
 
 
-def in_terms_of(options: Collection[str], message: str) -> str:
+def with_option_names(options: Collection[str], message: str) -> str:
     """Return `message` on one line, with Python arguments such as `a_b=True` rewritten as `--a-b`."""
 
     def as_option(match: re.Match[str]) -> str:
@@ -86,12 +86,12 @@ def as_command(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(**options: Any) -> None:
         def show(message: Any, *_: Any) -> None:
-            typer.echo(f"warning: {in_terms_of(options, str(message))}", err=True)
+            typer.echo(f"warning: {with_option_names(options, str(message))}", err=True)
 
         # Remote code may need all of transformers, and on a GPU the stock tokenizer must make tensors too.
         if not options.get("trust_remote_code") and options.get("device", "cpu") == "cpu":
             _import_transformers_alone()
-        with reported(), warnings.catch_warnings():
+        with reported(options=options), warnings.catch_warnings():
             warnings.showwarning = show  # type: ignore[assignment]
             command(**options)
 

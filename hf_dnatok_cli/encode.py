@@ -20,6 +20,13 @@ class Kmers(enum.StrEnum):
     adjacent = "adjacent"
 
 
+class Molecule(enum.StrEnum):
+    dna = "dna"
+    rna = "rna"
+    protein = "protein"
+    text = "text"
+
+
 def encode(
     model: Annotated[str, Argument(help="A tokenizer folder, or a model on the Hugging Face Hub.")],
     inputs: Inputs,
@@ -60,6 +67,9 @@ def encode(
     kmers: Annotated[
         Kmers | None, Option(help="How to cut sequence for a vocabulary of spaced k-mers.")
     ] = None,
+    molecule: Annotated[
+        Molecule | None, Option(help="What the input is, where the vocabulary does not show that.")
+    ] = None,
     shard_size: Annotated[int, Option(help="Input bases to a shard. Records are not split.")] = 128_000_000,
     device: Annotated[str, Option(help="Where to tokenize: cpu, cuda or cuda:N.")] = "cpu",
     ray: Annotated[
@@ -82,6 +92,7 @@ def encode(
         special_tokens=special_tokens,
         keep_case=keep_case,
         kmers=kmers.value if kmers else None,
+        molecule=molecule.value if molecule else None,
         shard_size=shard_size,
         soft_mask=soft_mask,
         append_eod=append_eod,

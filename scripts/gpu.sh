@@ -19,7 +19,7 @@ check() {
 }
 tests() {
     "$python" -m pytest -q -m "not slow" -k "cuda and not emulated" \
-        tests/cuda/test_engine.py tests/kernels tests/hf tests/pipelines
+        tests/cuda/test_engine.py tests/kernels tests/hf tests/batches
 }
 sanitizer() {
     # With the memory pool on, an overrun would land in the pool and go unseen.

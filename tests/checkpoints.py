@@ -9,6 +9,7 @@ from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, pr
 from transformers import PreTrainedTokenizerFast
 
 SPECIAL = ["[UNK]", "[CLS]", "[SEP]", "[PAD]", "[MASK]"]
+AMINO_ACIDS = "ACDEFGHIKLMNPQRSTVWY"
 ROLES = {f"{token[1:-1].lower()}_token": token for token in SPECIAL}
 
 
@@ -85,6 +86,17 @@ def spaced(words):
     return wrap(backend)
 
 
+def unigram(mark):
+    """Amino acids as ProtT5 has them, each after the mark of a space, or with no `mark` as Ankh has."""
+    tokens = [*SPECIAL, *(mark + letter for letter in AMINO_ACIDS + "X")]
+    backend = Tokenizer(models.Unigram([(token, -3.0) for token in tokens], 0))
+    if mark:
+        backend.pre_tokenizer = pre_tokenizers.Sequence(
+            [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()]
+        )
+    return wrap(backend)
+
+
 FAST = {
     "bpe": lambda: from_merges(trained_merges(), pre_tokenizer=pre_tokenizers.Whitespace()),
     "bpe-gaps": lambda: from_merges(trained_merges(letters="ACGT" * 5 + "N"), "ACGTNR-", **gap_stages()),
@@ -131,6 +143,16 @@ FILES |= {
     "multi-protein": ({"tokenizer_class": "ProteinTokenizer"}, [*_MULTIMOLECULE, *"ACDEFGHIKLMNPQRSTVWYXU"]),
     "multi-3mer": ({"tokenizer_class": "RnaTokenizer", "nmers": 3}, _RNA_KMERS),
     "multi-codon": ({"tokenizer_class": "RnaTokenizer", "nmers": 3, "codon": True}, _RNA_KMERS),
+}
+FILES["structure"] = (
+    {"tokenizer_class": "EsmTokenizer"},
+    [*_ESM, *(a + b for a in AMINO_ACIDS + "#" for b in "acdgp#")],
+)
+FAST |= {
+    "spaced-unigram": lambda: unigram("\u2581"),
+    "unigram": lambda: unigram(""),
+    "two-molecules": lambda: from_merges([], AMINO_ACIDS + "Xacgt"),
+    "cased-dna": lambda: from_merges([], "ACGTNacgtn"),
 }
 NAMES = [*FAST, *FILES]
 

@@ -6,6 +6,7 @@ import numpy as np
 from hypothesis import strategies as st
 from transformers import PreTrainedTokenizerFast
 
+from hf_dnatok.files import Record
 from tests.checkpoints import dna
 from tests.shared import SHARED
 
@@ -45,6 +46,10 @@ any_texts = st.lists(texts | st.text(max_size=3) | st.sampled_from("[ßẚﬅİ\
 )
 
 
+def record(sequence):
+    return Record("r", sequence)
+
+
 def long_texts(size):
     clean = dna(size)
     mixed = "".join(
@@ -67,9 +72,7 @@ def rust_form(tok):
         key: getattr(tok, key)
         for key in ("padding_side", "truncation_side", "model_input_names", "model_max_length")
     }
-    return PreTrainedTokenizerFast(
-        tokenizer_object=vars(tok)["_tokenizer"], **tok.special_tokens_map, **settings
-    )
+    return PreTrainedTokenizerFast(tokenizer_object=tok._backend.rust, **tok.special_tokens_map, **settings)
 
 
 @contextlib.contextmanager

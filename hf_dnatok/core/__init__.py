@@ -1,6 +1,4 @@
-"""The one way from rows of text to a caller's arrays. `Encoder.encode` shows the whole flow."""
+"""From rows of text or sequence to a caller's arrays.
 
-from hf_dnatok.core.encoder import Encoder, Tally
-from hf_dnatok.core.request import Request
-
-__all__ = ["Encoder", "Request", "Tally"]
+`Encoder` does what a model's tokenizer does with text. `SequenceEncoder` prepares sequence for it first.
+"""

@@ -1,7 +1,8 @@
-"""Comparing what a caller receives with the reference: on probes at first use, and for `validate`."""
+"""Comparing the kernels' results with Rust's: on generated probes at first use, and for `validate`."""
 
 import hashlib
 import marshal
+import random
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -9,11 +10,11 @@ import numpy as np
 import tokenizers
 
 from hf_dnatok.core import drivers
-from hf_dnatok.core.probes import require_same
 from hf_dnatok.core.reference import Reference
 from hf_dnatok.core.request import Request, Texts, select
 from hf_dnatok.core.results import Result
 from hf_dnatok.engines.cpu import CPU
+from hf_dnatok.errors import MismatchError
 from hf_dnatok.kernels.fields import ROW
 from hf_dnatok.passes.outputs import ATTENTION, IDS, OFFSETS, OUTPUTS, SPECIAL, TYPES
 from hf_dnatok.passes.plan import LONGEST, LONGEST_FIRST, Shape
@@ -25,22 +26,58 @@ Trial = tuple[tuple[str, ...], Request]
 Driver = Callable[[tuple[str, ...], Request], Result | None]  # None where a driver declines
 
 
+def random_bases(generator: random.Random, size: int) -> str:
+    return generator.randbytes(size).translate(b"ACGT" * 64).decode()
+
+
+def probes(reference: Reference, length: int, seed: int = 0) -> list[str]:
+    """Generate awkward texts: short ones of every kind, then three of about `length` characters."""
+    generator = random.Random(seed)
+    odd = ["N", "N" * 9, "N" * 25, "acgtn", "RYKM", "U", " ", "\n", "\r\n", "\t ", "-", "_"]
+    odd += reference.added[:32]
+
+    def mixed(size: int) -> str:
+        pieces = []
+        while size > 0:
+            repeat = random_bases(generator, generator.randint(1, 6)) * generator.randint(1, 30)
+            pieces += [random_bases(generator, generator.randint(0, 60)), generator.choice([repeat, *odd])]
+            size -= len(pieces[-1]) + len(pieces[-2])
+        return "".join(pieces)
+
+    clean = random_bases(generator, length)
+    spaced = [" ".join(clean[i : i + k] for i in range(12)) for k in (3, 4, 5, 6)]
+    short = ["", "A", *odd, *spaced, *(f"GATTACA{piece}GGCTTAACC" for piece in [*odd, "é", "ß"])]
+    short += [mixed(size) for size in (20, 100, 300)]
+    return list(map(reference.cutter.acceptable, [*short, "N" + clean, "C" + "A" * length, mixed(length)]))
+
+
+def require_same(found: Sequence[int], expected: Sequence[int], where: str, reference: str = "Rust") -> None:
+    """Raise, with the first position at which they differ, unless the ids are equal."""
+    if found != expected:
+        pairs = enumerate(zip(found, expected, strict=False))
+        position = next((i for i, (a, b) in pairs if a != b), min(len(found), len(expected)))
+        ours, theirs = (list(ids[position : position + 5]) for ids in (found, expected))
+        raise MismatchError(
+            f"{where}, position {position}: hf_dnatok gives {ours} where {reference} gives {theirs}"
+        )
+
+
 def probe(
-    reference: Reference, route: str, run: Driver, request: Request, *, quick: bool, long: bool
+    reference: Reference, route: str, run: Driver, request: Request, *, small: bool, long: bool
 ) -> None:
     """Raise `MismatchError` unless `run` gives what Rust does on probes, in the form of `request`.
 
-    The `long` ones cross the seams of chunks. Rust takes longer over them than loading the kernels does, so
-    it is not asked again about results that it agreed with in an earlier process.
+    With `long`, some cross the seams of chunks. Rust takes longer over those than loading the kernels does,
+    so a hash of the results that it agreed with is cached, and later processes compare that.
     """
-    texts = reference.probes(2 * CPU.geometry.chunk + 500 if long else 400)
+    texts = probes(reference, 2 * CPU.geometry.chunk + 500 if long else 400)
     special = request.add_special_tokens
     whole = Request(Shape(), tensors=request.tensors, flat=request.flat, add_special_tokens=special)
     shape = Shape(LONGEST_FIRST, max_length=16, pad_to=LONGEST, pad_id=1)
     cut = replace(whole, shape=shape, keys=(IDS, TYPES, ATTENTION, SPECIAL))
     short = tuple(texts[:-_LONG_PROBES])
     plain = tuple(filter(str.isascii, short))
-    step = 8 if quick else len(plain)  # that driver gives up a whole batch for one row
+    step = 8 if small else len(plain)  # the driver for small batches declines all if one row is odd
     trials = [(plain[start : start + step], cut) for start in range(0, len(plain), step)]
     trials += [((text,), whole) for text in texts[-_LONG_PROBES:]]  # alone, each is a matrix
 
@@ -48,7 +85,7 @@ def probe(
     mark = _digest(reference, route, trials, results)
     if has_mark(mark):
         return
-    if not quick:  # these need Rust for their tokens too
+    if not small:  # the passes also take the rows that are not ASCII, with tokens from Rust
         trials.append((short, cut))
         results.append(run(short, cut))
     for (rows, trial), result in zip(trials, results, strict=True):
@@ -69,7 +106,7 @@ def _digest(
 
 
 def sample(count: int, share: float, owed: float) -> tuple[list[int], float]:
-    """Evenly spaced rows, so that over all calls exactly that share is taken, and what is then owed."""
+    """Choose evenly spaced rows, `share` of them over all calls. `owed` carries the fraction over."""
     debts = owed + share * np.arange(count + 1)
     return np.flatnonzero(np.diff(debts // 1)).tolist(), debts[-1] % 1
 
@@ -98,7 +135,7 @@ def compare(
     for key in keys:
         for number, owner, right in zip(numbers, owners, expected.data[key], strict=True):
             require_same(result.row(key, number), right, f"{noun} {owner}" + f", {key}" * (key != IDS))
-    if request.own_class and not (shape.overflow and request.pair):  # which gives only the first window
+    if request.own_class and not (shape.overflow and request.pair):  # the class gives only the first window
         firsts = np.searchsorted(sources, samples).tolist()
         for owner, number, right in zip(
             samples, firsts, request.own_class(reference.strands.apply(chosen, request), request), strict=True

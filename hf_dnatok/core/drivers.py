@@ -4,7 +4,6 @@ from itertools import chain
 
 import numpy as np
 
-from hf_dnatok.compiler.definition import Template
 from hf_dnatok.compiler.program import Program, ScanProgram
 from hf_dnatok.core.reference import Reference
 from hf_dnatok.core.request import Request, Texts, strings_of
@@ -31,13 +30,13 @@ from hf_dnatok.passes.truncation import tokenize
 
 
 def rust_can(reference: Reference, request: Request) -> bool:
-    """Whether `in_rust` has every key. Its offsets count the text after it was trimmed or cut."""
+    """Return whether `in_rust` can give every key. Its offsets would count the text as trimmed or cut."""
     keys = request.keys
     return BEYOND_RUST.isdisjoint(keys) and not ((reference.overlap or request.trim) and OFFSETS in keys)
 
 
 def in_rust(reference: Reference, texts: Texts, request: Request, device: str) -> Result:
-    """The Rust tokenizer from start to end, which needs no table and no kernel."""
+    """Use the Rust tokenizer from start to end, which needs no table and no kernel."""
     encodings, samples = reference.windows(strings_of(texts), request)
     lengths = [0, *map(len, encodings)]
     widest, windows = max(lengths), np.array(samples, np.int64)[:, None]
@@ -52,18 +51,14 @@ def in_rust(reference: Reference, texts: Texts, request: Request, device: str) -
         dtype = output.dtype if request.flat else np.int64
         cell = (dtype, output.columns) if output.columns > 1 else dtype
         planes[key] = np.fromiter(chain.from_iterable(rows), cell, plan.bounds[-1])
-    return Result(deliver(planes, plan, request, device), plan, suspect, 0, encodings)
+    return Result(deliver(planes, plan, request, device), plan, suspect, encodings=encodings)
 
 
-def quickly(
-    reference: Reference,
-    program: ScanProgram,
-    template: Template,
-    texts: tuple[str, ...],
-    request: Request,
-    device: str,
+def in_one_call(
+    reference: Reference, program: ScanProgram, texts: tuple[str, ...], request: Request, device: str
 ) -> Result | None:
-    """Every pass in one compiled call on the CPU. None unless the texts are few, short and plain."""
+    """Run every pass in one compiled call on the CPU. Return None unless the texts are few and short."""
+    template = reference.template_for(request)
     if request.reverse is not False or request.trim:
         if not fits_small(texts):
             return None
@@ -75,27 +70,20 @@ def quickly(
     planes = split_block(block, int(plan.bounds[-1]), request.keys)
     if request.flat:
         planes = {key: plane.astype(OUTPUTS[key].dtype) for key, plane in planes.items()}
-    return Result(deliver(planes, plan, request, device), plan, bool(flags & SUSPECT), 0, None, program)
+    return Result(deliver(planes, plan, request, device), plan, bool(flags & SUSPECT), program=program)
 
 
 def in_passes(
-    engine: Engine,
-    reference: Reference,
-    program: Program | None,
-    template: Template,
-    texts: Texts,
-    request: Request,
-    device: str,
+    engine: Engine, reference: Reference, program: Program | None, texts: Texts, request: Request, device: str
 ) -> Result:
-    """The kernels, pass by pass. Rust gives the tokens of refused rows or, with no `program`, of all."""
-    shape, keys = request.shape, request.keys
+    """Run the kernels pass by pass. Rust tokenizes the rows that they refuse, or with no `program` all."""
+    shape, keys, template = request.shape, request.keys, reference.template_for(request)
     spans = not NEED_SPANS.isdisjoint(keys)
-    whole = rows = texts if isinstance(texts, Rows) else from_strings(texts)
-    omissions = None
-    if request.reverse is not False or request.trim:
-        whole = _as_rows(reference.strands.orient(rows, request.reverse, CPU if rows.on_host else engine))
-        trimmed, omissions = reference.strands.trim(whole, request.trim)
-        rows = _as_rows(trimmed)
+    untrimmed = _oriented(engine, reference, texts, request)
+    rows, omissions = untrimmed, None
+    if request.trim:
+        trimmed, omissions = reference.strands.trim(untrimmed, request.trim)
+        rows = trimmed if isinstance(trimmed, Rows) else from_strings(trimmed)
     if program:
         enough, from_end = shape.enough(request.pair), shape.enough(request.pair, left=True)
         tokens = tokenize(engine, program, rows, spans=spans, enough=enough, from_end=from_end)
@@ -113,38 +101,40 @@ def in_passes(
     if RANGES in keys:
         planes[RANGES] = window_ranges(engine, tokens, plan)
     if derived := [key for key in DERIVED if key in keys]:
-        # Spans count characters. One of several bytes has its row refused, unless truncation left it unread.
-        if refused or (BASE_TO_TOKEN in keys and shape.strategy and whole.on_host and not all_ascii(whole)):
-            whole = to_engine(engine, _by_character(whole))
-        elif not engine.on_host:
-            whole = Rows(tokens.text, tokens.starts, tokens.starts + whole.stops - whole.starts)
-        planes |= derive(engine, whole, request.reverse, tokens, plan, template, shape, derived)
-    return Result(
-        deliver(planes, plan, request, device),
-        plan,
-        bool(tokens.flags & SUSPECT),
-        len(refused),
-        None,
-        program,
-    )
+        source = untrimmed if request.bases is None else _oriented(engine, reference, request.bases, request)
+        # Spans count characters, so the kernels need one byte for each. A character of several bytes has its
+        # row refused, unless truncation left it unread.
+        unread = BASE_TO_TOKEN in keys and shape.strategy and source.on_host
+        if refused or (unread and not all_ascii(source)):
+            source = from_strings([text.encode("ascii", "replace").decode() for text in source.strings()])
+        elif not engine.on_host and request.bases is None:  # the text is on the GPU already
+            source = Rows(tokens.text, tokens.starts, tokens.starts + source.stops - source.starts)
+        source = to_engine(engine, source)
+        planes |= derive(engine, source, request.reverse, tokens, plan, template, shape, derived)
+    data = deliver(planes, plan, request, device)
+    return Result(data, plan, bool(tokens.flags & SUSPECT), rust_rows=len(refused), program=program)
 
 
-def _as_rows(texts: Texts) -> Rows:
-    return texts if isinstance(texts, Rows) else from_strings(texts)
+def _oriented(engine: Engine, reference: Reference, texts: Texts, request: Request) -> Rows:
+    """Return the rows on the strands of `request`, where `engine` or the host can read them."""
+    rows = texts if isinstance(texts, Rows) else from_strings(texts)
+    if engine.on_host:
+        rows = rows.to_host()
+    if request.reverse is False:
+        return rows
+    flipped = reference.strands.orient(rows, request.reverse, CPU if rows.on_host else engine)
+    assert isinstance(flipped, Rows)
+    return flipped
 
 
 def _with_rust_rows(
     engine: Engine, reference: Reference, tokens: Tokens, rows: Rows, request: Request, spans: bool
 ) -> Tokens:
+    """Return `tokens`, with those of the refused rows taken from Rust."""
     texts = [rows.string(row) for row in tokens.refused]
     bare = Request(Shape(), add_special_tokens=False, split_special_tokens=request.split_special_tokens)
     encodings = reference.encode(texts, bare)
     ids = [encoding.ids for encoding in encodings]
     tokens.flags |= SUSPECT * any(reference.unknown_id in row for row in ids)
-    return splice(
-        engine, tokens, tokens.refused, ids, list(map(reference.spans, texts, encodings)) if spans else []
-    )
-
-
-def _by_character(rows: Rows) -> Rows:
-    return from_strings([text.encode("ascii", "replace").decode() for text in rows.strings()])
+    offsets = list(map(reference.cutter.spans, texts, (e.offsets for e in encodings))) if spans else []
+    return splice(engine, tokens, tokens.refused, ids, offsets)

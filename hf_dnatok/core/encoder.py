@@ -1,115 +1,148 @@
-"""One definition, and the entry point that every call goes through."""
+"""The entry point that every call goes through, and its record of where rows went."""
 
 from collections import Counter
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+
+import numpy as np
 
 from hf_dnatok.compiler.definition import Definition
-from hf_dnatok.compiler.program import Program
-from hf_dnatok.core import checks, drivers
-from hf_dnatok.core.decoding import Decoder
-from hf_dnatok.core.hazards import Hazards
-from hf_dnatok.core.reference import Reference
-from hf_dnatok.core.request import Request, Texts, size_of
-from hf_dnatok.core.results import Result
-from hf_dnatok.core.routes import REFUSED_ROW, Routes, take
+from hf_dnatok.core import checks, drivers, tags
+from hf_dnatok.core.decoding import Decoder, read_decoder
+from hf_dnatok.core.labels import token_labels
+from hf_dnatok.core.preparation import Preparation
+from hf_dnatok.core.reference import Reference, lazy
+from hf_dnatok.core.request import Request, Texts, size_of, strings_of
+from hf_dnatok.core.results import Result, redeliver
+from hf_dnatok.core.routes import REFUSED_ROW, Routes
+from hf_dnatok.core.unknown_bases import UnknownBasesCheck
+from hf_dnatok.engines.cpu import CPU
 from hf_dnatok.engines.devices import resolve_device
 from hf_dnatok.engines.tensors import torch_module
 from hf_dnatok.errors import Unsupported
+from hf_dnatok.passes.outputs import OFFSETS, SAMPLES
 from hf_dnatok.passes.rows import Rows
 from hf_dnatok.runtime.gate import Gate
+
+LIVE_MODEL = "the backend was fetched, and the call is too short to pay for looking for edits"
 
 
 @dataclass
 class Tally:
-    """What a tokenizer has done so far."""
+    """What a tokenizer has done so far. It outlasts edits, and the tokenizer's encoders share it."""
 
     kernel_rows: int = 0
     early_rows: int = 0  # which Rust answered before the kernels were ready
     rust_rows: Counter[str] = field(default_factory=Counter)  # by reason
-    unchecked: float = 0.0  # the share of a row that `validate` is owed
-    hazards: Hazards = field(default_factory=Hazards)
+    unchecked: float = 0.0  # the fraction of a row that `validate` has yet to check
+    unknown_bases: UnknownBasesCheck = field(default_factory=UnknownBasesCheck)
 
 
 class Encoder:
-    def __init__(self, definition: str, overlap: int, tally: Tally) -> None:
+    """Encodes text with one definition: on the kernels where it can, and otherwise in Rust."""
+
+    def __init__(self, definition: str, preparation: Preparation, tally: Tally) -> None:
         parsed = Definition(definition)
-        self.reference, self.gate, self.tally = Reference(parsed, overlap), Gate(parsed, overlap), tally
-        self.derived: dict[Any, Any] = {}  # what callers work out from the definition, which lasts as long
-        self._routes: Routes | None = None
-        self._no_tables = ""  # why
+        self.reference, self.gate = Reference(parsed, preparation), Gate(parsed, preparation.overlap)
+        self.tally = tally
+        # Reading the vocabulary takes milliseconds, so the definition is searched for a bar first.
+        self.keeps_tags = preparation.raw and '"|"' in definition and self.reference.vocabulary.has_tags
+        self._prepared: dict[Preparation, Encoder] = {}
+
+    def prepared(self, preparation: Preparation) -> "Encoder":
+        """Return the encoder of the same model with another preparation."""
+        if preparation == self.reference.preparation:
+            return self
+        if preparation not in self._prepared:
+            definition = self.reference.prepared_backend(preparation).to_str()
+            self._prepared[preparation] = Encoder(definition, preparation, self.tally)
+        return self._prepared[preparation]
 
     def encode(self, texts: Texts, request: Request) -> Result:
-        """Carry out a request: on a GPU, by the quick driver or on the CPU, and failing those in Rust.
+        """Carry out a request."""
+        if request.labels:
+            return self._encode_labelled(texts, request)
+        if self.keeps_tags and (request.bases is not None or tags.tagged_rows(texts)):
+            return self._encode_tagged(texts, request)
+        return self._encode(texts, request)
 
-        Whichever does, a row that the kernels refuse gets its tokens from Rust.
-        """
+    def _encode_labelled(self, texts: Texts, request: Request) -> Result:
+        """Encode with offsets, and use those to give each token a label."""
+        keys = tuple(dict.fromkeys([*request.keys, OFFSETS, SAMPLES]))
+        result = self.encode(texts, replace(request, labels=None, keys=keys, tensors="np", flat=True))
+        batch, columns = result.flat_batch(), request.labels or {}
+        labels = {key: token_labels(column, batch, request.reverse) for key, column in columns.items()}
+        return redeliver(result, labels, request, resolve_device(request.device))
+
+    def _encode_tagged(self, texts: Texts, request: Request) -> Result:
+        """Upper-case the rows outside their tags, and encode them with tables that leave case alone."""
+        preparation = self.reference.preparation
+        if request.bases is None:
+            flipped = np.broadcast_to(request.reverse, len(texts))
+            if rows := [row for row in tags.tagged_rows(texts) if flipped[row]]:
+                raise ValueError(f"row {rows[0]} {tags.NO_FLIP}")
+            text, bases = tags.separate_rows(texts, preparation.uppercase)
+            texts = text if isinstance(texts, Rows) else strings_of(text)
+            request = replace(request, bases=bases)
+        return self.prepared(replace(preparation, uppercase=False))._encode(texts, request)
+
+    def _encode(self, texts: Texts, request: Request) -> Result:
         reference, tally, device = self.reference, self.tally, request.device
         if device != "cpu":
             device = resolve_device(device)
             if request.tensors == "pt":
-                torch_module(device)  # which raises if it cannot reach that
+                torch_module(device)  # raises if torch cannot reach that device
 
-        if self.gate.open or self._worth_waiting(texts, request):
+        if request.live_model is not None:
+            result = drivers.in_rust(reference, texts, request, device)
+            tally.rust_rows[LIVE_MODEL] += len(texts)
+        elif self.gate.open or self._kernels_ready(texts, request):
             try:
-                result = (self._routes or self.routes).run(texts, request, device)
-                tally.kernel_rows += len(texts) - result.spliced
-                if result.spliced:
-                    tally.rust_rows[REFUSED_ROW] += result.spliced
+                result = self.routes.run(texts, request, device)
+                tally.kernel_rows += len(texts) - result.rust_rows
+                if result.rust_rows:
+                    tally.rust_rows[REFUSED_ROW] += result.rust_rows
             except Unsupported as error:
                 result = self._without_tables(texts, request, device)
                 tally.rust_rows[str(error)] += len(texts)
         else:
             result = drivers.in_rust(reference, texts, request, device)
             tally.early_rows += len(texts)
+        result.reference, result.texts = reference, texts
 
         if result.suspect and not request.quiet:
-            tally.hazards.warn(reference, texts, request, result)
+            tally.unknown_bases.warn(reference, texts, request, result)
         if request.validate:
             samples = len(texts) // (1 + request.pair)
             chosen, tally.unchecked = checks.sample(samples, request.validate, tally.unchecked)
             checks.compare(reference, texts, request, result, chosen, "row")
         return result
 
-    def _worth_waiting(self, texts: Texts, request: Request) -> bool:
+    def _kernels_ready(self, texts: Texts, request: Request) -> bool:
+        """Return whether to use the kernels, waiting for them if the request cannot do without."""
         on_gpu = isinstance(texts, Rows) and not texts.on_host
-        needed = on_gpu or bool(request.validate) or not drivers.rust_can(self.reference, request)
+        needed = (
+            on_gpu
+            or bool(request.needs_kernels or request.validate)
+            or not drivers.rust_can(self.reference, request)
+        )
         return self.gate.ready(size_of(texts), len(texts), needed=needed)
 
     def _without_tables(self, texts: Texts, request: Request, device: str) -> Result:
-        """Rust alone or, for the keys that it lacks, its tokens through the kernels that lay them out."""
-        reference = self.reference
-        if drivers.rust_can(reference, request):
-            return drivers.in_rust(reference, texts, request, device)
+        """Encode in Rust. For the keys that Rust lacks, the kernels lay its tokens out."""
+        if drivers.rust_can(self.reference, request):
+            return drivers.in_rust(self.reference, texts, request, device)
         try:
-            result = take("cpu", reference, None, reference.template_for(request), texts, request, device)
+            return drivers.in_passes(CPU, self.reference, None, texts, request, device)
         except Unsupported as error:
             raise ValueError(f"{request.keys[-1]} is not available for this call: {error}") from None
-        assert result
-        return result
 
-    @property
+    @lazy
     def routes(self) -> Routes:
-        """Waits for the kernels. Raises `Unsupported` if the definition has no tables."""
-        if not self._routes and not self._no_tables:
-            self.gate.ready(needed=True)
-            try:
-                self._routes = Routes(self.reference, self.gate)
-            except Unsupported as error:
-                self._no_tables = str(error)
-        if not self._routes:
-            raise Unsupported(self._no_tables)
-        return self._routes
+        """The routes to the kernels, once those are ready. Raises `Unsupported` if there are no tables."""
+        self.gate.ready(needed=True)
+        return Routes(self.reference, self.gate)
 
-    @property
-    def program(self) -> Program:
-        return self.routes.program
-
-    def decoder(self) -> Decoder:
-        """Raises `Unsupported` if tokens cannot be decoded one by one."""
-        if Decoder not in self.derived:
-            self.derived[Decoder] = None
-            self.derived[Decoder] = Decoder(self.reference)
-        if self.derived[Decoder] is None:
-            raise Unsupported("decoder: it looks across tokens")
-        return self.derived[Decoder]
+    @lazy
+    def decoder(self) -> Decoder | None:
+        """A table of each id's text, or None if the tokenizer's decoder looks across tokens."""
+        return read_decoder(self.reference)

@@ -1,62 +1,117 @@
-"""The Rust tokenizer, as the reference and the last driver."""
+"""The Rust tokenizer, as the reference for the kernels and as their fallback."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Generic, TypeVar
 
 from tokenizers import Encoding, Tokenizer
 
 from hf_dnatok.compiler.definition import Definition, Template, read_template
-from hf_dnatok.core.kmers import Cutter, Span
-from hf_dnatok.core.probes import probes
+from hf_dnatok.core.flat import rounded_up
+from hf_dnatok.core.kmers import KmerCutter
+from hf_dnatok.core.preparation import Preparation, upper_cases, with_steps
 from hf_dnatok.core.request import Request
 from hf_dnatok.core.strands import Strands
+from hf_dnatok.core.vocabulary import Vocabulary, read_vocabulary, unknown_id
 from hf_dnatok.errors import Unsupported
-from hf_dnatok.families.alphabet import Alphabet, read_alphabet, unknown_id
 from hf_dnatok.passes.outputs import TYPES
 from hf_dnatok.passes.plan import LONGEST, NO_PADDING, NO_TRUNCATION, RUST, STRATEGIES, Shape, allowances
 from hf_dnatok.passes.rows import not_text
+
+T = TypeVar("T")
 
 # Rust's batch calls start a thread pool, after which it warns at every fork, so little work avoids them.
 _FEW_BYTES = 8192
 
 
-class Reference:
-    """A definition as it was at one moment. Each caller borrows a copy, so no lock is held at a fork."""
+class lazy(Generic[T]):
+    """`functools.cached_property` without its lock, which in Python 3.11 a fork can leave locked."""
 
-    def __init__(self, definition: Definition, overlap: int) -> None:
-        self.definition, self.stages, self.overlap = definition.text, definition.stages, overlap
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, instance: Any, owner: type) -> T:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        return vars(instance).setdefault(self._compute.__name__, self._compute(instance))
+
+
+class Reference:
+    """One definition, which never changes. Each caller borrows a Rust copy, so threads share no lock."""
+
+    def __init__(self, definition: Definition, preparation: Preparation) -> None:
+        self.definition, self.stages, self.overlap = definition.text, definition.stages, preparation.overlap
+        self.preparation = replace(preparation, uppercase=upper_cases(self.stages["normalizer"]))
         self.added = sorted((token.content for token in definition.added), key=len, reverse=True)
-        self.cutter = Cutter(definition, self.added, overlap)
-        # Rust shows any other added token as the text that it matched.
+        self.cutter = KmerCutter(definition, self.overlap)
+        # Rust's `tokens` shows any other added token as the text that it matched.
         self.added_are_verbatim = all(token.plain and not token.normalized for token in definition.added)
         self._templates: dict[tuple[bool, bool], Template] = {}
-        self.idle: list[Tokenizer] = []
-        self._unknown: list[int | None] = []
-        self._alphabet: Alphabet | None = None
-        self._strands: Strands | None = None
+        self._idle: list[Tokenizer] = []
 
-    def take(self) -> Tokenizer:
-        """A copy that neither truncates nor pads, to be appended to `idle` after use."""
+    def _take(self) -> Tokenizer:
         try:
-            tokenizer = self.idle.pop()
+            rust = self._idle.pop()
         except IndexError:
-            tokenizer = Tokenizer.from_str(self.definition)
-        tokenizer.no_truncation()
-        tokenizer.no_padding()
-        tokenizer.encode_special_tokens = False
-        return tokenizer
+            rust = Tokenizer.from_str(self.definition)
+        rust.no_truncation()
+        rust.no_padding()
+        rust.encode_special_tokens = False
+        return rust
 
     @contextlib.contextmanager
     def borrow(self) -> Iterator[Tokenizer]:
-        """`take`, where a microsecond does not matter."""
-        tokenizer = self.take()
+        """Lend a Rust tokenizer that neither truncates nor pads."""
+        rust = self._take()
         try:
-            yield tokenizer
+            yield rust
         finally:
-            self.idle.append(tokenizer)
+            self._idle.append(rust)
+
+    @lazy
+    def unknown_id(self) -> int | None:
+        with self.borrow() as rust:
+            return unknown_id(rust)
+
+    @lazy
+    def vocab(self) -> dict[str, int]:
+        """The id of each token, added ones included."""
+        with self.borrow() as rust:
+            return rust.get_vocab()
+
+    @lazy
+    def _as_read(self) -> Vocabulary:
+        with self.borrow() as rust:
+            return read_vocabulary(rust)
+
+    @lazy
+    def vocabulary(self) -> Vocabulary:
+        """What this definition takes, with its preparation."""
+        return self._as_read.taking(self.preparation.molecule)
+
+    @lazy
+    def model_vocabulary(self) -> Vocabulary:
+        """What the model's own tokenizer takes, without the cut or the molecule of the preparation."""
+        if not self.preparation.cut:
+            return self._as_read
+        uncut = with_steps(self.definition, self.preparation, replace(self.preparation, cut=0), None)
+        uncut.no_padding()
+        uncut.no_truncation()
+        return read_vocabulary(uncut)
+
+    @lazy
+    def strands(self) -> Strands:
+        return Strands(self.added, self.vocabulary, 0 if self.overlap else self.vocabulary.frame)
+
+    def prepared_backend(self, new: Preparation) -> Tokenizer:
+        """Build a Rust tokenizer that has the preparation `new` in place of this one's."""
+        old = self.preparation
+        respelt = (old.raw, old.molecule) != (new.raw, new.molecule)
+        return with_steps(self.definition, old, new, self.model_vocabulary if respelt else None)
 
     def template(self, pair: bool, add_special_tokens: bool) -> Template:
+        """Return the special tokens that go around a text or a pair."""
         key = (pair, add_special_tokens)
         if key not in self._templates:
             stage = self.stages["post_processor"]
@@ -64,49 +119,22 @@ class Reference:
         return self._templates[key]
 
     def template_for(self, request: Request) -> Template:
-        """Raises `Unsupported` where Rust does more than fill it in."""
-        shape, key = request.shape, (request.pair, request.add_special_tokens)
-        template = self._templates.get(key) or self.template(*key)
+        """Return the template of a request. Raise `Unsupported` where Rust does more than fill it in."""
+        shape, template = request.shape, self.template(request.pair, request.add_special_tokens)
         if shape.stride and shape.stride >= shape.max_length - self.template(False, True).added:
             raise Unsupported("the stride is not below the usable length")
         if shape.overflow and template.overflow_types_differ and TYPES in request.keys:
             raise Unsupported("post-processor: overflow windows get other type ids")
         return template
 
-    @property
-    def unknown_id(self) -> int | None:
-        if not self._unknown:
-            with self.borrow() as tokenizer:
-                self._unknown = [unknown_id(tokenizer)]
-        return self._unknown[0]
-
-    @property
-    def alphabet(self) -> Alphabet:
-        if self._alphabet is None:
-            with self.borrow() as tokenizer:
-                self._alphabet = read_alphabet(tokenizer)
-        return self._alphabet
-
-    @property
-    def strands(self) -> Strands:
-        if self._strands is None:
-            self._strands = Strands(self.added, self.alphabet, 0 if self.overlap else self.alphabet.frame)
-        return self._strands
-
-    def prepare(self, text: Any) -> Any:
-        """What Rust must be given for a string, or for nested lists of them."""
-        return map_strings(self.cutter.prepare, text) if self.cutter.needed else text
-
-    def spans(self, text: str, encoding: Encoding) -> list[Span]:
-        """Where in `text` each token of its bare encoding lies."""
-        return self.cutter.spans(text, encoding.offsets)
-
-    def probes(self, length: int, seed: int = 0) -> list[str]:
-        """Awkward texts that this tokenizer takes."""
-        return list(map(self.cutter.acceptable, probes(self.added, length, seed)))
+    def cut_kmers(self, text: Any) -> Any:
+        """Apply the `KmerCutter` to a string, or to nested lists of them. Rust rejects anything else."""
+        if self.cutter.needed and isinstance(text, list | tuple):
+            return (list if isinstance(text, list) else tuple)(map(self.cut_kmers, text))
+        return self.cutter.prepare(text) if self.cutter.needed and isinstance(text, str) else text
 
     def windows(self, texts: tuple[str, ...], request: Request) -> tuple[list[Encoding], list[int]]:
-        """The encoding of each output row of a request, and the sample that it comes from."""
+        """Return the encoding of each output row of a request, and the sample that each comes from."""
         if request.reverse is not False or request.trim:
             texts = self.strands.apply(texts, request)
         encodings = self.encode(texts, request)
@@ -116,78 +144,70 @@ class Reference:
         return [w for group in groups for w in group], [n for n, group in enumerate(groups) for _ in group]
 
     def encode(self, texts: Sequence[str], request: Request) -> list[Encoding]:
-        """What a stock call gives for each text or pair, once it has its strand and its trim."""
+        """Encode each text or pair as a stock call does. Strands and trims must have been applied."""
         size, shape = 0, request.shape
         for row, text in enumerate(texts):
             if not isinstance(text, str):
                 raise not_text(row, text)
-            size += len(text)
-        texts, half = self.prepare(texts), len(texts) // 2
-        tokenizer = self.take()
+            size += len(text) + 1
+        texts, half, few = self.cut_kmers(texts), len(texts) // 2, len(texts) == 1 or size < _FEW_BYTES
+        rust = self._take()
+        own_model = rust.model
         try:
-            tokenizer.encode_special_tokens = request.split_special_tokens
-            few = len(texts) == 1 or size + len(texts) < _FEW_BYTES
+            if request.live_model is not None:
+                rust.model = request.live_model
+            rust.encode_special_tokens = request.split_special_tokens
             if shape.dialect != RUST:
-                found = _truncated_as_python(tokenizer, _encode_all(tokenizer, texts, False, few), request)
-            else:
-                if shape.strategy != NO_TRUNCATION:
-                    strategy, side = STRATEGIES[shape.strategy], _side(shape.truncate_left)
-                    tokenizer.enable_truncation(
-                        shape.max_length, stride=shape.stride, strategy=strategy, direction=side
-                    )
-                inputs = list(zip(texts[:half], texts[half:], strict=True)) if request.pair else texts
-                found = _encode_all(tokenizer, inputs, request.add_special_tokens, few)
+                return _padded(
+                    _truncated_as_python(rust, _encode_all(rust, texts, False, few), request), shape
+                )
+            if shape.strategy != NO_TRUNCATION:
+                strategy, side = STRATEGIES[shape.strategy], _side(shape.truncate_left)
+                rust.enable_truncation(
+                    shape.max_length, stride=shape.stride, strategy=strategy, direction=side
+                )
+            inputs = list(zip(texts[:half], texts[half:], strict=True)) if request.pair else texts
+            return _padded(_encode_all(rust, inputs, request.add_special_tokens, few), shape)
         finally:
-            self.idle.append(tokenizer)
-        return _padded(found, shape)
+            if request.live_model is not None:
+                rust.model = own_model
+            self._idle.append(rust)
 
 
-def _encode_all(tokenizer: Tokenizer, inputs: Sequence[Any], special: bool, few: bool) -> list[Encoding]:
+def _encode_all(rust: Tokenizer, inputs: Sequence[Any], special: bool, few: bool) -> list[Encoding]:
     if not few:
-        return tokenizer.encode_batch(inputs, add_special_tokens=special)
-    return [
-        tokenizer.encode(*one if type(one) is tuple else (one,), add_special_tokens=special) for one in inputs
-    ]
+        return rust.encode_batch(inputs, add_special_tokens=special)
+    return [rust.encode(*one if type(one) is tuple else (one,), add_special_tokens=special) for one in inputs]
 
 
 def _side(left: bool) -> str:
     return "left" if left else "right"
 
 
-def _truncated_as_python(tokenizer: Tokenizer, bare: list[Encoding], request: Request) -> list[Encoding]:
+def _truncated_as_python(rust: Tokenizer, bare: list[Encoding], request: Request) -> list[Encoding]:
+    """Truncate encodings by the rules of transformers' Python classes, and add the special tokens."""
     shape, pair, special = request.shape, request.pair, request.add_special_tokens
-    budget, samples = (
-        shape.max_length - special * tokenizer.num_special_tokens_to_add(pair),
-        len(bare) // (1 + pair),
-    )
-    finished = []
+    budget = shape.max_length - special * rust.num_special_tokens_to_add(pair)
+    samples, finished = len(bare) // (1 + pair), []
     for sample in range(samples):
         sides = bare[sample::samples]
         keeps = allowances(len(sides[0]), pair * len(sides[-1]), pair, budget, shape.strategy, shape.dialect)
         for encoding, keep in zip(sides, keeps, strict=False):
             encoding.truncate(keep, direction=_side(shape.truncate_left))
-        finished.append(tokenizer.post_process(*sides, add_special_tokens=special))
+        finished.append(rust.post_process(*sides, add_special_tokens=special))
     return finished
 
 
 def _padded(encodings: list[Encoding], shape: Shape) -> list[Encoding]:
+    """Have Rust pad the encodings, so that the reference shares no padding code with the kernels."""
     if shape.pad_to != NO_PADDING:
         width = max(map(len, encodings), default=0) if shape.pad_to == LONGEST else shape.pad_to
         for encoding in encodings:
             encoding.pad(
-                -(-width // shape.pad_multiple) * shape.pad_multiple,
+                rounded_up(width, shape.pad_multiple),
                 direction=_side(shape.pad_left),
                 pad_id=shape.pad_id,
                 pad_type_id=shape.pad_type,
                 pad_token=shape.pad_token,
             )
     return encodings
-
-
-def map_strings(function: Any, text: Any) -> Any:
-    """Apply `function` to the strings in nested lists and tuples, and leave the rest for Rust to reject."""
-    if isinstance(text, str):
-        return function(text)
-    if isinstance(text, list | tuple):
-        return (list if isinstance(text, list) else tuple)(map_strings(function, item) for item in text)
-    return text

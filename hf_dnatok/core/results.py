@@ -1,7 +1,7 @@
-"""Flat planes to what a caller gets: lists, NumPy arrays or tensors."""
+"""From flat planes, one for each key, to what a caller gets: lists, NumPy arrays or tensors."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
@@ -9,11 +9,12 @@ import numpy as np
 from tokenizers import Encoding
 
 from hf_dnatok.compiler.program import Program
-from hf_dnatok.core.request import Request
+from hf_dnatok.core.flat import FlatBatch, widened
+from hf_dnatok.core.reference import Reference
+from hf_dnatok.core.request import Request, Texts
 from hf_dnatok.engines.devices import engine_on
 from hf_dnatok.engines.tensors import to_tensors
-from hf_dnatok.kernels.fields import ROW as SOURCE_ROW
-from hf_dnatok.kernels.fields import Array
+from hf_dnatok.kernels.fields import ROW, Array
 from hf_dnatok.passes.outputs import (
     ATTENTION,
     BOUNDS,
@@ -33,35 +34,45 @@ _MANY = 4096  # cells from which sharing objects pays for its table
 
 _FROM_PLAN = {
     LENGTH: lambda plan: plan.bounds[1:] - plan.bounds[:-1],
-    SAMPLES: lambda plan: plan.windows[:, SOURCE_ROW].copy(),
+    SAMPLES: lambda plan: plan.windows[:, ROW].copy(),
     BOUNDS: lambda plan: plan.bounds,
 }
 
 
 def _is_ragged(value: Any) -> bool:
-    """Whether it holds an object for each row."""
+    """Return whether `value` holds an object for each row."""
     return isinstance(value, list) or str(value.dtype) == "object"
 
 
 @dataclass(slots=True)
 class Result:
-    """Where tensors were asked for, a key holds lists if its rows are ragged or empty."""
+    """What a request gave. Even if tensors were asked for, a key holds lists if its rows are ragged."""
 
-    data: dict[str, Any]
+    data: dict[str, Any]  # the keys of the request, in its form
     plan: Plan
-    suspect: bool = False  # a token is unknown that other preparation would have saved
-    spliced: int = 0  # rows whose tokens came from Rust
-    encodings: list[Encoding] | None = None
-    program: Program | None = None  # that gave the tokens
+    suspect: bool = False  # there is an unknown token that preparing the sequence might have avoided
+    rust_rows: int = 0  # which the kernels refused
+    encodings: list[Encoding] | None = None  # if Rust did all the work
+    program: Program | None = None  # the tables, if the kernels did
+    reference: Reference | None = None  # with which Rust can make the encodings of `texts` later
+    texts: Texts = ()
+    labels: dict[str, Any] | None = None  # for each token, from those of the request
+
+    def flat_batch(self) -> FlatBatch:
+        """Return a result that was asked for as flat NumPy arrays."""
+        per_token = {key: plane for key, plane in self.data.items() if OUTPUTS[key].per == PER_TOKEN}
+        per_row = {key: plane for key, plane in self.data.items() if OUTPUTS[key].per == PER_ROW}
+        return FlatBatch(per_token | (self.labels or {}), self.plan.bounds, per_row)
 
     def holds(self, id: int | None) -> bool:
+        """Return whether `id` is among the ids."""
         ids = self.data[IDS]
         return id is not None and (
             any(id in row for row in ids) if _is_ragged(ids) else bool((ids == id).any())
         )
 
     def row(self, key: str, number: int) -> list[Any]:
-        """The values for each token of one output row, whatever the form."""
+        """Return the value of `key` for each token of one output row, whatever the form."""
         value, bounds = self.data[key], self.plan.bounds
         flat = not _is_ragged(value) and value.ndim == 1 + (OUTPUTS[key].columns > 1)
         found = value[int(bounds[number]) : int(bounds[number + 1])] if flat else value[number]
@@ -75,7 +86,7 @@ def _integers(count: int) -> Array:
 
 
 def _shared_pairs(pairs: Array) -> Array:
-    """An array of tuples, in which equal pairs are one object where they repeat enough to gain by it."""
+    """Convert offsets to an array of tuples. If many are equal they share one object, which is faster."""
     starts, lengths = pairs[:, 0], pairs[:, 1] - pairs[:, 0]
     if len(pairs) > _MANY and lengths.min() >= 0:
         base = int(lengths.max()) + 1
@@ -95,7 +106,7 @@ def _tuples(pairs: Array) -> Array:
 
 
 def _to_lists(plane: Array, bounds: list[int], rectangular: bool) -> list[list[Any]]:
-    """A list for each row. A plane with two columns gives tuples."""
+    """Cut a plane into a list for each row. A plane with two columns gives tuples."""
     if plane.ndim == 2:
         plane = _shared_pairs(plane)
     elif len(plane) > _MANY and plane.dtype.kind == "i":
@@ -137,22 +148,24 @@ def _as_lists(planes: dict[str, Array], plan: Plan, request: Request) -> dict[st
 
 
 def _as_rows(plane: Array, bounds: Array, tensors: str) -> Any:
-    """A matrix if the rows are equally long and not empty."""
+    """Cut a plane into a matrix, or if its rows are ragged or empty into what the stock tokenizer has."""
     lengths = np.diff(bounds)
     if len(plane) and lengths.min() == lengths.max():
         return plane.reshape(len(lengths), -1, *plane.shape[1:])
     plane, edges = _on_host(plane), bounds.tolist()
     if tensors == "np" and lengths.all():
         return np.fromiter((plane[start:stop] for start, stop in pairwise(edges)), object, len(lengths))
-    return _to_lists(plane, edges, False)  # for which transformers has its own errors and types
+    return _to_lists(plane, edges, False)  # transformers converts these, with its own errors and types
 
 
 def deliver(planes: dict[str, Array], plan: Plan, request: Request, device: str) -> dict[str, Any]:
-    """The keys of `request`, in its form. Tensors go to `device`, wherever the planes are."""
+    """Return the keys of `request` in its form. Tensors go to `device`, wherever the planes are."""
     tensors = request.tensors
     if tensors is None:
         return _as_lists(planes, plan, request)
-    data, lists, width = {}, {}, plan.rectangular and plan.widest
+    data: dict[str, Any] = {}
+    lists: dict[str, Any] = {}
+    width = plan.rectangular and plan.widest
     for key in request.keys:
         plane, per = planes.get(key), OUTPUTS[key].per
         if plane is None:
@@ -161,18 +174,35 @@ def deliver(planes: dict[str, Array], plan: Plan, request: Request, device: str)
             pass
         elif width and per is PER_TOKEN and plane.ndim == 1:  # as below, without looking at every row
             plane = plane.reshape(-1, width)
-        elif (
-            type(plane := _as_rows(plane, plan.base_bounds if per is PER_BASE else plan.bounds, tensors))
-            is list
-        ):
-            lists[key] = plane
-            continue
-        data[key] = plane
+        else:
+            plane = _as_rows(plane, plan.base_bounds if per is PER_BASE else plan.bounds, tensors)
+        (lists if type(plane) is list else data)[key] = plane
     if tensors == "pt":
-        data = dict(zip(data, to_tensors([*data.values()], device)))  # noqa: B905 (`strict` costs 0.1 us)
+        data = dict(zip(data, to_tensors([*data.values()], device), strict=True))
     elif tensors == "cupy":
         with engine_on(device).session(cupy_output=True) as engine:
             data = {key: engine.xp.asarray(plane) for key, plane in data.items()}
     elif device != "cpu":
         data = {key: _on_host(plane) for key, plane in data.items()}
     return {key: (data | lists)[key] for key in request.keys} if lists else data
+
+
+def convert(arrays: list[Array], tensors: str | None, device: str) -> list[Any]:
+    """Return host arrays as they are for "np", as tensors on `device` for "pt", or as lists for None."""
+    if tensors == "pt":
+        return to_tensors(arrays, device)
+    return arrays if tensors else [array.tolist() for array in arrays]
+
+
+def redeliver(flat: Result, labels: dict[str, Array], request: Request, device: str) -> Result:
+    """Return a flat NumPy result, with flat `labels` for its tokens, in the form of `request`."""
+    plan, planes = flat.plan, {key: flat.data[key] for key in request.keys if key not in _FROM_PLAN}
+    if not request.flat:
+        planes = {key: widened(plane) for key, plane in planes.items()}
+        for key, plane in labels.items():
+            rows = [widened(plane[start:stop]) for start, stop in pairwise(plan.bounds.tolist())]
+            if request.tensors and plan.rectangular:
+                labels[key] = convert([np.stack(rows)], request.tensors, device)[0]
+            else:
+                labels[key] = np.fromiter(rows, object) if request.tensors else convert(rows, None, device)
+    return replace(flat, data=deliver(planes, plan, request, device), labels=labels)

@@ -1,6 +1,6 @@
-"""What a request does to the text before it is encoded: the strand, then the trim to whole k-mers.
+"""The reverse complement of text and of ids, and trimming text to whole k-mers.
 
-Added tokens that are typed in the text move, but stay whole.
+Special tokens that are typed in the text move with it, but stay whole.
 """
 
 import re
@@ -9,12 +9,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from hf_dnatok.core.request import Request, Texts, strings_of
+from hf_dnatok.core.vocabulary import Vocabulary
 from hf_dnatok.engines.base import Engine
-from hf_dnatok.families.alphabet import Alphabet
 from hf_dnatok.kernels.fields import BOUNDARY, Array
 from hf_dnatok.kernels.text import UNMAPPED
 from hf_dnatok.passes.rows import Rows, all_letters, from_ranges, gather, not_text
 from hf_dnatok.passes.tokens import Omissions
+
+NO_PROTEIN_FLIP = "a protein has no reverse complement, and this vocabulary is of amino acids"
 
 _BASES, _COMPLEMENTS = "ACGTRYKMBVDHU", "TGCAYRMKVBHDA"  # N, S, W and all else are their own
 _DNA = str.maketrans(_BASES + _BASES.lower(), _COMPLEMENTS + _COMPLEMENTS.lower())
@@ -22,41 +24,54 @@ _RNA = _DNA | str.maketrans("Aa", "Uu")
 
 
 class Strands:
-    def __init__(self, added: Sequence[str], alphabet: Alphabet, frame: int) -> None:
-        """`added` is the added tokens, longest first. Those that are sequence are treated as sequence."""
-        tags = [token for token in added if len(token) > 1 and not set(token.upper()) <= set(_BASES + "NSW")]
-        self._tags = re.compile(f"({'|'.join(map(re.escape, tags)) or '(?!)'})")
-        self._marks = {tag[0] for tag in tags}
-        self._lettered = any(tag.isalpha() for tag in tags)
-        self._protein, self._frame = alphabet.protein, frame
-        self._either = alphabet.letters >= {"T", "U"}  # so each row says for itself whether it is RNA
-        self.complements = _RNA if alphabet.swap == ("T", "U") else _DNA
+    """Applies `reverse_complement` and `trim_to_kmers` for one vocabulary."""
+
+    def __init__(self, added: Sequence[str], vocabulary: Vocabulary, frame: int) -> None:
+        """`added` is the added tokens, longest first. Those that spell bases are treated as bases."""
+        typed = [token for token in added if len(token) > 1 and not set(token.upper()) <= set(_BASES + "NSW")]
+        self._typed = re.compile(f"({'|'.join(map(re.escape, typed)) or '(?!)'})")
+        self._openers = {token[0] for token in typed}
+        self._typed_in_letters = any(token.isalpha() for token in typed)
+        self._protein, self._frame = vocabulary.protein, frame
+        self._only_rna = vocabulary.swap == ("T", "U")
+        self._dna_and_rna = vocabulary.letters >= {"T", "U"}
+        # The kernel's table. It leaves a row to `_reverse` at any byte that maps to BOUNDARY.
         self._table = np.full(256, BOUNDARY, np.uint8)
-        self._table[:128] = list(bytes(range(128)).decode().translate(self.complements).encode())
-        self._table[[mark.encode()[0] for mark in self._marks] + list(b"Uu" * self._either)] = BOUNDARY
+        self._table[:128] = list(bytes(range(128)).decode().translate(self._complements(False)).encode())
+        self._table[[mark.encode()[0] for mark in self._openers] + list(b"Uu" * self._dna_and_rna)] = BOUNDARY
+
+    def _complements(self, u_and_no_t: bool) -> dict[int, int]:
+        """Return the table for a row. If the vocabulary has both, the row shows whether A pairs with U."""
+        return _RNA if self._only_rna or (self._dna_and_rna and u_and_no_t) else _DNA
+
+    def complement_ids(self, vocab: dict[str, int], u_and_no_t: bool = False) -> dict[int, int] | None:
+        """Map each id to that of its complement, or return None unless the tokens are single bases."""
+        if self._protein or any(len(token) > 1 and set(token.upper()) <= set("ACGTU") for token in vocab):
+            return None
+        table = self._complements(u_and_no_t)
+        pairs = ((id, vocab.get(t.translate(table), id) if len(t) == 1 else id) for t, id in vocab.items())
+        return dict(sorted(pairs))
 
     def pieces(self, text: str) -> list[str]:
-        """Sequence and added tokens in turn."""
-        return self._tags.split(text) if any(mark in text for mark in self._marks) else [text]
+        """Split `text` into stretches of sequence, at even indices, and typed tokens, at odd ones."""
+        return self._typed.split(text) if any(mark in text for mark in self._openers) else [text]
 
     def _reverse(self, text: str) -> str:
         pieces = self.pieces(text)
         bases = "".join(pieces[::2])
-        rna = self._either and ("U" in bases or "u" in bases) and not ("T" in bases or "t" in bases)
-        pieces[::2] = [piece.translate(_RNA if rna else self.complements)[::-1] for piece in pieces[::2]]
+        table = self._complements(("U" in bases or "u" in bases) and not ("T" in bases or "t" in bases))
+        pieces[::2] = [piece.translate(table)[::-1] for piece in pieces[::2]]
         return "".join(reversed(pieces))
 
     def orient(self, texts: Texts, reverse: Array, engine: Engine | None = None) -> Texts:
-        """The rows, with those that `reverse` marks on their other strand. `Rows` need their `engine`."""
+        """Return the rows, with those that `reverse` marks on their other strand. `Rows` need an `engine`."""
         if reverse is False:
             return texts
         if self._protein:
-            raise ValueError("a protein has no reverse complement, and this vocabulary is of amino acids")
+            raise ValueError(NO_PROTEIN_FLIP)
         if not isinstance(texts, Rows):
             rows = zip(texts, np.full(len(texts), reverse).tolist(), strict=True)
-            return tuple(
-                self._reverse(text) if flip and isinstance(text, str) else text for text, flip in rows
-            )
+            return tuple(self._reverse(t) if flip and isinstance(t, str) else t for t, flip in rows)
         assert engine
         text, bounds, marks = gather(engine, texts, self._table, reverse)
         for row in (engine.download(marks) == UNMAPPED).nonzero()[0].tolist():
@@ -65,7 +80,7 @@ class Strands:
         return from_ranges(text, bounds[:-1], bounds[1:])
 
     def _trim_text(self, text: str, side: str) -> tuple[str, list[tuple[int, int]]]:
-        """`text` with each stretch of sequence in whole k-mers, and its `Omissions`."""
+        """Trim each stretch of sequence to whole k-mers. Also return the row's entries of `Omissions`."""
         kept, entries, place, total = [], [(0, 0)], 0, 0
         for number, piece in enumerate(self.pieces(text)):
             surplus = 0 if number % 2 else len(piece) % self._frame
@@ -76,10 +91,10 @@ class Strands:
         return "".join(kept), entries
 
     def trim(self, texts: Texts, side: str | None) -> tuple[Texts, Omissions | None]:
-        """The rows without the bases on `side` that do not fill a k-mer, and where those were."""
+        """Drop the bases on `side` that do not fill a k-mer. Return the rows, and where those bases were."""
         if not side or not self._frame or not len(texts):
             return texts, None
-        if isinstance(texts, Rows) and texts.on_host and not self._lettered and all_letters(texts):
+        if isinstance(texts, Rows) and texts.on_host and not self._typed_in_letters and all_letters(texts):
             surplus = (texts.stops - texts.starts) % self._frame
             if side == "left":
                 return Rows(texts.text, texts.starts + surplus, texts.stops), Omissions.at_start(surplus)
@@ -92,4 +107,5 @@ class Strands:
         return trimmed, Omissions(np.cumsum([0, *map(len, entries)]), places, totals)
 
     def apply(self, texts: tuple[str, ...], request: Request) -> tuple[str, ...]:
+        """Return the strings on the strands of `request`, and trimmed as it says."""
         return strings_of(self.trim(self.orient(texts, request.reverse), request.trim)[0])

@@ -24,7 +24,7 @@ from hf_dnatok.corpus.folder import Folder
 from hf_dnatok.corpus.inputs import Records
 from hf_dnatok.corpus.job import Counts
 from hf_dnatok.corpus.recipe import Recipe
-from hf_dnatok.corpus.rows import encode_records
+from hf_dnatok.corpus.shards import ShardRows
 from hf_dnatok.corpus.writers import SUFFIXES, write_shard
 from hf_dnatok.hf.tokenizer import DNATokenizerFast
 
@@ -71,9 +71,7 @@ def _worker_recipe(pickled: bytes, device: str) -> Recipe:
 def _encode_shard(pickled: bytes, device: str, shard: list[Records]) -> tuple[list[bytes], Counts]:
     recipe = _worker_recipe(pickled, device)
     files = [io.BytesIO() for _ in SUFFIXES[recipe.options.format]]
-    counts = write_shard(
-        recipe, (part for records in shard for part in encode_records(recipe, records)), files
-    )
+    counts = write_shard(recipe, (part for records in shard for part in ShardRows(recipe, records)), files)
     return [file.getvalue() for file in files], counts
 
 

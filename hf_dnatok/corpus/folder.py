@@ -50,7 +50,7 @@ def _written_atomically(path: Path, draft: Path) -> Iterator[IO[bytes]]:
 class Folder:
     """The state of one run's output folder. Nothing on disk changes before `begin`."""
 
-    def __init__(self, path: Path, identity: manifest.Json, overwrite: bool, counts_unknown: bool) -> None:
+    def __init__(self, path: Path, identity: manifest.Json, overwrite: bool, versions: range) -> None:
         self.path, self._header = path, identity
         self._shards: dict[int, manifest.Json] = {}
         self._skipped = 0
@@ -58,7 +58,7 @@ class Folder:
         stored = self._stored_manifest()
         changed = [] if stored is None else manifest.differences(stored, identity)
         if stored is not None and not changed and not overwrite:
-            self._resume(stored, counts_unknown)
+            self._resume(stored, versions)
         elif self._sizes() and not overwrite:
             raise ValueError(
                 f"{path} holds the output of another run (not the same: {', '.join(changed)}); "
@@ -83,7 +83,7 @@ class Folder:
             raise ValueError(f"{found}; choose a new or empty folder")
         return None
 
-    def _resume(self, stored: manifest.Json, counts_unknown: bool) -> None:
+    def _resume(self, stored: manifest.Json, versions: range) -> None:
         """Keep the shards in the manifest and journal whose files still have their recorded sizes."""
         shards = list(stored["shards"])
         with contextlib.suppress(FileNotFoundError):
@@ -99,7 +99,7 @@ class Folder:
         self._shards = {
             index: shard | {"counts": dataclasses.asdict(Counts(**shard["counts"]))}
             for index, shard in whole.items()
-            if self.complete or manifest.can_keep(shard, stored, self._header, counts_unknown)
+            if self.complete or manifest.can_keep(shard, stored, self._header, versions)
         }
         if outdated := len(whole) - len(self._shards):
             which = f"{outdated} of the shards that an earlier release left"

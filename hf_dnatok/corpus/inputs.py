@@ -34,7 +34,7 @@ class Records(NamedTuple):
         return np.diff(buffers(self.sequences)[1])
 
     def buffers(self) -> tuple[np.ndarray, np.ndarray]:
-        """The bytes of just these sequences, and their offsets from 0."""
+        """Return the bytes of just these sequences, and their offsets from 0."""
         data, offsets = buffers(self.sequences)
         return data[offsets[0] : offsets[-1]], offsets - offsets[0]
 

@@ -8,7 +8,13 @@ from typing import Any, Literal
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Options:
-    """A run's settings. Each is the command's option of the same name."""
+    """A run's settings. Each is the option of `hf-dnatok encode` that has its name.
+
+    Example:
+        >>> from hf_dnatok.corpus import Options
+        >>> Options(max_length=512, overlap=64, both_strands=True).format
+        'parquet'
+    """
 
     format: Literal["parquet", "megatron"] = "parquet"
     column: str | int | None = None
@@ -25,6 +31,7 @@ class Options:
     append_eod: bool = True
     allow_unknown: bool = False
     skip_missing: bool = False
+    molecule: Literal["dna", "rna", "protein", "text"] | None = None
 
     def __post_init__(self) -> None:
         if self.window is not None and self.max_length is not None:
@@ -50,7 +57,19 @@ class Options:
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """Everything that the output depends on."""
+    """Everything that the output depends on.
+
+    Args:
+        model: A tokenizer folder, or a name on the Hub.
+        inputs: Sequence files, folders of them, or patterns.
+        options: How to cut and write the rows.
+        bed: Intervals to encode in place of whole records.
+
+    Example:
+        >>> from hf_dnatok.corpus import Job
+        >>> Job(MODEL, [Path("genome.fa")]).options.shard_size
+        128000000
+    """
 
     model: str
     inputs: Sequence[Path]

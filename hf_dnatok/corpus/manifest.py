@@ -10,7 +10,7 @@ from hf_dnatok.corpus.job import Job, Options
 from hf_dnatok.corpus.recipe import Recipe
 from hf_dnatok.files import source
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 # The first two decide only whether a run stops, and "eod_id" holds the effect of the third.
 _FREE_OPTIONS = ("allow_unknown", "skip_missing", "append_eod")
@@ -26,12 +26,12 @@ def _stamp(path: Path) -> Json:
 
 
 def identity(job: Job, recipe: Recipe) -> Json:
-    """Two runs with the same identity write the same rows to the same shards."""
+    """Return the manifest's header. Two runs with the same one write the same rows to the same shards."""
     return {
         "format_version": FORMAT_VERSION,
         "model": job.model,
         "tokenizer": {
-            "sha256": hashlib.sha256(recipe.tokenizer.backend_tokenizer.to_str().encode()).hexdigest(),
+            "sha256": hashlib.sha256(recipe.definition.encode()).hexdigest(),
             "vocab_size": recipe.vocab_size,
         },
         "eod_id": recipe.eod_id,
@@ -42,8 +42,8 @@ def identity(job: Job, recipe: Recipe) -> Json:
 
 
 def differences(stored: Json, wanted: Json) -> list[str]:
-    """What tells the run of a stored manifest from this one, in the user's terms."""
-    if stored["format_version"] not in (1, FORMAT_VERSION):
+    """List how the run of a stored manifest differs from this one, in the user's terms."""
+    if stored["format_version"] not in range(1, FORMAT_VERSION + 1):
         return ["format version"]
     # Version 1 added no EOS, and hashed some tokenizers in another form. Such a run starts again.
     restarts = stored["format_version"] == 1 and not stored["complete"] and stored["model"] == wanted["model"]
@@ -55,13 +55,23 @@ def differences(stored: Json, wanted: Json) -> list[str]:
     return found or ["--no-append-eod"] * (stored.get("eod_id") != wanted["eod_id"] and not restarts)
 
 
-def can_keep(shard: Json, stored: Json, wanted: Json, counts_unknown: bool) -> bool:
-    """Whether a shard of the `stored` run is what this release would write.
+def keepable(recipe: Recipe) -> range:
+    """Return the format versions whose releases prepared sequence for this model as this one does.
 
-    Version 1 left U and unspaced letters unknown, which it counted only if the config named the unknown
-    token, and it kept fewer columns of a BED file.
+    Version 2 upper-cased it for every vocabulary, and neither cut it nor counted unknowns for a Unigram
+    model. Version 1 counted unknown tokens only if the config named that token.
     """
-    if stored["format_version"] == FORMAT_VERSION:
-        return True
+    changed = recipe.vocabulary.case_matters or '"model":{"type":"Unigram"' in recipe.definition
+    counted = recipe.tokenizer.unk_token_id == recipe.unknown_id
+    return range(3 if changed else 1 if counted else 2, FORMAT_VERSION + 1)
+
+
+def can_keep(shard: Json, stored: Json, wanted: Json, versions: range) -> bool:
+    """Return whether a shard of the `stored` run is what this release would write. See `keepable`.
+
+    Version 1 also left U and unspaced letters unknown, and kept fewer columns of a BED file.
+    """
+    if stored["format_version"] != 1:
+        return stored["format_version"] in versions
     same = stored["tokenizer"] == wanted["tokenizer"] and stored["bed"] is wanted["eod_id"] is None
-    return same and counts_unknown and not shard["counts"]["unknown"]
+    return same and 1 in versions and not shard["counts"]["unknown"]

@@ -15,7 +15,7 @@ from hf_dnatok.corpus.folder import Folder, locked
 from hf_dnatok.corpus.inputs import Inputs, Records, in_shards
 from hf_dnatok.corpus.job import Counts, Job, Options
 from hf_dnatok.corpus.recipe import Recipe
-from hf_dnatok.corpus.rows import Encoded, encode_records
+from hf_dnatok.corpus.shards import Encoded, ShardRows
 from hf_dnatok.corpus.writers import write_shard
 from hf_dnatok.files.reader import find_inputs
 from hf_dnatok.hf.tokenizer import DNATokenizerFast
@@ -26,7 +26,7 @@ Numbered = Iterable[tuple[int, Records]]
 
 @dataclasses.dataclass
 class _Progress:
-    """Call it with the counts of new rows. It stops a run in which too much is unknown."""
+    """The progress bar, to call with the counts of new rows. It stops a run in which too much is unknown."""
 
     totals: Counts
     options: Options
@@ -41,7 +41,7 @@ class _Progress:
 
 
 def _pending(shards: Numbered, folder: Folder) -> Iterator[tuple[int, Records]]:
-    """The records of the shards that `folder` lacks."""
+    """Yield the records of the shards that `folder` lacks."""
     for index, shard in itertools.groupby(shards, operator.itemgetter(0)):
         if (done := folder.done(index)) is None:
             yield from shard
@@ -57,7 +57,7 @@ def _pending(shards: Numbered, folder: Folder) -> Iterator[tuple[int, Records]]:
 def _encode_here(recipe: Recipe, pending: Numbered, folder: Folder, advance: _Progress) -> None:
     def encoded() -> Iterator[tuple[int, Encoded]]:
         for index, records in pending:
-            for part in encode_records(recipe, records):
+            for part in ShardRows(recipe, records):
                 advance(part.counts)
                 yield index, part
         advance(Counts(), final=True)  # Before the last shard is kept, so that a small run leaves none.
@@ -70,11 +70,11 @@ def _encode_here(recipe: Recipe, pending: Numbered, folder: Folder, advance: _Pr
 
 
 def _first(stream: Iterator[Records], job: Job, recipe: Recipe) -> list[Records]:
-    """Fails on a wrong column or a file in no known format, before earlier output is removed."""
+    """Read the first records, so that a wrong column, format or vocabulary fails before output is removed."""
     if (records := next(stream, None)) is None:
         lacking = f"interval of {job.bed} on a contig of" if job.bed else "record in"
         raise ValueError(f"there is no {lacking} {', '.join(map(str, job.inputs))}")
-    recipe.prepared(records.kmers)
+    recipe.encoder(records.kmers)
     recipe.warn_of_no_boundary()
     return [records]
 
@@ -88,9 +88,27 @@ def encode_corpus(
     overwrite: bool = False,
     progress: bool = False,
 ) -> Counts:
-    """Write the shards of `job` that `output` lacks, and return the counts of them all.
+    """Tokenize sequence files into shards, or finish a run that was interrupted.
 
     The files depend on `job` alone: not on the device, on Ray, or on how often the run was interrupted.
+
+    Args:
+        job: The model, the inputs and the options.
+        output: A new folder, or that of a run of the same job.
+        device: Where to tokenize: "cpu", "cuda" or "cuda:N".
+        ray: The address of a Ray cluster to tokenize on, or "local" to start one.
+        overwrite: Replace the shards of another job.
+        progress: Show a progress bar.
+
+    Returns:
+        The counts of all shards in the folder.
+
+    Example:
+        >>> from hf_dnatok.corpus import Job, Options, encode_corpus
+        >>> _ = Path("genome.fa").write_text(">chr1\\nGATTACAggcttAACCGTATGCAT\\n")
+        >>> counts = encode_corpus(Job(MODEL, [Path("genome.fa")], Options(window=16)), Path("tokens"))
+        >>> counts.bases, counts.rows
+        (24, 2)
     """
     job, output = dataclasses.replace(job, inputs=find_inputs(job.inputs, job.options.column)), Path(output)
     tokenizer = DNATokenizerFast.from_pretrained(job.model, device=device if ray is None else "cpu")
@@ -100,7 +118,7 @@ def encode_corpus(
         stack.enter_context(locked(output))
         if overwrite and any(path.resolve().parent == output.resolve() for path in job.inputs):
             raise ValueError(f"{output} holds an input, so it cannot be overwritten")
-        folder = Folder(output, identity, overwrite, tokenizer.unk_token_id == recipe.unknown_id)
+        folder = Folder(output, identity, overwrite, manifest.keepable(recipe))
         if folder.complete:
             return folder.totals
         encode = _encode_here

@@ -1,20 +1,22 @@
-"""What a run needs to know of a tokenizer, and its one way of calling it."""
+"""A run's tokenizer, and how its options apply to it."""
 
-import string
 import warnings
 from typing import Any
 
 import numpy as np
 
-from hf_dnatok.core.request import Request
+from hf_dnatok.core.flat import FlatBatch
+from hf_dnatok.core.sequence import SequenceEncoder
 from hf_dnatok.corpus.job import Options
-from hf_dnatok.corpus.spans import Spans, overlapping
-from hf_dnatok.files.alphabet import TAGS, Spelling
-from hf_dnatok.passes.outputs import BOUNDS, IDS, OUTPUTS
-from hf_dnatok.passes.plan import Shape
+from hf_dnatok.corpus.spans import Spans
+from hf_dnatok.files.alphabet import Spelling
+from hf_dnatok.hf.calls import flat_request, sequence_encoder, window_shape
+from hf_dnatok.passes.outputs import SAMPLES
 from hf_dnatok.passes.rows import from_ranges
 
-_MOST_FOR_RUST = 1 << 21  # Bases in a call before the kernels are compiled. Rust takes 500 bytes a token.
+_MOST_FOR_RUST = (
+    1 << 21
+)  # bases in a call before the kernels are compiled, since Rust takes 500 bytes a token
 
 
 class Recipe:
@@ -22,24 +24,22 @@ class Recipe:
 
     def __init__(self, tokenizer: Any, options: Options) -> None:
         self.tokenizer, self.options = tokenizer, options
-        vocab = tokenizer.get_vocab()
-        self.vocab_size = max(vocab.values()) + 1
-        self.spelling = Spelling(tokenizer._alphabet().word_size, "".join(filter(vocab.__contains__, TAGS)))
-        with tokenizer._encoder().reference.borrow() as rust:
-            self.unknown_id = tokenizer._encoder().reference.unknown_id
-            bare = rust.encode("A" * 12, add_special_tokens=False)
-            marks = rust.post_process(bare, add_special_tokens=options.special_tokens).special_tokens_mask
-        before = [*marks, 0].index(0)
-        self.added = before, sum(marks) - before
-        self.lacks_eod = options.format == "megatron" and options.append_eod and not any(marks[-1:])
+        encoder = sequence_encoder(tokenizer, options.kmers, options.molecule, options.keep_case)
+        self.definition, self.vocab_size = encoder.reference.definition, encoder.vocab_size
+        self.vocabulary, self.unknown_id = encoder.vocabulary, encoder.reference.unknown_id
+        self.spelling = Spelling(self.vocabulary.word_size, self.vocabulary.marks)
+        template = encoder.reference.template(False, options.special_tokens)
+        before = int(template.added_before[0])
+        self.added = before, template.added - before  # how many special tokens start a row, and end it
+        self.lacks_eod = options.format == "megatron" and options.append_eod and not self.added[1]
         self.eod_id = tokenizer.eos_token_id if self.lacks_eod else None
-        extra = sum(marks) + (self.eod_id is not None)
+        extra = template.added + (self.eod_id is not None)
         if options.max_length is not None and options.max_length <= extra + options.overlap:
             raise ValueError(f"--max-length must be larger than --overlap plus the {extra} special tokens")
         limit = options.max_length and options.max_length - (self.eod_id is not None)
-        self.shape = overlapping(limit, options.overlap) if limit else None
+        self._shape = window_shape(limit, options.overlap) if limit else None
         if options.kmers:
-            self.prepared()
+            self.encoder()
 
     def warn_of_no_boundary(self) -> None:
         if self.lacks_eod and self.eod_id is None:
@@ -49,42 +49,37 @@ class Recipe:
                 stacklevel=1,
             )
 
-    def prepared(self, kmers: str | None = None, keep_case: bool = False) -> Any:
-        """The tokenizer that takes raw sequence. `kmers` is how the input itself was cut, if it was."""
-        name = self.tokenizer.name_or_path
-        try:
-            return self.tokenizer._for_sequence(
-                kmers or self.options.kmers, keep_case or self.options.keep_case
-            )
-        except ValueError as error:
-            raise ValueError(
-                f"--kmers is for a vocabulary of spaced k-mers, and {name} cuts sequence itself"
-                if self.options.kmers
-                else f"{name} expects k-mers that are already cut: say how to cut them, with "
-                "--kmers adjacent (as codons are) or --kmers overlapping"
-            ) from error
+    def encoder(self, kmers: str | None = None) -> SequenceEncoder:
+        """Return the encoder, once it has proved itself. `kmers` is how the input was cut, if it was."""
+        options = self.options
+        encoder = sequence_encoder(
+            self.tokenizer, kmers or options.kmers, options.molecule, options.keep_case
+        )
+        assert encoder.encoder
+        return encoder
 
+    def tokenize(
+        self,
+        encoder: SequenceEncoder,
+        data: tuple[np.ndarray, np.ndarray],
+        spans: Spans,
+        *keys: str,
+        bare: bool = False,
+    ) -> FlatBatch:
+        """Return the ids, samples and `keys` of the rows of `spans`, or if `bare` of just their own tokens.
 
-def tokenize(
-    prepared: Any, data: np.ndarray, spans: Spans, *keys: str, special: bool, shape: Shape | None = None
-) -> dict[str, np.ndarray]:
-    """The flat ids of `spans`, where each row starts, and the planes of `keys`."""
-    keys = tuple(key for key in OUTPUTS if key in (IDS, BOUNDS, *keys))
-    reverse = spans.minus if spans.minus.any() else False
-    request = Request(shape or Shape(), keys, flat=True, add_special_tokens=special, reverse=reverse)
-    if spans.lengths.sum() > _MOST_FOR_RUST:
-        prepared._encoder().gate.ready(needed=True)
-    return prepared._submit(from_ranges(data, spans.starts, spans.ends), request)[1].data
-
-
-def dropped_letters(prepared: Any) -> list[int]:
-    """The characters of sequence that give no token at all, as in a BPE that has no unknown token."""
-    known = prepared._encoder().derived
-    if dropped_letters not in known:
-        with prepared._encoder().reference.borrow() as rust:
-            has_none = hasattr(rust.model, "byte_fallback") and rust.model.unk_token is None
-            letters = string.ascii_letters + "-.*?" if has_none else ""
-            known[dropped_letters] = [
-                ord(c) for c in letters if rust.encode(f"A{c}").ids == rust.encode("A").ids
-            ]
-    return known[dropped_letters]
+        `data` is the text that the spans lie in, and the same with its tags blanked.
+        """
+        rows = from_ranges(data[0], spans.starts, spans.ends)
+        request = flat_request(
+            self.tokenizer,
+            rows,
+            [SAMPLES, *keys],
+            add_special_tokens=self.options.special_tokens and not bare,
+            reverse_complement=spans.minus,
+            shape=None if bare else self._shape,
+        )
+        if data[1] is not data[0]:
+            request.bases = from_ranges(data[1], spans.starts, spans.ends)
+        request.needs_kernels = spans.lengths.sum() > _MOST_FOR_RUST
+        return encoder.encode(rows, request).flat_batch()

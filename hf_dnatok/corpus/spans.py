@@ -8,11 +8,12 @@ import numpy as np
 from hf_dnatok.corpus.inputs import Records
 from hf_dnatok.corpus.job import Options
 from hf_dnatok.files import batch
-from hf_dnatok.kernels.fields import CASE_BIT, KEEP, LOWER_A, ROW, SKIP
-from hf_dnatok.passes.plan import LONGEST_FIRST, Shape, plan_rows
+from hf_dnatok.hf.calls import window_shape
+from hf_dnatok.kernels.fields import CASE_BIT, KEEP, ROW, SKIP
+from hf_dnatok.passes.plan import plan_windows
 from hf_dnatok.runtime.jit import allocating
 
-_LOWER_N, _LOWER_Z = b"nz"
+_LOWER_N = ord("n")
 
 
 class Spans(NamedTuple):
@@ -31,27 +32,23 @@ class Spans(NamedTuple):
         return Spans._make(field[selection] for field in self)
 
     def narrow(self, starts: np.ndarray, ends: np.ndarray) -> "Spans":
-        """A range within each span, counted from the span's 5' end."""
+        """Return a range within each span, counted from the span's 5' end."""
         return self._replace(
             starts=np.where(self.minus, self.ends - ends, self.starts + starts),
             ends=np.where(self.minus, self.ends - starts, self.starts + ends),
         )
 
 
-def overlapping(size: int, overlap: int) -> Shape:
-    """Windows of `size` that share `overlap`, of which the last may be short."""
-    return Shape(LONGEST_FIRST, size, overlap, overflow=True)
-
-
 def _cut_up(spans: Spans, size: int, overlap: int) -> Spans:
+    """Cut each span into windows of `size` bases that share `overlap`, of which the last may be short."""
     if spans.lengths.max() <= size:
         return spans
-    windows, *_ = plan_rows(spans.lengths, False, 0, *overlapping(size, overlap).rules())
+    windows = plan_windows(spans.lengths, False, 0, window_shape(size, overlap)).windows
     return spans.take(windows[:, ROW]).narrow(windows[:, SKIP], windows[:, SKIP] + windows[:, KEEP])
 
 
 def _windows(whole: Spans, window: int, overlap: int) -> Iterator[Spans]:
-    """The windows of each span. Cutting stretches of whole windows first bounds how many exist at a time."""
+    """Yield the windows of each span. Long stretches are cut first, to bound how many exist at a time."""
     step = window - overlap
     count = min(batch.RECORDS, max(batch.BASES // window, 1))
     stretches = _cut_up(whole, overlap + count * step, overlap)
@@ -59,8 +56,8 @@ def _windows(whole: Spans, window: int, overlap: int) -> Iterator[Spans]:
         yield _cut_up(stretches.take(run), window, overlap)
 
 
-def cut(records: Records, options: Options, weight: int) -> Iterator[Spans]:
-    """The spans of `records` in output order, in runs of a batch over `weight`. A longer span comes alone."""
+def cut_spans(records: Records, options: Options, weight: int) -> Iterator[Spans]:
+    """Yield the spans of `records` in output order, in runs of a batch's bases divided by `weight`."""
     _, offsets = records.buffers()
     whole = Spans(np.arange(len(records.names)), offsets[:-1], offsets[1:], records.minus)
     for spans in _windows(whole, options.window, options.overlap) if options.window else [whole]:
@@ -72,23 +69,16 @@ def cut(records: Records, options: Options, weight: int) -> Iterator[Spans]:
 
 
 @allocating
-def _shares(
-    data: np.ndarray, starts: np.ndarray, ends: np.ndarray, fold: int, low: int, high: int
-) -> np.ndarray:
+def _shares_of_n(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
     shares = np.empty(len(starts))
     for row in range(len(starts)):
         bases, count = data[starts[row] : ends[row]], 0
         for i in range(len(bases)):
-            count += int(np.uint8((bases[i] | fold) - low) <= np.uint8(high - low))
+            count += int(np.uint8(bases[i] | CASE_BIT) == np.uint8(_LOWER_N))
         shares[row] = count / max(len(bases), 1)
     return shares
 
 
 def shares_of_n(data: np.ndarray, spans: Spans) -> np.ndarray:
-    """The share of each span that is N or n."""
-    bounds = spans.starts, spans.ends
-    return _shares(data, *bounds, CASE_BIT, _LOWER_N, _LOWER_N)
-
-
-def shares_of_lower_case(data: np.ndarray, spans: Spans) -> np.ndarray:
-    return _shares(data, spans.starts, spans.ends, 0, LOWER_A, _LOWER_Z)
+    """Return the share of each span that is N or n."""
+    return _shares_of_n(data, spans.starts, spans.ends)

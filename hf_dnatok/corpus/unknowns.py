@@ -19,7 +19,7 @@ _IS_BASE = np.isin(np.arange(256), list(b"ACGTUacgtu"))
 def _strays(
     data: np.ndarray, starts: np.ndarray, ends: np.ndarray, sizes: np.ndarray, seen: np.ndarray
 ) -> int:
-    """Add up `sizes` over the ranges that N does not explain. Marks the letters that are not bases."""
+    """Add up `sizes` over the ranges that N does not explain, and mark their odd letters in `seen`."""
     total = 0
     for i in range(len(starts)):
         gaps = others = 0
@@ -34,7 +34,7 @@ def _strays(
 
 
 def count(data: np.ndarray, tokens: Spans, reach: np.ndarray, reached: int) -> Counts:
-    """The bases of unknown `tokens`, each base once.
+    """Count the bases of unknown `tokens`, each base once, though windows and strands may repeat it.
 
     `reach` is how far each token gets along the input, and `reached` how far the earlier ones got.
     """
@@ -46,7 +46,7 @@ def count(data: np.ndarray, tokens: Spans, reach: np.ndarray, reached: int) -> C
 
 
 def count_dropped(data: np.ndarray, dropped: list[int]) -> Counts:
-    """The bases that are among the `dropped` letters, which give no token at all."""
+    """Count the bases that are among the `dropped` letters, which give no token at all."""
     found = {chr(byte): int(np.count_nonzero(data == byte)) for byte in dropped}
     strays = {letter: count for letter, count in found.items() if count and letter not in "Nn"}
     letters = "".join(strays).upper()

@@ -10,7 +10,7 @@ import pyarrow as pa
 from hf_dnatok.corpus.job import Counts
 from hf_dnatok.corpus.parquet import write_parquet
 from hf_dnatok.corpus.recipe import Recipe
-from hf_dnatok.corpus.rows import Encoded
+from hf_dnatok.corpus.shards import Encoded
 from hf_dnatok.files.batch import flattened, offsets_of
 
 SUFFIXES = {"parquet": (".parquet",), "megatron": (".bin", ".idx")}
@@ -19,7 +19,7 @@ SUFFIXES = {"parquet": (".parquet",), "megatron": (".bin", ".idx")}
 def _write_megatron(
     tables: Iterator[pa.Table], data: IO[bytes], index: IO[bytes], vocab_size: int, eod_id: int | None = None
 ) -> None:
-    """Megatron's indexed dataset, version 1, with each row a document of one sequence."""
+    """Write Megatron's indexed dataset, version 1, with each row a document of one sequence."""
     # The type that Megatron's own preprocessing picks, and its code in the header.
     dtype, code = (np.dtype("<u2"), 8) if vocab_size < 65500 else (np.dtype("<i4"), 4)
     parts = []

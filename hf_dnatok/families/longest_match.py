@@ -1,4 +1,4 @@
-"""The trie of `EsmTokenizer`: the longest token at each position, and one unknown for each word between.
+"""`EsmTokenizer`'s trie in Rust: the longest token at each position, and one unknown for each word between.
 
 Rust cuts its added tokens out before anything else, while in the trie they compete with the k-mers. So a
 token that a k-mer could run into goes into the model's vocabulary and the pre-tokenizer's pattern. Rust still
@@ -19,7 +19,7 @@ Added = dict[int, AddedToken]
 
 
 def _kmers(vocab: Collection[str]) -> tuple[str, set[str]]:
-    """The pattern and the members of the vocabulary's full set of k-mers, if it has one."""
+    """If the vocabulary has every k-mer of some letters, return a pattern for them, and the k-mers."""
     lengths = Counter(len(token) for token in vocab if len(token) > 1 and token.isalpha())
     k = max(lengths, key=lengths.__getitem__, default=0)
     words = [token for token in vocab if len(token) == k and token.isalpha()]
@@ -31,16 +31,17 @@ def _kmers(vocab: Collection[str]) -> tuple[str, set[str]]:
 
 
 def _plain_pattern(vocab: Collection[str]) -> str:
-    """The pattern of a vocabulary that has only single characters, k-mers of them, and tags."""
+    """Return the pattern for a vocabulary of only single characters, k-mers of them, and special tokens."""
     singles = re.escape("".join(token for token in vocab if len(token) == 1))
     return "|".join(filter(None, [_kmers(vocab)[0], singles and f"[{singles}]", f"[^{singles}{SPACE}]+"]))
 
 
 def _misspellings(tokens: Collection[str]) -> dict[str, tuple[str, str, str]]:
-    """A fault in the trie, which its models were trained with. Gives each token's head, turns and tail.
+    """Find the tokens that the trie also matches with a stray character inside, a fault that we reproduce.
 
-    Once a shorter token has ended inside a longer one, the trie forgives one character that is none of the
-    turns that it could take there: `[MAxSK]` is one unknown token, and `[MA SK]` is two.
+    Once a shorter token has ended inside a longer one, the trie skips one character, unless some token goes
+    on with it: `[MAxSK]` is one unknown token, and `[MA SK]` is two. Each token maps to its head, the
+    characters that can follow that head in any token, and its tail.
     """
     sizes = sorted({len(token) for token in tokens})
     heads = {}
@@ -54,17 +55,19 @@ def _misspellings(tokens: Collection[str]) -> dict[str, tuple[str, str, str]]:
             end, from_start = next(ends, (0, True))
             if not from_start:
                 heads[token] = token[:end]
-    turns: dict[str, set[str]] = defaultdict(set)
+    followers: dict[str, set[str]] = defaultdict(set)
     for size in {len(head) for head in heads.values()}:
         for token in tokens:
-            turns[token[:size]].update(token[size : size + 1])
-    return {token: (head, "".join(sorted(turns[head])), token[len(head) :]) for token, head in heads.items()}
+            followers[token[:size]].update(token[size : size + 1])
+    return {
+        token: (head, "".join(sorted(followers[head])), token[len(head) :]) for token, head in heads.items()
+    }
 
 
 def _competing(vocab: Collection[str], tokens: Collection[str]) -> set[str]:
-    """What Rust must not cut out first: the vocabulary's words, and the `tokens` that may start in one.
+    """Return the tokens that Rust must not cut out first: k-mers, and those that could start inside one.
 
-    A misspelt token counts as a word, whose stray character can be anything.
+    A token with a stray character counts as a k-mer here, and that character can be anything.
     """
     found = {token for token in vocab if len(token) > 1 and token.isalpha()}
     others = {token for token in tokens if token.split() == [token]} - found
@@ -80,7 +83,7 @@ def _competing(vocab: Collection[str], tokens: Collection[str]) -> set[str]:
 
 
 def _phrases(tokens: Vocab, vocab: Vocab) -> pre_tokenizers.PreTokenizer:
-    """The trie for any `tokens`: a choice of them all, longest first, and then a split at white space."""
+    """Return a pre-tokenizer that matches any of `tokens`, longest first, and then splits at white space."""
     pattern, kmers = _kmers(vocab)
     lengths = {re.escape(token): len(token) for token in tokens if token not in kmers}
     for token, parts in _misspellings(tokens).items():
@@ -97,14 +100,14 @@ def _phrases(tokens: Vocab, vocab: Vocab) -> pre_tokenizers.PreTokenizer:
 
 
 def longest_match(vocab: Vocab, config: Config) -> Tokenizer:
-    """The tokenizer of a vocabulary. `compete` finishes it."""
+    """Build the tokenizer of a vocabulary. `compete` must follow, once its added tokens are known."""
     competing = _competing(vocab, vocab)
     tags = [token for token in vocab if len(token) > 1 and token not in competing]
     tokenizer = lookup(vocab, config, _plain_pattern(vocab), typed=tags, fuse=False)
     if parts := [
         [*map(re.escape, part)] for token, part in _misspellings(vocab).items() if token not in competing
     ]:
-        one = "|".join(f"{head}[^{turns}{SPACE}]{tail}" for head, turns, tail in parts)
+        one = "|".join(f"{head}[^{followers}{SPACE}]{tail}" for head, followers, tail in parts)
         two = "|".join(f"{head}[{SPACE}]{tail}" for head, _, tail in parts)
         tokenizer.normalizer = normalizers.Sequence(
             [normalizers.Replace(Regex(one), " ? "), normalizers.Replace(Regex(two), " ? ? ")]
@@ -113,7 +116,7 @@ def longest_match(vocab: Vocab, config: Config) -> Tokenizer:
 
 
 def is_longest_match(backend: Tokenizer, vocab: Vocab) -> bool:
-    """Whether the model and the pre-tokenizer are still of this module's making."""
+    """Return whether the model and the pre-tokenizer are still those that this module built."""
     if not isinstance(backend.model, models.WordLevel):
         return False
     if not isinstance(backend.pre_tokenizer, pre_tokenizers.Split | pre_tokenizers.Sequence):
@@ -123,7 +126,7 @@ def is_longest_match(backend: Tokenizer, vocab: Vocab) -> bool:
 
 
 def compete(backend: Tokenizer, vocab: Vocab, added: Added) -> Added:
-    """Set the model and pre-tokenizer for `vocab` and `added`. Returns Rust's added tokens."""
+    """Let the `added` tokens compete with the k-mers. Return them with the flags that Rust must have."""
     if not is_longest_match(backend, vocab):
         return added
     tokens = vocab | {token.content: id for id, token in added.items()}

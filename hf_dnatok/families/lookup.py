@@ -1,12 +1,11 @@
 """Tokenizers that cut text by a pattern and look each piece up."""
 
+import string
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
-
-from hf_dnatok.families.preparation import capitals
 
 Vocab = dict[str, int]
 Config = dict[str, Any]
@@ -15,13 +14,14 @@ ANY_CHARACTER = r"[\s\S]"
 
 
 def matches(pattern: str) -> pre_tokenizers.PreTokenizer:
+    """Return a pre-tokenizer that keeps the matches of `pattern` and drops the rest."""
     return pre_tokenizers.Split(Regex(pattern), "removed", invert=True)
 
 
 def lookup(
     vocab: Vocab, config: Config, pattern: str, *, typed: Iterable[str] = (), fuse: bool = True
 ) -> Tokenizer:
-    """Look up the matches of `pattern`. The special tokens, and `typed`, are recognised anywhere."""
+    """Build a tokenizer that looks up each match of `pattern`, and finds special tokens and `typed` first."""
     tokenizer = Tokenizer(models.WordLevel(vocab, unk_token=str(config["unk_token"])))
     tokenizer.pre_tokenizer = matches(pattern)
     special = {str(token) for key, token in config.items() if key.endswith("_token") and str(token) in vocab}
@@ -32,8 +32,13 @@ def lookup(
     return tokenizer
 
 
+def capitals(letters: str = string.ascii_uppercase) -> list[normalizers.Normalizer]:
+    """Return steps that upper-case these letters. Rust has no normalizer of its own for that."""
+    return [normalizers.Replace(letter.lower(), letter) for letter in letters]
+
+
 def python_upper(letters: str) -> list[normalizers.Normalizer]:
-    """`str.upper`, as far as a vocabulary of these letters can tell. It can lengthen the text."""
+    """Return steps that give a vocabulary of these letters the ids of `str.upper`, which makes SS of ß."""
     unknown = "\ufffd" if "?" in letters else "?"
     others = defaultdict(list)
     for char in map(chr, range(0x80, 0x10000)):

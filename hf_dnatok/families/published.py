@@ -1,4 +1,4 @@
-"""One builder for each family, found by the name of the class that its checkpoints ask for."""
+"""The published tokenizer classes, each rebuilt from Rust's parts and found by its name."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -9,8 +9,7 @@ from tokenizers import Regex, Tokenizer, decoders, models, normalizers
 
 from hf_dnatok.compiler.stages import SPACES_IN_KMERS, WHOLE_CODONS
 from hf_dnatok.families.longest_match import longest_match
-from hf_dnatok.families.lookup import ANY_CHARACTER, Config, Vocab, lookup, python_upper
-from hf_dnatok.families.preparation import capitals
+from hf_dnatok.families.lookup import ANY_CHARACTER, Config, Vocab, capitals, lookup, python_upper
 
 _IDS_ONLY = {"model_input_names": ["input_ids"]}
 _WITH_MASK = {"model_input_names": ["input_ids", "attention_mask"]}
@@ -21,7 +20,7 @@ class Roles(NamedTuple):
 
     before: str = ""
     after: str = ""
-    between: str = ""  # the two of a pair, if that is not `after`
+    between: str = ""  # the two sequences of a pair, if that differs from `after`
     again: bool = False  # the second of a pair also gets `before`
     optional: bool = False  # `add_bos_token` and `add_eos_token` decide
     pairs_need_eos: bool = False
@@ -29,13 +28,17 @@ class Roles(NamedTuple):
 
 @dataclass(frozen=True)
 class Family:
-    build: Callable[[Vocab, Config], Tokenizer]  # all but the template
-    defaults: Config = field(default_factory=dict)  # the class's own, which a checkpoint may override
+    """One Python tokenizer class."""
+
+    build: Callable[[Vocab, Config], Tokenizer]  # makes the backend, without its post-processor
+    defaults: Config = field(
+        default_factory=dict
+    )  # the class's default arguments, which a checkpoint may override
     vocab_file: str | None = None
     roles: Roles = field(default_factory=Roles)
-    reads_config: bool = True
-    follows_unk_token: bool = True  # where it does not, the id of unknown text is fixed
-    normalizes: bool = False  # the text between added tokens, which are matched as typed
+    reads_config: bool = True  # False if the class ignores tokenizer_config.json
+    follows_unk_token: bool = True  # False if unknown text keeps its id when unk_token is reassigned
+    normalizes: bool = False  # it upper-cases the text, but only after finding the added tokens
 
 
 def _hyena(vocab: Vocab, config: Config) -> Tokenizer:
@@ -68,7 +71,7 @@ def _generator(vocab: Vocab, config: Config) -> Tokenizer:
 
 
 def _multimolecule(swap: str = "") -> Family:
-    """`swap` is a letter and the one that it becomes, unless the config says no."""
+    """Return a MultiMolecule class. With `swap` "TU" it reads T as U, unless the config turns that off."""
 
     def build(vocab: Vocab, config: Config) -> Tokenizer:
         k = 3 if config.get("codon") else config.get("nmers", 1)
@@ -109,7 +112,7 @@ def _numbered(tokens: Sequence[str]) -> Vocab:
 
 
 def _named(style: str, names: str) -> Config:
-    """Special tokens that are spelled after their roles."""
+    """Return special tokens that are named after their roles, such as `pad_token="<pad>"`."""
     return {f"{name.lower()}_token": style.format(name) for name in names.split()}
 
 
@@ -168,5 +171,5 @@ EVO2_NAMES = re.compile(r"arcinstitute/evo2_[\w.-]+", re.IGNORECASE)
 
 
 def overlaps(name: str | None, config: Config) -> bool:
-    """Whether the class cuts overlapping k-mers by itself."""
+    """Return whether the class cuts overlapping k-mers by itself."""
     return name in MULTIMOLECULE and config.get("nmers", 1) > 1 and not config.get("codon")

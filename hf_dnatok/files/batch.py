@@ -25,7 +25,7 @@ class Batch(NamedTuple):
     tagged: bool = False  # whether the sequences hold tags
 
 
-class Run(NamedTuple):
+class RowBlock(NamedTuple):
     """Consecutive rows of a table. Errors name a row by its `unit` and number, as in "line 7"."""
 
     table: pa.Table
@@ -33,7 +33,7 @@ class Run(NamedTuple):
     progress: float
     unit: str = "line"
 
-    def split(self) -> Iterator["Run"]:
+    def split(self) -> Iterator["RowBlock"]:
         """Cut the rows into runs of at most about two batches' bytes, so that a block of text stays whole."""
         size = rows_in_a_batch(len(self.table), self.table.nbytes // 2)
         for start in range(0, len(self.table), size):

@@ -51,7 +51,7 @@ def _opened(path: Path, name: str) -> Iterator[pa.NativeFile]:
             raise FormatError(f"{path}: the file is not {name}, or is damaged ({error})") from error
 
 
-def read(path: Path, wanted: Wanted) -> Iterator[batch.Run]:
+def read(path: Path, wanted: Wanted) -> Iterator[batch.RowBlock]:
     """Yield the wanted columns of a Parquet or Arrow file, or of a saved dataset."""
     runs, name = (_arrow, "Arrow") if formats.by_suffix(path) is formats.ARROW else (_parquet, "Parquet")
     files, done = source.members(path), 0
@@ -65,4 +65,4 @@ def read(path: Path, wanted: Wanted) -> Iterator[batch.Run]:
             for progresses, group in batch.grouped(sized):
                 table = pa.Table.from_batches(group)
                 numbers, done = range(done + 1, done + 1 + len(table)), done + len(table)
-                yield batch.Run(table, numbers, (index + progresses[-1]) / len(files), "row")
+                yield batch.RowBlock(table, numbers, (index + progresses[-1]) / len(files), "row")

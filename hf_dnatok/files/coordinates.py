@@ -121,7 +121,7 @@ def numbered(source: object, numbers: Sequence[int] | np.ndarray, unit: str) -> 
     return lambda row: f"{source}, {unit} {numbers[row]}"
 
 
-def read_table(path: Path, known: ColumnNames, roles: Sequence[str]) -> Iterator[batch.Run]:
+def read_table(path: Path, known: ColumnNames, roles: Sequence[str]) -> Iterator[batch.RowBlock]:
     """Yield all columns of a table whose header names each of `roles`."""
     refuse_pipe(path)
     wanted = Wanted(is_header=lambda header: set(roles) <= set(find_columns(header, known)))

@@ -160,10 +160,10 @@ def _checked_rows(
     return table if passed.all() else table.take(batch.numbers(np.flatnonzero(passed))), rows.lines[passed]
 
 
-def _unless_wrapped(path: Path, runs: Iterable[batch.Run]) -> Iterator[batch.Run]:
+def _unless_wrapped(path: Path, runs: Iterable[batch.RowBlock]) -> Iterator[batch.RowBlock]:
     """Yield `runs`, but raise in place of the last if the lines look like those of one wrapped sequence."""
     widths: Counter[int] = Counter()
-    held: list[batch.Run] = []
+    held: list[batch.RowBlock] = []
     for run in runs:
         yield from held
         sizes = pc.utf8_length(pc.utf8_trim_whitespace(run.table[0])).to_pylist()
@@ -190,7 +190,7 @@ def _top(path: Path, text: TextBlocks) -> list[str]:
     return top if filled else []
 
 
-def read(path: Path, wanted: Wanted) -> Iterator[batch.Run]:
+def read(path: Path, wanted: Wanted) -> Iterator[batch.RowBlock]:
     """Yield the wanted columns of a text table. One with no name is called `column_1` and so on."""
     with open_bytes(path) as stream:
         text = TextBlocks(stream, batch.BASES)
@@ -206,12 +206,12 @@ def read(path: Path, wanted: Wanted) -> Iterator[batch.Run]:
             sequence = labels.index(chosen[0])
             kept = [sequence, *(i for i in kept if labels[i] in chosen and i != sequence)]
 
-        def runs() -> Iterator[batch.Run]:
+        def runs() -> Iterator[batch.RowBlock]:
             for rows in _parse_blocks(path, text.blocks(header.lines), header):
                 table, lines = _checked_rows(path, rows, header.names, sequence)
                 # A column with neither a name nor a value comes from a stray separator.
                 filled = [i for i in kept if header.names[i] or pc.max(pc.binary_length(table[i])).as_py()]
                 table = table.select(filled).rename_columns([labels[i] for i in filled])
-                yield from batch.Run(table, lines, share_read(stream)).split()
+                yield from batch.RowBlock(table, lines, share_read(stream)).split()
 
         yield from _unless_wrapped(path, runs()) if header.names == [""] and wanted.column is None else runs()

@@ -130,7 +130,7 @@ def _bed_cells(path: Path, block: bytes, line: int, width: int) -> tuple[list[pa
 
 def _bed_runs(
     path: Path, blocks: Iterable[bytes], line: int, header: list[str], width: int
-) -> Iterator[batch.Run]:
+) -> Iterator[batch.RowBlock]:
     """Yield the columns of BED that hold anything, under their names."""
     for block in blocks:
         columns, lines, line = _bed_cells(path, block, line, width)
@@ -147,10 +147,10 @@ def _bed_runs(
         columns[4:] = [pc.if_else(among(cells, [".", ""]), None, cells) for cells in columns[4:]]
         kept = [i for i, cells in enumerate(columns) if i < 3 or pc.max(pc.binary_length(cells)).as_py()]
         table = pa.table([columns[i] for i in kept], [_column_name(i, header) for i in kept])
-        yield from batch.Run(table, lines, 0).split()
+        yield from batch.RowBlock(table, lines, 0).split()
 
 
-def _runs(path: Path) -> Iterator[batch.Run]:
+def _runs(path: Path) -> Iterator[batch.RowBlock]:
     """Yield the cells of a BED file, or of any other table of intervals."""
     if formats.table_format(path).reader == "delimited":
         with open_bytes(path) as stream:

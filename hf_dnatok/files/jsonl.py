@@ -52,11 +52,11 @@ def _is_exact(cells: pa.ChunkedArray) -> bool:
     return cells.type in (pa.string(), pa.int64(), pa.bool_(), pa.null())
 
 
-def read(path: Path, wanted: Wanted) -> Iterator[batch.Run]:
+def read(path: Path, wanted: Wanted) -> Iterator[batch.RowBlock]:
     """Yield the wanted columns of a JSON file. A key that a row lacks is null."""
     keys: dict[str, Any] = {}  # those of all rows so far, in order
 
-    def from_values(rows: list[Any], numbers: Sequence[int], unit: str) -> Iterator[batch.Run]:
+    def from_values(rows: list[Any], numbers: Sequence[int], unit: str) -> Iterator[batch.RowBlock]:
         for i, row in enumerate(rows):
             if not isinstance(row, dict):
                 if not isinstance(row, str | None):
@@ -65,7 +65,7 @@ def read(path: Path, wanted: Wanted) -> Iterator[batch.Run]:
             keys.update(row)
         names = wanted.among(list(keys), f"{path}, {unit} {numbers[0]}") if rows else []
         table = pa.table({name: _column([row.get(name) for row in rows]) for name in names})
-        return batch.Run(table, numbers, share_read(stream), unit).split()
+        return batch.RowBlock(table, numbers, share_read(stream), unit).split()
 
     with open_bytes(path) as stream:
         text = TextBlocks(stream, batch.BASES)
@@ -87,7 +87,7 @@ def read(path: Path, wanted: Wanted) -> Iterator[batch.Run]:
                 names = wanted.among(list(keys), f"{path}, line {line}")
                 if all(name in table.column_names and _is_exact(table[name]) for name in names):
                     numbers = range(line, line := line + len(table))
-                    yield from batch.Run(table.select(names), numbers, share_read(stream)).split()
+                    yield from batch.RowBlock(table.select(names), numbers, share_read(stream)).split()
                     continue
             lines = block.splitlines()
             filled = [number for number, row in enumerate(lines, line) if row.strip()]

@@ -105,7 +105,7 @@ def _records(table: pa.Table, letters: np.ndarray, spelling: Spelling, first: in
 
 
 def _batches(
-    path: Path, runs: Iterable[batch.Run], uppercase: bool, spelling: Spelling
+    path: Path, runs: Iterable[batch.RowBlock], uppercase: bool, spelling: Spelling
 ) -> Iterator[batch.Batch]:
     letters, first = alphabet.letters(uppercase), 0
     for table, numbers, progress, unit in runs:
@@ -117,7 +117,7 @@ def _batches(
         first += len(table)
 
 
-def read_runs(path: Path, wanted: Wanted) -> Iterator[batch.Run]:
+def read_runs(path: Path, wanted: Wanted) -> Iterator[batch.RowBlock]:
     """Yield the wanted columns of a table in any format."""
     return imported(f"hf_dnatok.files.{formats.table_format(path).reader}").read(path, wanted)
 
@@ -132,11 +132,11 @@ def from_pairs(
 ) -> Iterator[batch.Batch]:
     """Check and batch the (name, sequence) pairs that another library reads from `path`."""
 
-    def runs() -> Iterator[batch.Run]:
+    def runs() -> Iterator[batch.RowBlock]:
         done = 0
         for names, cells in batch.grouped((name, len(cell), cell) for name, cell in pairs):
             table = pa.table({"sequence": pa.array(cells, pa.large_string()), "name": names})
-            yield batch.Run(table, range(done + 1, done + 1 + len(names)), share_read(stream), "record")
+            yield batch.RowBlock(table, range(done + 1, done + 1 + len(names)), share_read(stream), "record")
             done += len(names)
 
     return _batches(path, runs(), uppercase, Spelling())

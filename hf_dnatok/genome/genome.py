@@ -60,7 +60,7 @@ class Genome:
         if (opened := open_in_place(self.file)) is None:
             folder = self.cache_dir or cache.folder() / "genomes"
             opened, self.unpacked_path = open_unpacked(self.file, folder)
-        self.contigs = self._contigs = Contigs([opened])
+        self.contigs = Contigs([opened])
         self.lengths: Mapping[str, int] = dict(zip(opened.names, opened.lengths.tolist(), strict=True))
         if not opened.names:
             raise FormatError(f"{self.path}: there is no contig in it")

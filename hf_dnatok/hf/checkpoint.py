@@ -1,15 +1,18 @@
-"""The files of a checkpoint, in a folder or on the Hub."""
+"""The files of a checkpoint: finding them in a folder or on the Hub, and saving them."""
 
 import contextlib
 import json
 import os
+import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from transformers.utils import cached_file
-
+from hf_dnatok.core.preparation import Preparation
 from hf_dnatok.families.lookup import Config, Vocab
+from hf_dnatok.families.published import FAMILIES
+from hf_dnatok.hf.python_classes import base_vocab, family_of
+from hf_dnatok.hf.transformers_internals import optional_file, portable_config
 
 REMOTE_CLASS = "tokenization_dnatok.DNATokenizerFast"  # which saved folders name
 _HUB_OPTIONS = (
@@ -27,6 +30,24 @@ _STANDARD_NAMES = {
     "vocab_file": ["vocab.txt", "vocab.json"],
     "merges_file": ["merges.txt"],
 }
+# The keys of the config that hold the parts of a `Preparation` which the backend does not show.
+_PREPARATION_KEYS = {
+    "raw": "dnatok_raw_sequence",
+    "cut": "dnatok_adjacent_kmers",
+    "overlap": "dnatok_overlapping_kmers",  # the size of the k-mers, or in older folders True
+    "molecule": "dnatok_molecule",
+}
+_REMOTE_MODULE = '''\
+"""Loads this folder with hf_dnatok where that is installed, and as a stock fast tokenizer elsewhere."""
+
+try:
+    from hf_dnatok import DNATokenizerFast
+except ImportError:
+    from transformers import PreTrainedTokenizerFast
+
+    class DNATokenizerFast(PreTrainedTokenizerFast):
+        pass
+'''
 _JSON_FILES = ("tokenizer_config", "tokenizer", "special_tokens_map", "added_tokens", "vocab", "config")
 
 
@@ -41,7 +62,7 @@ def read_json(path: str | os.PathLike, encoding: str = "utf-8-sig") -> Config:
 
 
 def read_vocabulary(path: str | os.PathLike) -> Vocab:
-    """A JSON object of ids, or a token on each line, perhaps followed by its id."""
+    """Read a JSON object of ids, or a token on each line, perhaps followed by its id."""
     if Path(path).suffix == ".json":
         return read_json(path)
     lines = [line.split() for line in Path(path).read_text(encoding="utf-8-sig").splitlines()]
@@ -66,7 +87,7 @@ def without_hub_options(options: Config) -> Config:
 
 
 def _paths(config: Config) -> Config:
-    """The entries that transformers would open as files."""
+    """Return the entries that transformers would open as files."""
     return {
         key: value
         for key, value in config.items()
@@ -80,17 +101,15 @@ def without_paths(config: Config) -> Config:
 
 
 class Checkpoint:
+    """A folder or a model on the Hub."""
+
     def __init__(self, name: str, options: Config) -> None:
         self.name = name
         self._hub = {key: options[key] for key in _HUB_OPTIONS if key in options}
 
     def file(self, *filenames: str) -> str | None:
-        """The path of the first of these that the checkpoint has."""
-        paths = (
-            cached_file(self.name, filename, _raise_exceptions_for_missing_entries=False, **self._hub)
-            for filename in filenames
-        )
-        return next(filter(None, paths), None)
+        """Return the path of the first of these that the checkpoint has."""
+        return next(filter(None, (optional_file(self.name, name, **self._hub) for name in filenames)), None)
 
     def json(self, filename: str) -> Config:
         path = self.file(filename)
@@ -100,9 +119,9 @@ class Checkpoint:
         return (self.file(f"{stem}.json") for stem in _JSON_FILES)
 
     def own_files(self, config: Config) -> Config:
-        """Arguments that overrule each path in `config` with the checkpoint's own file, or None.
+        """Return arguments that replace each path in `config` with the checkpoint's own file, or None.
 
-        Old versions of transformers saved paths of the author's machine. A path that no argument can overrule
+        Old versions of transformers saved paths of the author's machine. A path that no argument can replace
         is an error.
         """
         paths = [
@@ -116,3 +135,50 @@ class Checkpoint:
             key: self.file(*_STANDARD_NAMES.get(key, ()), *filter(None, [os.path.basename(str(path or ""))]))
             for key, path in _paths(config).items()
         }
+
+
+def preparation_config(preparation: Preparation) -> Config:
+    """Return the entries of the config that record `preparation`."""
+    return {key: value for field, key in _PREPARATION_KEYS.items() if (value := getattr(preparation, field))}
+
+
+def pop_preparation(config: Config) -> Preparation:
+    """Take the entries of `preparation_config` out of `config`, and return what they record."""
+    return Preparation(
+        **{field: config.pop(key) for field, key in _PREPARATION_KEYS.items() if key in config}
+    )
+
+
+def finish_folder(tokenizer: Any, config_file: str, preparation: Preparation) -> str:
+    """Rewrite the saved config under the stock class's name, and save our module. Return its path."""
+    path = Path(config_file)
+    config = portable_config(json.loads(path.read_bytes()))
+    config |= {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "auto_map": {"AutoTokenizer": [None, REMOTE_CLASS]},
+        "model_input_names": list(tokenizer.model_input_names),  # whose default differs between the versions
+        "padding_side": tokenizer.padding_side,  # which may be defaults of the class that was adopted
+        "truncation_side": tokenizer.truncation_side,
+    }
+    config = without_paths(config) | preparation_config(preparation)
+    if preparation.overlap:
+        warnings.warn(
+            "overlapping_kmers=True is saved, but it needs hf_dnatok. Unless this folder is loaded with "
+            'tokenizer_type="dnatok", the tokenizer expects k-mers that are already cut and spaced.',
+            stacklevel=4,
+        )
+    path.write_text(json.dumps(config, indent=2, sort_keys=True, ensure_ascii=False) + "\n", encoding="utf-8")
+    module = path.with_name(REMOTE_CLASS.partition(".")[0] + ".py")
+    module.write_text(_REMOTE_MODULE, encoding="utf-8")
+    return str(module)
+
+
+def save_vocabulary(tokenizer: Any, folder: str, prefix: str | None) -> tuple[str, ...]:
+    """Write the family's vocab.txt, or else the files of the Rust model."""
+    family = family_of(tokenizer)
+    if not family or family.vocab_file != "vocab.txt":
+        return tuple(tokenizer._tokenizer.model.save(str(folder), prefix))
+    line = "{} {}\n" if family is FAMILIES["DNAKmerTokenizer"] else "{}\n"
+    path = Path(folder, f"{prefix}-vocab.txt" if prefix else "vocab.txt")
+    path.write_text("".join(line.format(*entry) for entry in base_vocab(tokenizer).items()), encoding="utf-8")
+    return (str(path),)

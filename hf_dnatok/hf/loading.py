@@ -9,7 +9,7 @@ from transformers import PreTrainedTokenizerFast
 
 from hf_dnatok.families.lookup import Config, Vocab
 from hf_dnatok.families.published import ESM, EVO2, EVO2_NAMES, FAMILIES, MULTIMOLECULE
-from hf_dnatok.hf import following, versions
+from hf_dnatok.hf import python_classes
 from hf_dnatok.hf.checkpoint import (
     REMOTE_CLASS,
     Checkpoint,
@@ -19,7 +19,8 @@ from hf_dnatok.hf.checkpoint import (
     without_hub_options,
     without_paths,
 )
-from hf_dnatok.hf.following import FAMILY_KEY, SWITCHES
+from hf_dnatok.hf.python_classes import FAMILY_KEY, SWITCHES
+from hf_dnatok.hf.transformers_internals import extra_special_tokens, portable_config
 
 _GENERIC_CLASSES = ("PreTrainedTokenizerFast", "TokenizersBackend")
 _DNABERT1_CLASS = "DNATokenizer"
@@ -29,7 +30,7 @@ _NOT_INHERITED = ("tokenizer_class", "auto_map", "backend", "added_tokens_decode
 
 
 def _custom_class(config: Config) -> str | None:
-    """The class in the checkpoint's own code that its config asks for."""
+    """Return the name of the class in the checkpoint's own code that its config asks for, if any."""
     auto_map = config.get("auto_map") or {}
     entry = auto_map.get("AutoTokenizer") if isinstance(auto_map, dict) else auto_map
     reference = entry and (entry[1] or entry[0])
@@ -37,6 +38,7 @@ def _custom_class(config: Config) -> str | None:
 
 
 def _token(value: Any, **flags: bool) -> Any:
+    """Convert a token as a config spells it, or a list of them, to what a constructor takes."""
     if isinstance(value, list):
         return [_token(item, **flags) for item in value]
     if not isinstance(value, dict) or "content" not in value:
@@ -45,34 +47,35 @@ def _token(value: Any, **flags: bool) -> Any:
 
 
 def _inherited(config: Config) -> Config:
-    """What a stock constructor is to take from a config."""
+    """Return the entries of a config as the arguments of a stock constructor."""
     return {
         key: _token(value, special=True) if key.endswith(("_token", "_tokens")) else value
-        for key, value in versions.portable_config(without_paths(config)).items()
+        for key, value in portable_config(without_paths(config)).items()
         if key not in _NOT_INHERITED and value is not None
     }
 
 
 def _from_family(name: str, vocab: Vocab, config: Config) -> Any:
+    """Build the Rust form of the Python class `name`."""
     family = FAMILIES[name]
     config = family.defaults | config
     options = _inherited(config)
     backend = family.build(vocab, options)
     added = {int(id): _token(token) for id, token in config.get("added_tokens_decoder", {}).items()}
-    backend.add_tokens([following.check_flags(added[id]) for id in sorted(added)])
+    backend.add_tokens([python_classes.check_flags(added[id]) for id in sorted(added)])
     for id, token in added.items():
         if backend.token_to_id(token.content) != id:
             raise ValueError(
                 f"the added token {token.content!r} has id {id}, which {name}'s vocabulary does not allow"
             )
     stock = PreTrainedTokenizerFast(tokenizer_object=backend, **options | {FAMILY_KEY: name})
-    following.read_switches(stock, family, config)
-    following.follow_all(stock, family)
+    python_classes.read_switches(stock, family, config)
+    python_classes.follow_all(stock, family)
     return stock
 
 
 def _with_side_files(checkpoint: Checkpoint, config: Config, options: Config) -> Config:
-    """All the arguments of a tokenizer that has no tokenizer.json."""
+    """Merge the config, the older files of special and added tokens, and the user's options."""
     if "added_tokens_decoder" not in config:
         added = {id: AddedToken(token) for token, id in checkpoint.json("added_tokens.json").items()}
         config = config | checkpoint.json("special_tokens_map.json") | {"added_tokens_decoder": added}
@@ -95,23 +98,23 @@ def _load_family(name: str, checkpoint: Checkpoint, config: Config, options: Con
 
 
 def _load_saved_family(checkpoint: Checkpoint, options: Config) -> Any:
-    """A family as this package saved it. Its backend stands, unless loading gives it other tokens."""
+    """Load a family that this package saved. Its backend changes only if loading gives it other tokens."""
     switches = {switch: options.pop(switch) for switch in SWITCHES if switch in options}
     stock = PreTrainedTokenizerFast.from_pretrained(checkpoint.name, **options)
-    if family := following.family_of(stock):
-        following.read_switches(stock, family, switches)
+    if family := python_classes.family_of(stock):
+        python_classes.read_switches(stock, family, switches)
         grew = len(stock.added_tokens_decoder) > len(
             checkpoint.json("tokenizer.json").get("added_tokens", ())
         )
         if grew or switches or any(key.endswith("_token") for key in options):
-            following.follow_all(stock, family)
+            python_classes.follow_all(stock, family)
     return stock
 
 
 def from_vocabulary(
     vocab_file: str | os.PathLike, merges_file: str | os.PathLike | None, options: Config
 ) -> Any:
-    """A tokenizer from bare vocabulary files: BPE, ESM's if it has `<cls>`, or else BERT's with case kept."""
+    """Load bare vocabulary files as BPE, as ESM's tokenizer if they have `<cls>`, or else as cased BERT's."""
     if merges_file:
         unknown = options.get("unk_token")
         with naming_bad_json([vocab_file]):
@@ -126,7 +129,7 @@ def from_vocabulary(
 
 
 def construct(inputs: tuple[Any, ...], options: Config) -> Any:
-    """The stock tokenizer for the arguments of the constructor."""
+    """Build the stock tokenizer for the arguments of our constructor."""
     if options.get("vocab_file") and not (options.get("tokenizer_file") or options.get("tokenizer_object")):
         return from_vocabulary(options.pop("vocab_file"), options.pop("merges_file", None), options)
     family = FAMILIES.get(options.get(FAMILY_KEY, ""))
@@ -134,22 +137,22 @@ def construct(inputs: tuple[Any, ...], options: Config) -> Any:
     with naming_bad_json([options.get("tokenizer_file")]):
         stock = PreTrainedTokenizerFast(*inputs, **options)
     if family:
-        following.read_switches(stock, family, switches)
+        python_classes.read_switches(stock, family, switches)
         if switches:
-            following.follow_all(stock, family)
+            python_classes.follow_all(stock, family)
     return stock
 
 
 def arguments_of(stock: Any) -> Config:
-    """The arguments with which `construct` makes the like of `stock`."""
+    """Return the arguments with which `construct` builds a copy of `stock`."""
     saved = {key: value for key, value in stock.init_kwargs.items() if key not in _NOT_INHERITED}
     present = {key: vars(stock).get(key, value) for key, value in without_paths(saved).items()}
     tokens = (
         dict.fromkeys(key for key in saved if key in stock.SPECIAL_TOKENS_ATTRIBUTES)
         | stock.special_tokens_map
     )
-    tokens["additional_special_tokens"] = list(versions.extra_special_tokens(stock))
-    return versions.portable_config(present) | tokens | {"tokenizer_object": stock._tokenizer}
+    tokens["additional_special_tokens"] = list(extra_special_tokens(stock))
+    return portable_config(present) | tokens | {"tokenizer_object": stock._tokenizer}
 
 
 def _load_vocabulary(checkpoint: Checkpoint, config: Config, options: Config) -> Any:
@@ -166,12 +169,12 @@ def _load_vocabulary(checkpoint: Checkpoint, config: Config, options: Config) ->
     return from_vocabulary(path, merges, options)
 
 
-def _kinds(backend: Tokenizer) -> list[type]:
+def _stage_types(backend: Tokenizer) -> list[type]:
     return [type(stage) for stage in (backend.normalizer, backend.pre_tokenizer, backend.model)]
 
 
 def _load_model_class(checkpoint: Checkpoint, declared: str, config: Config, options: Config) -> Any:
-    """The tokenizer of one of the model classes of transformers."""
+    """Load a checkpoint that names one of the model classes of transformers, such as `BertTokenizer`."""
     path = options.get("tokenizer_file") or checkpoint.file("tokenizer.json")
     saved = Tokenizer.from_file(path) if path else None
     not_wordpiece = saved and not isinstance(saved.model, models.WordPiece)  # on which 4.57 fails
@@ -184,7 +187,7 @@ def _load_model_class(checkpoint: Checkpoint, declared: str, config: Config, opt
         )
         if not stock.is_fast:
             return from_python(stock)
-        if not saved or _kinds(saved) == _kinds(stock.backend_tokenizer):
+        if not saved or _stage_types(saved) == _stage_types(stock.backend_tokenizer):
             return stock
         inherited = stock.special_tokens_map | {"model_input_names": stock.model_input_names}
     # Version 5 rebuilds the stages as the class expects them, and so gives other ids. The file is the truth.
@@ -216,7 +219,7 @@ def _load_checkpoint(checkpoint: Checkpoint, config: Config, options: Config) ->
 
 
 def load(name: str, options: Config) -> Any:
-    """The checkpoint's tokenizer as a stock fast one. None of the checkpoint's own code runs."""
+    """Load the checkpoint's tokenizer as a stock fast one. None of the checkpoint's own code runs."""
     checkpoint = Checkpoint(name, options)
     if EVO2_NAMES.fullmatch(name) and not os.path.isdir(name):
         return _load_family(EVO2, checkpoint, {}, options)
@@ -228,7 +231,7 @@ def load(name: str, options: Config) -> Any:
 
 
 def load_own_code(name: str, options: Config) -> Any:
-    """The tokenizer from the checkpoint's own code, or None if it has none."""
+    """Load the tokenizer with the checkpoint's own code, or return None if it has none."""
     if os.path.isfile(name) or EVO2_NAMES.fullmatch(name):
         return None
     checkpoint = Checkpoint(name, options)
@@ -246,7 +249,7 @@ def _unknown(class_name: str, where: str) -> ValueError:
 
 
 def from_python(original: Any) -> Any:
-    """The fast equivalent of a loaded tokenizer of a known family."""
+    """Build the fast equivalent of a loaded Python tokenizer of a known family."""
     name = type(original).__name__
     if name not in FAMILIES:
         raise _unknown(name, getattr(original, "name_or_path", "") or "This object")
@@ -257,7 +260,7 @@ def from_python(original: Any) -> Any:
         key: getattr(original, key) for key in original.SPECIAL_TOKENS_ATTRIBUTES if key.endswith("_token")
     }
     known = {str(token) for token in added.values()}
-    config = versions.portable_config(original.init_kwargs) | {key: getattr(original, key) for key in present}
+    config = portable_config(original.init_kwargs) | {key: getattr(original, key) for key in present}
     config |= {
         role: token if token in known else None for role, token in roles.items() if role != "unk_token"
     }
@@ -265,8 +268,8 @@ def from_python(original: Any) -> Any:
     vocab = {token: id for token, id in vocab.items() if id < original.vocab_size or id not in added}
     stock = _from_family(name, vocab, config)
     # The constructor would add the tokens that were only assigned, which the original has not done.
-    with following.edit(stock, FAMILIES[name]):
+    with python_classes.following(stock, FAMILIES[name]):
         for role, token in roles.items():
             setattr(stock, role, token)
-    versions.extra_special_tokens(stock).extend(versions.extra_special_tokens(original))
+    extra_special_tokens(stock).extend(extra_special_tokens(original))
     return stock

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 
 from hf_dnatok import DNATokenizerFast, read_sequences
-from hf_dnatok.hf.following import FAMILY_KEY
+from hf_dnatok.hf.conversion import stock_copy
+from hf_dnatok.hf.python_classes import FAMILY_KEY
 
 SHARED = Path(os.environ.get("HF_DNATOK_SHARED", Path(__file__).parents[3] / "shared"))
 KINDS = ("dnabert2", "gena-lm", "nt-v2", "plantcaduceus")
@@ -77,7 +77,7 @@ def pair_of(name: str, device: str = "cpu") -> tuple[DNATokenizerFast, Any]:
 
 
 def rust_form(ours: DNATokenizerFast) -> Any:
-    return ours._stock_twin(Tokenizer.from_str(ours._encoder().reference.definition))
+    return stock_copy(ours)
 
 
 def seconds(call: Call, draw: Draw, budget: float = 0.15) -> float:

@@ -30,7 +30,10 @@ def _memory(field: str) -> int:
 
 
 def _build(name: str) -> str:
-    definition, start = json.loads(pair_of(name)[0]._encoder().reference.definition), time.perf_counter()
+    definition, start = (
+        json.loads(pair_of(name)[0]._backend.encoder().reference.definition),
+        time.perf_counter(),
+    )
     _compile(definition, 0)
     return f"{time.perf_counter() - start:.2f}"
 

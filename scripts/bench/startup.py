@@ -31,7 +31,7 @@ tok = AutoTokenizer.from_pretrained(model, model_max_length=10**30, **options)
 for batch in batches:
     ids = tok(batch)["input_ids"]
 seconds = time.perf_counter() - began
-tally = tok._tracker.tally if who == "ours" else None
+tally = tok._backend.tally if who == "ours" else None
 share = tally and tally.kernel_rows / sum(map(len, batches))
 print(json.dumps([seconds, zlib.crc32(repr(ids).encode()), share]))
 """

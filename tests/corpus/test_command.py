@@ -42,7 +42,7 @@ def test_records_become_rows_in_input_order(model, tmp_path):
     definition = DNATokenizerFast.from_pretrained(model).backend_tokenizer.to_str()
     assert manifest["tokenizer"]["sha256"] == hashlib.sha256(definition.encode()).hexdigest()
     assert (manifest["format_version"], manifest["complete"], manifest["options"]["shard_size"]) == (
-        2,
+        3,
         True,
         50,
     )
@@ -152,7 +152,7 @@ def test_any_other_spaced_vocabulary_must_be_told_how_to_cut(folder_of, load, tm
     for how, spaced in (("adjacent", "ATG GCC TA"), ("overlapping", "ATG TGG GGC GCC CCT CTA")):
         run(*command, tmp_path / how, "--kmers", how)
         assert rows(tmp_path / how) == [("a", 0, 8, "+", load("codons").encode(spaced))]
-    assert "cuts sequence itself" in run(
+    assert "--kmers adjacent is for a vocabulary of spaced k-mers" in run(
         folder_of("bpe"), *command[1:], tmp_path / "b", "--kmers", "adjacent", fails=True
     )
 
@@ -246,7 +246,7 @@ def test_bad_options_are_refused_before_any_output(model, tmp_path, options, rea
     assert not (tmp_path / "out").exists()
 
 
-def test_a_small_file_is_encoded_alike_without_loading_the_compiler(model, tmp_path):
+def test_a_small_file_is_encoded_alike_by_rust_and_loads_no_large_library(model, tmp_path):
     path = fasta(tmp_path / "a.fa", genome(2, 300) | {"odd": "ACGTnnRacgt"})
     table = saved(tmp_path, "a.csv", "name,sequence,label\né,GATTACA,NA\nb,ACGT,2\n")
     commands = [
@@ -266,9 +266,9 @@ def test_a_small_file_is_encoded_alike_without_loading_the_compiler(model, tmp_p
     script = (
         "import sys; from hf_dnatok_cli import app\n"
         f"for command in {commands}: app(['encode', *command], standalone_mode=False)\n"
-        "assert sys.modules.keys().isdisjoint(['numba', 'torch', 'pandas'])"
+        "assert sys.modules.keys().isdisjoint(['torch', 'pandas'])"
     )
-    environment = os.environ | {"HF_DNATOK_WAIT": "", "HF_DNATOK_CACHE": str(tmp_path / "cache")}
+    environment = os.environ | {"HF_DNATOK_WAIT": ""}
     subprocess.run([sys.executable, "-c", script], env=environment, check=True)
     for *command, out in commands:
         run(*command, out + "-compiled")

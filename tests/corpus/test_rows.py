@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hf_dnatok import DNATokenizerFast
-from hf_dnatok.corpus import Counts, Job, Options, pieces
+from hf_dnatok.corpus import Counts, Job, Options, token_windows
 from hf_dnatok.corpus import recipe as recipes
-from hf_dnatok.corpus import rows as making
+from hf_dnatok.corpus import shards as making
 from hf_dnatok.corpus.inputs import Inputs
 from hf_dnatok.corpus.recipe import Recipe
 from tests.corpus.helpers import fasta, genome, reference, reverse_complement
@@ -29,7 +29,7 @@ def encoded(job, scratch):
     recipe = Recipe(load(job.model), job.options)
     with on_kernels(recipe.tokenizer):
         batches = Inputs(job, recipe.spelling, scratch)
-        parts = [part for records in batches for part in making.encode_records(recipe, records)]
+        parts = [part for records in batches for part in making.ShardRows(recipe, records)]
     rows = [tuple(row.values())[:5] for part in parts for row in part.table.to_pylist()]
     return rows, sum((part.counts for part in parts), Counts())
 
@@ -88,7 +88,7 @@ def test_every_combination_of_options(models, tmp_path_factory, kind, case, batc
         (bed := folder / "a.bed").write_text(
             "".join(f"{n}\t{a}\t{b}\t\t0\t{s}\n" for n, a, b, s in intervals)
         )
-    with tiny(bases=batch_size, records=7), mock.patch.object(pieces, "MARGIN", 8):
+    with tiny(bases=batch_size, records=7), mock.patch.object(token_windows, "MARGIN", 8):
         rows, counts = encoded(Job(models[kind], [fasta(folder / "a.fa", records)], options, bed), folder)
 
     intervals = intervals or [(name, 0, len(sequence), "+") for name, sequence in records.items()]
@@ -111,10 +111,10 @@ def test_every_combination_of_options(models, tmp_path_factory, kind, case, batc
 def test_a_chromosome_goes_in_pieces_unless_its_start_is_marked(models, tmp_path, kind, longest_call):
     job = Job(models[kind], [fasta(tmp_path / "a.fa", genome(1, 20_000))], Options(max_length=16))
     whole = encoded(job, tmp_path)
-    spy = mock.patch.object(making, "tokenize", wraps=making.tokenize)
-    with tiny(1000, bases=1000), mock.patch.object(pieces, "MARGIN", 50), spy as calls:
+    spy = mock.patch.object(Recipe, "tokenize", autospec=True, side_effect=Recipe.tokenize)
+    with tiny(1000, bases=1000), mock.patch.object(token_windows, "MARGIN", 50), spy as calls:
         assert encoded(job, tmp_path) == whole
-    assert max(call.args[2].lengths[0] for call in calls.call_args_list) == longest_call
+    assert max(call.args[3].lengths[0] for call in calls.call_args_list) == longest_call
 
 
 @pytest.mark.parametrize("kind", ["bpe-gaps", "kmers", "spaced-kmers", "blocks", "bytes"])
@@ -130,7 +130,7 @@ def test_a_chromosome_goes_in_pieces_unless_its_start_is_marked(models, tmp_path
 def test_places_from_ids_are_those_from_offsets(folder_of, tmp_path_factory, kind, records, size, overlap):
     folder, options = tmp_path_factory.getbasetemp(), Options(max_length=size, overlap=overlap)
     path = fasta(folder / "a.fa", {f"r{i}": "GATTACA" + text for i, text in enumerate(records)})
-    tokenizer = load(folder_of(kind))._for_sequence()
+    tokenizer = load(folder_of(kind), raw_sequence=True)
     found = [row[1:3] for row in encoded(Job(folder_of(kind), [path], options), folder)[0]]
     windows = tokenizer.encode_windows(["GATTACA" + text for text in records], size, stride=overlap)
     assert found == list(zip(windows.starts, windows.ends, strict=True))
@@ -145,7 +145,7 @@ def test_a_large_input_waits_for_the_kernels(model, tmp_path, monkeypatch):
         (records,) = Inputs(
             Job(model, [fasta(tmp_path / "a.fa", genome(1, size))]), recipe.spelling, tmp_path
         )
-        list(making.encode_records(recipe, records))
+        list(making.ShardRows(recipe, records))
         assert recipe.tokenizer.explain().early_rows == early_rows
 
 
@@ -157,5 +157,5 @@ def test_pieces_never_change_a_published_model(tmp_path, name):
     options = Options(max_length=64, overlap=5, both_strands=True)
     job = Job(str(SHARED / "tokenizers" / name), [fasta(tmp_path / "a.fa", {"a": sequence})], options)
     whole = encoded(job, tmp_path)
-    with tiny(1000, bases=5000), mock.patch.object(pieces, "MARGIN", 1000):
+    with tiny(1000, bases=5000), mock.patch.object(token_windows, "MARGIN", 1000):
         assert encoded(job, tmp_path) == whole

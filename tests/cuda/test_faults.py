@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from hf_dnatok import MismatchError, checking
+from hf_dnatok import MismatchError
 from hf_dnatok.engines import devices
+from hf_dnatok.hf import check as checking
 from hf_dnatok_cli import app
 from tests.checkpoints import dna
 from tests.equivalence import outcome, rows_of
@@ -62,7 +63,7 @@ def test_cupy_cannot_start(machine, load, monkeypatch):
         return real(name)
 
     monkeypatch.setattr(devices, "imported", imported)
-    monkeypatch.setattr(devices, "_survey", lambda: (0, False))
+    monkeypatch.setattr(devices, "_survey", lambda: (0, "CuPy finds no GPU"))
     falls_back(load("bpe", device="cuda", gpu_threshold=0), load("bpe"), "libcudart.so.12")
 
 

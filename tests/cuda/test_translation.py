@@ -11,9 +11,10 @@ import numpy as np
 import pytest
 
 from hf_dnatok import kernels
-from hf_dnatok.collating.targets import Masking, Targets, mask
+from hf_dnatok.batches.objectives import Masking, Targets, mask
 from hf_dnatok.engines import devices
 from hf_dnatok.engines.base import Geometry
+from hf_dnatok.hf.calls import sequence_encoder
 from tests.cuda.emulator import emulated
 from tests.equivalence import long_texts
 
@@ -46,7 +47,7 @@ def sources(load):
                 return_base_to_token=True,
             )
         with engine.session():
-            rules = Targets.of(load("bpe")), Masking(0.15, 0.8, 0.1, 2, 4)
+            rules = Targets.of(sequence_encoder(load("bpe"))), Masking(0.15, 0.8, 0.1, 2, 4)
             mask(engine, np.arange(9, dtype=np.int32), np.array([0, 9]), *rules, 1)
     return sorted(machine.sources)
 

@@ -11,7 +11,7 @@ import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hf_dnatok.hf.following import FAMILY_KEY
+from hf_dnatok.hf.python_classes import FAMILY_KEY
 from tests.checkpoints import dna
 from tests.equivalence import any_texts, on_kernels, outcome, rust_form, texts
 

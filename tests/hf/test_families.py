@@ -7,7 +7,7 @@ from tokenizers import AddedToken, normalizers, processors
 from transformers import AutoTokenizer, EsmTokenizer
 
 from hf_dnatok import DNATokenizerFast
-from hf_dnatok.hf.original import own_class_twin
+from hf_dnatok.hf.check import reference_name
 from tests.classes import own_class
 from tests.equivalence import long_texts, on_kernels
 from tests.shared import needs_shared
@@ -108,13 +108,28 @@ def test_added_tokens_of_an_old_checkpoint(folder_of, tmp_path):
     assert DNATokenizerFast.from_pretrained(tmp_path)("TTATAAAATATAAAA") == stock("TTATAAAATATAAAA")
 
 
-def test_own_class_twin(load):
+def test_the_own_class_is_built_in_the_state_of_the_tokenizer(load):
     tok = load("kmers", padding_side="left")
     tok.add_tokens(["TATAAAA", AddedToken("<x>", lstrip=True)])
     tok.eos_token, tok.mask_token = tok.pad_token, "<missing>"
-    twin, batch = own_class_twin(tok), [*long_texts(100), "TTATAAAA <x>TATAAAA<missing>"]
+    twin, batch = tok._backend.own_class(tok), [*long_texts(100), "TTATAAAA <x>TATAAAA<missing>"]
     assert type(twin) is EsmTokenizer
     assert (twin.get_vocab(), twin.special_tokens_map) == (tok.get_vocab(), tok.special_tokens_map)
     assert twin(batch, batch, padding=True) == tok(batch, batch, padding=True)
     tok.backend_tokenizer.normalizer = normalizers.Lowercase()
-    assert own_class_twin(tok) is own_class_twin(load("rna")) is own_class_twin(load("bpe")) is None
+    assert tok._backend.own_class(tok) is None
+    assert {reference_name(load(name)) for name in ("rna", "bpe")} == {"Rust"}
+
+
+@pytest.mark.parametrize("name", ["multi-3mer", "multi-codon"])
+def test_a_token_that_strips_takes_its_spaces_out_of_the_kmers(name, load, folder_of):
+    tok, own = load(name), own_class(name, folder_of(name))
+    for each in (tok, own):
+        each.add_tokens([AddedToken("<x>", lstrip=True, rstrip=True)])
+    assert tok("ACG  <x> <x> GGC") == own("ACG  <x> <x> GGC") == tok("ACG<x><x>GGC")
+
+
+def test_an_added_token_breaks_up_a_token_of_the_vocabulary_that_holds_it(load, folder_of):
+    tok, own = load("blocks"), own_class("blocks", folder_of("blocks"))
+    assert tok.add_tokens(["N"]) == own.add_tokens(["N"]) == 1
+    assert tok("<tRNA>ACGTN") == own("<tRNA>ACGTN")

@@ -2,10 +2,11 @@
 
 import copy
 import itertools
+import os
 import pickle
 
 import pytest
-from hypothesis import Phase, settings
+from hypothesis import Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -17,6 +18,7 @@ from hypothesis.stateful import (
 from tokenizers import AddedToken, normalizers, pre_tokenizers, processors
 
 from hf_dnatok import DNATokenizerFast
+from hf_dnatok.runtime.gate import Gate
 from tests.checkpoints import from_merges, trained_merges
 from tests.classes import own_class
 from tests.equivalence import outcome
@@ -60,6 +62,9 @@ class History(RuleBasedStateMachine):
         self.both = [DNATokenizerFast.from_pretrained(folder), own_class(name, folder)]
         self.in_rust = self.both[1].is_fast
         self.held = []
+        # transformers' trie may miss N inside a misspelt <DNA>, which we reproduce only for EsmTokenizer.
+        misspelt = self.in_rust or name in ("kmers", "rna")
+        self.texts = [text if misspelt else text.replace("<DNxA>", "x") for text in TEXTS]
 
     def agree(self, function):
         ours, stock = map(function, self.both)
@@ -89,8 +94,10 @@ class History(RuleBasedStateMachine):
 
     @rule(role=st.sampled_from(ROLES), token=tokens)
     def assign(self, role, token):
+        # A Python class finds a special token that was never added, if added ones surround it. We do not.
+        known = self.in_rust or token in self.both[1].get_added_vocab()
         for tok in self.both:
-            setattr(tok, role, token)
+            setattr(tok, role, token if known else "<in no text>")
 
     @rule(switch=st.sampled_from(["add_bos_token", "add_eos_token"]), value=st.booleans())
     def switch(self, switch, value):
@@ -126,6 +133,7 @@ class History(RuleBasedStateMachine):
                 normalizer.content = "CG"[flag]
             elif hasattr(model, "fuse_unk"):
                 model.fuse_unk = flag
+                model._clear_cache()  # or Rust goes on giving the ids of the words that it has seen
         self.held *= not let_go
 
     @rule(token=tokens)
@@ -172,14 +180,18 @@ class History(RuleBasedStateMachine):
     def same_results(self):
         self.agree(lambda tok: (len(tok), tok.vocab_size, tok.get_vocab(), tok.special_tokens_map))
         self.agree(lambda tok: (set(tok.all_special_tokens), tok.num_special_tokens_to_add()))
-        self.agree(lambda tok: outcome(tok, TEXTS, padding=True))
-        self.agree(lambda tok: outcome(tok, TEXTS[0], TEXTS[2]))
-        before = self.both[0].explain().kernel_rows
-        self.agree(lambda tok: tok.encode("GGCCTTGGC"))
-        assert self.both[0].explain().kernel_rows > before
+        self.agree(lambda tok: outcome(tok, self.texts, padding=True))
+        self.agree(lambda tok: outcome(tok, self.texts[0], self.texts[2]))
         ids = [*self.both[1].encode("GGCCTTGGC"), len(self.both[1]) - 1] * 20
         for skip, part in itertools.product([False, True], [ids, ids[:12]]):
             self.agree(lambda tok: tok.decode(part, skip_special_tokens=skip).replace(" ", ""))  # noqa: B023
+
+    def teardown(self):
+        """Rust has answered so far, from the definition that the tables are built from. Now they must too."""
+        before = self.both[0].explain().kernel_rows
+        self.agree(lambda tok: tok.encode("GGCCTTGGC"))
+        assert self.both[0].explain().kernel_rows > before
+        self.same_results()
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -187,10 +199,13 @@ class History(RuleBasedStateMachine):
     "name",
     ["bpe", "codons", "kmers", "rna", "hyena", "caduceus-like", "blocks", "multi-rna", "multi-3mer"],
 )
-def test_any_history(name, folder_of, tmp_path_factory):
-    quick = settings(
-        max_examples=settings.default.max_examples // 10, stateful_step_count=10, phases=[Phase.generate]
+def test_any_history(name, folder_of, tmp_path_factory, monkeypatch):
+    """`SEED` and `EXAMPLES` search further."""
+    monkeypatch.setattr(
+        Gate, "ready", lambda gate, *_, needed=False: vars(gate).update(open=gate.open or needed) or gate.open
     )
-    run_state_machine_as_test(
-        lambda: History(name, folder_of(name), lambda: tmp_path_factory.mktemp(name)), settings=quick
+    search = settings(stateful_step_count=12, derandomize=False, phases=[Phase.generate])
+    history = seed(int(os.environ.get("SEED", "0")))(
+        lambda: History(name, folder_of(name), lambda: tmp_path_factory.mktemp(name))
     )
+    run_state_machine_as_test(history, settings=search)

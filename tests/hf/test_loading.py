@@ -13,6 +13,7 @@ from transformers.models.auto.tokenization_auto import tokenizer_class_from_name
 
 from hf_dnatok import DNATokenizerFast, MismatchError
 from hf_dnatok.engines import devices
+from hf_dnatok.hf.checkpoint import preparation_config
 from tests.checkpoints import OWN, dna
 from tests.equivalence import long_texts, on_kernels, rust_form
 
@@ -282,7 +283,7 @@ def test_training_keeps_the_preparation(load):
     rows = [dna(300, seed) for seed in range(20)]
     tok = load("bpe", raw_sequence=True).train_new_from_iterator(rows, 50, show_progress=False)
     assert tok("gauuaca") == tok("GATTACA")
-    assert tok._saved_options() == {"dnatok_raw_sequence": True}
+    assert preparation_config(tok._backend.preparation) == {"dnatok_raw_sequence": True}
     tok = load("codons", kmers="overlapping").train_new_from_iterator(rows, 99, show_progress=False)
     assert tok.tokenize("GATT") == ["GAT", "ATT"]
 

@@ -58,9 +58,9 @@ def test_a_faulty_driver_is_passed_over(driver, key, tensors, load, monkeypatch)
 def test_rust_is_not_asked_again_about_the_same_results_of_the_probes(driver, load, monkeypatch):
     expected, tok = load("bpe")(DRIVERS[driver]), load("bpe")
     with monkeypatch.context() as patch:
-        patch.setattr(type(tok._encoder().reference), "take", None)
+        patch.setattr(type(tok._backend.encoder().reference), "_take", None)
         assert tok(DRIVERS[driver]) == expected
-    assert tok._tracker.tally.kernel_rows == 2
+    assert tok._backend.tally.kernel_rows == 2
     spoil(monkeypatch, driver)
     with pytest.warns(RuntimeWarning, match="failed their check"):
         assert load("bpe")(DRIVERS[driver]) == expected
@@ -116,7 +116,7 @@ def test_rust_answers_alike_before_the_kernels_are_ready(name, load, monkeypatch
             np.testing.assert_array_equal(found, expected, strict=True)
 
     check()
-    tally = early._tracker.tally
+    tally = early._backend.tally
     assert (tally.kernel_rows, tally.early_rows > 0, tok.explain().kernel_rows > 0) == (0, True, True)
 
 
@@ -149,7 +149,7 @@ def test_a_python_class_truncates_by_its_own_rules(in_rust, load, folder_of, mon
         )
 
     check()
-    assert bool(tok._tracker.tally.kernel_rows) != in_rust
+    assert bool(tok._backend.tally.kernel_rows) != in_rust
 
 
 def test_validate_and_check_ask_the_models_own_class(load, folder_of, monkeypatch):
@@ -265,10 +265,10 @@ def test_a_pickled_result_is_no_larger_than_stock(name, rows, load):
 def test_results_from_workers_share_one_definition_and_cost_no_rust(load, monkeypatch):
     tok = load("bpe")
     results = [tok(dna(5000, seed)) for seed in range(3)]
-    monkeypatch.setattr(type(tok._encoder().reference), "encode", None)
+    monkeypatch.setattr(type(tok._backend.encoder().reference), "encode", None)
     received = [pickle.loads(ForkingPickler.dumps(result)) for result in results]
     assert received == results
-    assert len({id(result.encodings._reference) for result in received}) == 1
+    assert len({id(result.encodings.reference) for result in received}) == 1
 
 
 @given(st.lists(texts, min_size=1, max_size=3))

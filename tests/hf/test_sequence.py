@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
-from hf_dnatok import DNATokenizerFast, UnknownBasesWarning
+from hf_dnatok import DNATokenizerFast, UnknownBasesWarning, stream
 from hf_dnatok.runtime.gate import Gate
 from tests.checkpoints import dna
-from tests.equivalence import PUBLISHED, any_texts, on_kernels, rows_of, rust_form
+from tests.equivalence import PUBLISHED, any_texts, on_kernels, record, rows_of, rust_form
 from tests.shared import needs_shared
 
 
@@ -20,6 +20,9 @@ def spaced(k, hop):
     return lambda text: " ".join(
         text[i : i + k] for i in range(0, len(text) - k + 1 if hop < k else len(text), hop)
     )
+
+
+AS_LISTS = {"padding": False, "return_tensors": None}
 
 
 def as_dna(text):
@@ -38,7 +41,7 @@ BY_HAND = {
     ("blocks", None): as_dna,
     ("hyena", None): as_dna,
     ("bytes", None): str.upper,
-    ("byte-level", None): str.upper,
+    ("byte-level", None): str,
     ("rna", None): str.upper,
     ("multi-rna", None): str,
     ("multi-3mer", None): str,
@@ -65,7 +68,8 @@ def test_raw_sequence(name, kmers, load, chunking):
     def check(batch):
         expected = plain(list(map(by_hand, batch)))
         with on_kernels(tok), on_kernels(plain):
-            assert tok(batch) == plain._for_sequence(kmers)(batch) == expected
+            assert tok(batch) == expected
+            assert next(stream(plain, map(record, batch), kmers=kmers, **AS_LISTS)) == expected
         assert [tok(batch)[row].ids for row in range(len(batch))] == expected["input_ids"]  # in Rust
 
     check()
@@ -120,10 +124,9 @@ def test_it_is_saved_copied_and_undone(name, kmers, load, tmp_path):
         DNATokenizerFast.from_pretrained(tmp_path),
         DNATokenizerFast.from_pretrained(tmp_path, raw_sequence=True),
         DNATokenizerFast.from_tokenizer(tok),
-        tok._for_sequence(),
     ):
         assert again.encode(text) == expected
-        assert again._encoder().reference.definition == tok._encoder().reference.definition
+        assert again._backend.encoder().reference.definition == tok._backend.encoder().reference.definition
     if name != "spaced-kmers":
         assert AutoTokenizer.from_pretrained(tmp_path).encode(text) == expected
     for undone in (
@@ -145,14 +148,13 @@ def test_upper_casing_before_a_byte_level_vocabulary(load):
     assert tok.explain().kernel_rows > tok.explain().rust_rows > 0
 
 
-def test_the_prepared_twin_follows_edits_and_leaves_the_original(load):
+def test_the_preparation_of_records_follows_edits_and_leaves_text_alone(load):
     tok = load("bpe")
     before = tok("acgu")
-    assert tok._for_sequence()("acgu") == tok("ACGT")
-    assert tok._for_sequence(keep_case=True)("aCGU") == tok("aCGT")
+    assert tok(record("acgu")) == tok("ACGT")
     tok.padding_side = "left"
     tok.add_tokens(["<new>"])
-    assert tok._for_sequence()(["u<new>", ""], padding=True) == tok(["T<new>", ""], padding=True)
+    assert tok([record("u<new>"), record("")], padding=True) == tok(["T<new>", ""], padding=True)
     assert tok("acgu") == before
 
 
@@ -194,7 +196,7 @@ def test_many_ids_are_decoded_by_the_kernel(name, load, monkeypatch):
     ids = tok(rows, padding=True, return_tensors="pt")["input_ids"]
     with pytest.raises(ValueError, match="id -100 at position 99"):
         tok.decode_sequence([[5] * 99 + [-100]])
-    monkeypatch.setattr("hf_dnatok.hf.sequence.join_bases", None)
+    monkeypatch.setattr("hf_dnatok.core.sequence.SequenceEncoder._decode_row", None)
     assert tok.decode_sequence(ids) == tok.decode_sequence(tok(rows)["input_ids"]) == rows
     assert tok.decode_sequence(ids[0]) == rows[0]
 
@@ -287,7 +289,7 @@ def test_each_way_to_lose_bases_warns_once(name, harmless, hazards, driver, load
         if name in ("kmers", "blocks"):  # the text that is encoded has no U and no remainder
             tok(["RYKM", "GATTACAUGG"] * rows, reverse_complement=True, trim_to_kmers="left")
         if name != "codons":
-            tok._for_sequence()(list(hazards))
+            tok(list(map(record, hazards)))
     for text, cure in hazards.items():
         with pytest.warns(UnknownBasesWarning, match=cure) as caught:
             tok([text] * rows)

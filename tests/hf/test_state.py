@@ -12,7 +12,7 @@ import pytest
 from tokenizers import AddedToken, Regex, models, normalizers, pre_tokenizers, processors, trainers
 
 from hf_dnatok import MismatchError
-from hf_dnatok.hf import tracking
+from hf_dnatok.core.encoder import LIVE_MODEL
 from hf_dnatok.runtime import threads
 from tests.checkpoints import SPECIAL, dna, from_merges, trained_merges
 from tests.equivalence import on_kernels, outcome, rust_form
@@ -117,13 +117,39 @@ def test_edits_through_stages_fetched_earlier(load):
     assert tok.tokenize("x")[0] == "N"
 
 
-def test_a_backend_that_is_only_held_is_not_serialized_again(load, monkeypatch):
-    tok = load("bpe")
-    backend = tok.backend_tokenizer
-    tok(BATCH)
-    monkeypatch.setattr(tracking, "_Snapshot", None)  # which is made together with each serialization
-    with on_kernels(tok):
-        assert tok(BATCH[1])["input_ids"] == backend.encode(BATCH[1]).ids
+@pytest.mark.parametrize(
+    "edit", [fewer_merges, retrain, reflag, lambda b: setattr(b.model, "fuse_unk", True)]
+)
+def test_a_short_call_on_a_fetched_backend_uses_its_model_and_not_the_tables(edit, load, monkeypatch):
+    tok, text = load("bpe"), dna(1000) + "A[MASK]xx"
+    backend, before = tok.backend_tokenizer, tok.encode(text)
+    monkeypatch.delenv("HF_DNATOK_WAIT")
+    monkeypatch.setattr("hf_dnatok.hf.backend._SERIALIZED_PER_ENCODED", 1)
+    edit(backend)
+    for _ in range(2):
+        assert tok.encode(text) == backend.encode(text).ids != before
+    assert tok(text, truncation=True, max_length=5) == rust_form(tok)(text, truncation=True, max_length=5)
+    assert tok._backend.tally.rust_rows[LIVE_MODEL] >= 2
+    assert backend.truncation is None
+
+
+def test_only_a_fetch_makes_calls_look_for_edits(load, tmp_path):
+    for tok in (load("bpe"), load("kmers", validate=True)):
+        tok.add_tokens(["<new>"])
+        tok.add_special_tokens({"pad_token": "<other>"})
+        tok.eos_token, tok.add_eos_token = tok.pad_token, False
+        tok.save_pretrained(tmp_path)
+        tok.save_vocabulary(str(tmp_path))
+        tok(["AC", "GT"], is_split_into_words=True)
+        tok.batch_decode(tok(BATCH)["input_ids"], clean_up_tokenization_spaces=True)
+        tok.convert_tokens_to_string(tok.convert_ids_to_tokens([1, 2]))
+        assert all(
+            [repr(tok), len(tok), tok.vocab, tok.get_added_vocab(), tok.num_special_tokens_to_add() + 1]
+        )
+        assert not copy.copy(tok).explain().notes
+        assert tok.backend_tokenizer
+        assert "fetched" in tok.explain().notes[0]
+        assert not type(tok).from_tokenizer(tok).explain().notes
 
 
 def test_add_eos_token(load):
@@ -217,7 +243,7 @@ def test_thread_count(monkeypatch):
 
 
 def damage(tok):
-    tok._encoder().program.automaton.outputs[:] ^= 1
+    tok._backend.encoder().routes.program.automaton.outputs[:] ^= 1
 
 
 def test_wrong_tables_are_caught_on_first_use(load):

@@ -42,7 +42,7 @@ def test_plain_sequence_needs_no_rust(name, load, monkeypatch):
     copies = [copy.deepcopy(found), pickle.loads(pickle.dumps(found))]
     assert [result.word_ids(1) for result in copies] == [expected.word_ids(1)] * 2
     found = tok(*texts, padding=True)
-    monkeypatch.setattr(type(tok._encoder().reference), "encode", None)
+    monkeypatch.setattr(type(tok._backend.encoder().reference), "encode", None)
     assert (found.word_ids(), found.word_ids(batch_index=1)) == (expected.word_ids(0), expected.word_ids(1))
     with pytest.raises(IndexError):
         found.word_ids(2)

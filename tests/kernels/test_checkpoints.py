@@ -11,7 +11,7 @@ from transformers import AutoTokenizer, EsmTokenizer
 
 from hf_dnatok.engines.base import GPU_GEOMETRY
 from hf_dnatok.engines.cpu import CPU, GEOMETRY
-from hf_dnatok.hf.following import FAMILY_KEY
+from hf_dnatok.hf.python_classes import FAMILY_KEY
 from tests.equivalence import any_texts, long_texts, on_kernels, outcome, rows_of, rust_form, texts
 from tests.shared import SHARED, needs_shared
 

@@ -14,7 +14,7 @@ from hf_dnatok.runtime.tables import build_tables, stored_tables, structure
 from hf_dnatok.runtime.warmup import feature_calls
 from hf_dnatok.runtime.warmup.tokenizer_calls import sample_definitions
 from hf_dnatok_cli import app
-from hf_dnatok_cli.common import in_terms_of
+from hf_dnatok_cli.common import with_option_names
 from tests.runtime.helpers import python
 
 
@@ -42,7 +42,7 @@ def test_help_is_whole_at_80_columns(command):
 def test_a_warning_is_put_in_the_commands_terms():
     message = 'Pass `skip_missing=True`\n  or kmers="adjacent", not other=True.'
     assert (
-        in_terms_of({"skip_missing", "kmers"}, message)
+        with_option_names({"skip_missing", "kmers"}, message)
         == "Pass --skip-missing or --kmers adjacent, not other=True."
     )
 
@@ -73,7 +73,7 @@ def samples():
 
 
 def test_compile_covers_each_kind_of_tokenizer(samples, load, name):
-    assert structure(load(name)._encoder().gate.program()) in samples
+    assert structure(load(name)._backend.encoder().gate.program()) in samples
 
 
 def test_compile_leaves_nothing_to_compile(folder_of):
@@ -110,7 +110,7 @@ def test_compile_leaves_nothing_to_compile(folder_of):
 def test_compile_stores_a_models_tables_in_each_form(unmarked_cache, folder_of, load):
     assert str(unmarked_cache) in run("compile", folder_of("bpe"), "--no-portable")
     tok = load("bpe")
-    for form in (tok, tok._for_sequence(), load("bpe", uppercase=True), load("bpe", raw_sequence=True)):
+    for form in (tok, load("bpe", uppercase=True), load("bpe", raw_sequence=True)):
         assert has_mark(structure(stored_tables(Definition(form.backend_tokenizer.to_str()), 0)))
     assert has_mark(LISTS_MARK)
     assert cache._writable_path("").parent.stat().st_mode & 0o777 == 0o755

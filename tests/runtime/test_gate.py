@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hf_dnatok.compiler.definition import Definition
-from hf_dnatok.core.probes import probes, random_bases
+from hf_dnatok.core.checks import probes, random_bases
 from hf_dnatok.runtime import background, cache, jit
 from hf_dnatok.runtime.background import Background
 from hf_dnatok.runtime.gate import ANY_MARK, LISTS, LISTS_MARK, Gate, has_mark
@@ -29,7 +29,7 @@ GENOME = 3 * 10**9
 
 
 def tally(tok):
-    counts = tok._tracker.tally
+    counts = tok._backend.tally
     return counts.early_rows, counts.kernel_rows
 
 
@@ -97,7 +97,7 @@ def test_its_error_is_reported(empty_cache, load, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     tok(ROWS)
     Background._latest.popen.wait()
-    assert tok._encoder().gate.failure.endswith("MemoryError: no room")
+    assert tok._backend.encoder().gate.failure.endswith("MemoryError: no room")
 
 
 @pytest.mark.parametrize("obstacle", ["folder", "frozen", "interpreter"])

@@ -43,7 +43,7 @@ def genome(tmp_path_factory):
 def pair_of(load):
     @functools.cache
     def pair(name):
-        tok = load(name)
+        tok = load(name, molecule="dna" if name.startswith("byte-level") else None)
         tok.pad_token = tok.pad_token or "X"
         return tok, rust_form(tok)
 

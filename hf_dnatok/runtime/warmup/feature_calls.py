@@ -1,6 +1,7 @@
-"""A call of each kind that the readers, the trainer and the other takers of sequence compile code for."""
+"""The work of `hf-dnatok compile`: sample calls of the readers, the trainer and all that takes sequence."""
 
 import contextlib
+import itertools
 import struct
 import tempfile
 from collections.abc import Iterable
@@ -8,20 +9,21 @@ from pathlib import Path
 
 import numpy as np
 
-from hf_dnatok.collating import DNACollator
-from hf_dnatok.collating.targets import Masking, Targets, mask
+from hf_dnatok.batches.collator import DNACollator
+from hf_dnatok.batches.objectives import Masking, Targets, mask
+from hf_dnatok.core.preparation import ADJACENT, OVERLAPPING
+from hf_dnatok.core.vocabulary import DNA, PROTEIN
 from hf_dnatok.corpus import Job, Options, encode_corpus
 from hf_dnatok.engines.cpu import CPU
-from hf_dnatok.families.preparation import ADJACENT, OVERLAPPING
 from hf_dnatok.files import read_sequences
 from hf_dnatok.genome import Genome
+from hf_dnatok.hf.calls import sequence_encoder, text_encoder
 from hf_dnatok.hf.tokenizer import DNATokenizerFast
 from hf_dnatok.runtime import cache
 from hf_dnatok.runtime.background import Process
 from hf_dnatok.runtime.jit import portable_name
 from hf_dnatok.training import train_on_files
-from hf_dnatok.training.counts import empty_neighbours as empty_tally
-from hf_dnatok.training.counts import move_neighbours as pour
+from hf_dnatok.training.counts import empty_neighbours, move_neighbours
 from hf_dnatok.variants import read_variants, tokenize_variants
 
 _BASES = "GATTACAggcttNNACCGTATGCATGCCGATA" * 4
@@ -48,7 +50,7 @@ def _train(folder: Path) -> str:
         train_on_files(
             [folder / "large.fa"], folder / "model", vocab_size=size, overwrite=True, show_progress=False
         )
-    pour(empty_tally(1), empty_tally(1))  # which training on one thread never calls
+    move_neighbours(empty_neighbours(1), empty_neighbours(1))  # which training on one thread never calls
     return str(folder / "model")
 
 
@@ -72,7 +74,12 @@ def _make_batches(folder: Path, model: str) -> None:
         DNACollator(tok, return_tensors="np")([{"sequence": "ACGT", "labels": np.arange(4, dtype=dtype)}])
     # The collator itself would need torch for its seed.
     mask(
-        CPU, np.arange(9, dtype=np.int32), np.array([0, 9]), Targets.of(tok), Masking(0.15, 0.8, 0.1, 2, 4), 1
+        CPU,
+        np.arange(9, dtype=np.int32),
+        np.array([0, 9]),
+        Targets.of(sequence_encoder(tok)),
+        Masking(0.15, 0.8, 0.1, 2, 4),
+        1,
     )
 
 
@@ -88,14 +95,16 @@ def use_everything() -> None:
 
 
 def definitions_of(model: str) -> set[tuple[str, int]]:
-    """The model's definition as it loads, and as each way of preparing sequence changes it."""
+    """Return the model's definition as it loads, and as each way of preparing sequence changes it."""
     loaded = DNATokenizerFast.from_pretrained(model)
-    forms = [loaded, DNATokenizerFast.from_tokenizer(loaded, uppercase=True)]
-    for kmers in (None, ADJACENT, OVERLAPPING) if loaded._alphabet().word_size > 1 else (None,):
-        for keep_case in (False, True):
-            with contextlib.suppress(ValueError):  # the vocabulary cannot be cut that way
-                forms.append(loaded._for_sequence(kmers, keep_case))
-    return {(form._encoder().reference.definition, form._overlap) for form in forms}
+    encoders = [text_encoder(loaded), text_encoder(DNATokenizerFast.from_tokenizer(loaded, uppercase=True))]
+    vocabulary = sequence_encoder(loaded).vocabulary
+    cuts = (None, ADJACENT, OVERLAPPING) if vocabulary.word_size > 1 else (None,)
+    molecules = (None,) if vocabulary.molecule else (DNA, PROTEIN)
+    for options in itertools.product(cuts, molecules, (False, True)):
+        with contextlib.suppress(ValueError):  # the vocabulary cannot take sequence in that way
+            encoders.append(sequence_encoder(loaded, *options).encoder)
+    return {(encoder.reference.definition, encoder.reference.overlap) for encoder in encoders}
 
 
 def fill_cache(models: Iterable[str], *, portable: bool) -> None:

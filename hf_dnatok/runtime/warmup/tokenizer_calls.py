@@ -1,4 +1,4 @@
-"""A call of each kind that the core compiles code for. None needs transformers."""
+"""Sample calls that make the core compile each of its kernels. None needs transformers."""
 
 import contextlib
 from collections.abc import Iterator
@@ -9,7 +9,8 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 from hf_dnatok.compiler.program import ScanProgram
 from hf_dnatok.core.encoder import Encoder, Tally
-from hf_dnatok.core.integers import flatten
+from hf_dnatok.core.flat import flatten_integers
+from hf_dnatok.core.preparation import Preparation
 from hf_dnatok.core.request import Request
 from hf_dnatok.engines.cpu import CPU
 from hf_dnatok.engines.workers import WORKERS
@@ -32,7 +33,7 @@ def _definition(merges: list[tuple[str, str]], unknown_id: int, pre_tokenizer: o
 
 
 def sample_definitions() -> Iterator[str]:
-    """A tokenizer for each structure that tables can have."""
+    """Yield a definition for each structure that tables can have."""
     for unknown_id in (0, _WIDE_ID):
         for merges in (_MERGES, []):
             yield _definition(merges, unknown_id)
@@ -41,7 +42,8 @@ def sample_definitions() -> Iterator[str]:
 
 
 def encode_all_ways(definition: str, overlap: int) -> None:
-    encoder = Encoder(definition, overlap, Tally())
+    """Compile what calls on this definition use."""
+    encoder = Encoder(definition, Preparation(overlap=overlap), Tally())
     WORKERS.hire(1)
     plain = Request(Shape(pad_to=LONGEST), quiet=True)
     requests = [
@@ -56,14 +58,16 @@ def encode_all_ways(definition: str, overlap: int) -> None:
             with contextlib.suppress(Unsupported, ValueError):  # some vocabularies refuse some of these
                 encoder.encode(texts, request)
     if isinstance(program := encoder.gate.program(), ScanProgram):
-        # Few vocabularies map the seams of any given text. This one does, with the same kernels.
+        # A long repeat needs the kernels that map seams, but only with merges such as these.
         sample = _definition(_MERGES, _WIDE_ID * (program.token_dtype is not np.int16))
-        Encoder(sample, 0, Tally()).encode(("C" + "A" * CPU.geometry.chunk * (FAN + 1),), plain)
+        Encoder(sample, Preparation(), Tally()).encode(("C" + "A" * CPU.geometry.chunk * (FAN + 1),), plain)
 
 
 def pad_and_decode() -> None:
-    ids, bounds = flatten([[1, 2], [3]])
-    decoder = Encoder(next(sample_definitions()), 0, Tally()).decoder()
-    decoder.decode(ids, bounds, ())
-    frozen = np.frombuffer(ids.tobytes(), np.int64)  # as from Arrow or a memory map
-    decoder.decode(*flatten(frozen[None]), ())
+    """Compile what `pad` and `decode` use."""
+    ids = flatten_integers([[1, 2], [3]])
+    decoder = Encoder(next(sample_definitions()), Preparation(), Tally()).decoder
+    assert decoder
+    decoder.decode(ids, ())
+    frozen = np.frombuffer(ids.values.tobytes(), np.int64)  # as from Arrow or a memory map
+    decoder.decode(flatten_integers(frozen[None]), ())

@@ -1,0 +1,319 @@
+"""`DNACollator`: its options, and the order of its steps."""
+
+import numbers
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+import numpy as np
+from transformers import BatchEncoding
+
+from hf_dnatok.batches import token_rows
+from hf_dnatok.batches.items import KEEP_COLUMNS, Items
+from hf_dnatok.batches.objectives import LOSS_WEIGHT, Masking, Targets, group_rank, mask, next_keys, packed
+from hf_dnatok.core.flat import FlatBatch, FlatColumn, flatten, rounded_up
+from hf_dnatok.core.labels import LABELS
+from hf_dnatok.core.sequence import SequenceEncoder
+from hf_dnatok.core.strands import NO_PROTEIN_FLIP
+from hf_dnatok.core.tags import NO_FLIP
+from hf_dnatok.engines.cpu import CPU
+from hf_dnatok.engines.tensors import torch_module
+from hf_dnatok.hf.batch_encoding import batch_encoding
+from hf_dnatok.hf.calls import call_request, sequence_encoder
+from hf_dnatok.hf.tokenizer import DNATokenizerFast
+from hf_dnatok.hf.transformers_internals import warn_if_too_long
+from hf_dnatok.kernels.fields import Array
+from hf_dnatok.kernels.masking import DRAW_BITS, IGNORED, draw
+from hf_dnatok.passes.outputs import ATTENTION, IDS, SOFT_MASK, TYPES
+
+_CHOICES = {
+    "task": ("mlm", "causal", None),
+    "padding": (True, "longest", "max_length", False, "do_not_pad"),
+    "truncation": (None, True, "longest_first", "only_first", False, "do_not_truncate"),
+    "padding_side": (None, "left", "right"),
+    "return_tensors": ("pt", "np"),
+    "kmers": (None, "adjacent", "overlapping"),
+    "trim_to_kmers": (None, "left", "right"),
+    "base_labels": (None, True, False),
+}
+_SHARES = ("reverse_complement", "mlm_probability", "mask_replace_prob", "random_replace_prob")
+_LEAST = {"max_length": 1, "pad_to_multiple_of": 1, "span": 1, "position_ids_start": 0, "rank": 0}
+_MOST = 2**31 - 1  # for those options. A larger `model_max_length` means that there is none.
+
+
+@dataclass(eq=False)
+class DNACollator:
+    """Makes a training batch from sequences, records, windows, dicts or rows of ids.
+
+    Sequence is prepared for the model, as with `raw_sequence=True`. Random draws come from torch's generator.
+
+    Args:
+        tokenizer: The model's tokenizer. Later edits of it are followed.
+        task: What `labels` are: "mlm" hides tokens that are wholly bases, "causal" gives the unshifted ids,
+            and None carries the items' own, for each row or each base.
+        max_length: Truncate to this many tokens, on the tokenizer's `truncation_side`.
+        truncation: By default, whether `max_length` is given. True alone uses `model_max_length`.
+        padding: True pads to the longest row, and "max_length" to that. With False, unequal rows raise.
+        pad_to_multiple_of: Round the padded width up to a multiple of this.
+        padding_side: "left" or "right", in place of the tokenizer's.
+        add_special_tokens: Whether sequences get the model's special tokens. Rows of ids never do.
+        return_attention_mask: By default, whether the model takes one.
+        return_token_type_ids: By default, whether the model takes them.
+        return_tensors: "pt" or "np".
+        column: The key of the sequence in a dict. By default `sequence`, `seq`, `sequences` or `text`.
+        kmers: "adjacent" or "overlapping", where the vocabulary does not show how its k-mers are cut.
+        molecule: "dna", "rna", "protein" or "text", where the vocabulary does not show what the items are.
+        trim_to_kmers: Drop the bases that do not fill a k-mer, on the "left" or the "right".
+        reverse_complement: The chance that a row is flipped, before truncation.
+        repeat_weight: Add `loss_weight`, which is 1 for upper case and this for lower case.
+        base_labels: Whether labels are one for each base. By default, whether most rows have that many.
+        mlm_probability: The chance that a token is chosen to be predicted.
+        mask_replace_prob: The share of the chosen tokens that become the mask token.
+        random_replace_prob: The share of them that become a random token.
+        span: Choose runs of this many tokens.
+        pack: For "causal", lay the items end to end in rows of `max_length`, or else in one row.
+        position_ids_start: The first position of each packed item.
+        rank: The data-parallel rank, if it is not the process's. Ranks make different draws.
+
+    Returns:
+        When called on a list of items, a `BatchEncoding` of host tensors under the model's own keys.
+
+    Example:
+        >>> collator = hf_dnatok.DNACollator(hf_dnatok.DNATokenizerFast.from_pretrained(MODEL), max_length=4)
+        >>> batch = collator([("GATTACAggcttaACCG", 1), ("ACGU", 0)])
+        >>> batch["input_ids"].shape, batch["labels"]
+        (torch.Size([2, 4]), tensor([1, 0]))
+    """
+
+    tokenizer: DNATokenizerFast = field(repr=False)
+    task: str | None = None
+    _: KW_ONLY
+    max_length: int | None = None
+    truncation: bool | str | None = None
+    padding: bool | str = True
+    pad_to_multiple_of: int | None = None
+    padding_side: str | None = None
+    add_special_tokens: bool = True
+    return_attention_mask: bool | None = None
+    return_token_type_ids: bool | None = None
+    return_tensors: str = "pt"
+    column: str | None = None
+    kmers: str | None = None
+    molecule: str | None = None
+    trim_to_kmers: str | None = None
+    reverse_complement: float = 0.0
+    repeat_weight: float | None = None
+    base_labels: bool | None = None
+    mlm_probability: float = 0.15
+    mask_replace_prob: float = 0.8
+    random_replace_prob: float = 0.1
+    span: int = 1
+    pack: bool = False
+    position_ids_start: int = 0
+    rank: int | None = None
+    _pickled_rank = None  # of the process that sent it to a spawned worker, which is in no group
+
+    def __post_init__(self) -> None:
+        for name, choices in _CHOICES.items():
+            if (value := getattr(self, name)) not in choices:
+                raise ValueError(f"{name} must be one of {choices}, not {value!r}")
+        for name in _SHARES:
+            if not isinstance(value := getattr(self, name), numbers.Real) or not 0 <= float(value) <= 1:
+                raise ValueError(f"{name} must be a chance from 0 to 1, not {value!r}")
+        for name, least in _LEAST.items():
+            unset = (value := getattr(self, name)) is None and getattr(DNACollator, name) is None
+            if not (unset or (isinstance(value, int | np.integer) and least <= value <= _MOST)):
+                raise ValueError(f"{name} must be an integer from {least} to {_MOST}, not {value!r}")
+        weight = 1 if self.repeat_weight is None else self.repeat_weight
+        if not isinstance(weight, numbers.Real) or not 0 <= float(weight) < np.inf:
+            raise ValueError(f"repeat_weight must be a number from 0, such as 0.1, not {weight!r}")
+        if self.mask_replace_prob + self.random_replace_prob > 1:
+            raise ValueError("mask_replace_prob and random_replace_prob must not add up to more than 1")
+        if self.pack and self.task != "causal":
+            raise ValueError(f'pack=True is for task="causal", not {self.task!r}')
+        if (
+            sequence_encoder(self.tokenizer, self.kmers, self.molecule).vocabulary.protein
+            and self.reverse_complement
+        ):
+            raise ValueError(NO_PROTEIN_FLIP)
+        if self.task == "mlm":
+            self._mask_id()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) if (rank := group_rank()) is None else vars(self) | {"_pickled_rank": rank}
+
+    def __call__(self, items: Any) -> BatchEncoding:
+        items, encoder = (
+            Items(items, self.column),
+            sequence_encoder(self.tokenizer, self.kmers, self.molecule),
+        )
+        strand_key = mask_key = 0
+        if self.reverse_complement or self.task == "mlm":
+            strand_key, mask_key = next_keys(self.rank, group_rank(), self._pickled_rank)
+        if items.tokenized:
+            batch, least_width = self._read(items, encoder, strand_key)
+        else:
+            batch, least_width = self._tokenize(items, encoder, strand_key), 0
+        tags = self._find_tags(batch, encoder) if self.task or self.reverse_complement else None
+        if self.task:
+            self._add_targets(batch, encoder, tags, mask_key)
+        if self.repeat_weight is not None:
+            weights = batch.per_token[LOSS_WEIGHT] = batch.per_token.pop(SOFT_MASK).astype(np.float32)
+            weights *= np.float32(self.repeat_weight - 1)
+            weights += 1
+        data = self._pack(batch) if self.pack else self._pad(batch, least_width)
+        if self.return_tensors == "pt":
+            convert = torch_module().from_numpy
+            data = {
+                key: convert(value) if type(value) is np.ndarray else value for key, value in data.items()
+            }
+        return batch_encoding(data)
+
+    def _tokenize(self, items: Items, encoder: SequenceEncoder, key: int) -> FlatBatch:
+        """Encode the items' sequences, with their strands drawn from `key`."""
+        sequences, limit = items.sequences(), self._truncated_to(encoder)
+        request = call_request(
+            self.tokenizer,
+            len(sequences),
+            add_special_tokens=bool(self.add_special_tokens),
+            truncation=True if limit else None,
+            max_length=limit,
+            trim_to_kmers=self.trim_to_kmers,
+            return_token_type_ids=self.return_token_type_ids,
+            return_attention_mask=False,
+        )
+        request.keys += (SOFT_MASK,) * (self.repeat_weight is not None)
+        request.tensors, request.flat = "np", True
+        if self.reverse_complement and (reverse := self._strands(key, len(sequences))).any():
+            request.reverse = reverse
+        labels = None if self.task else items.labels(sequences, self.base_labels)
+        if isinstance(labels, FlatColumn):
+            request.labels = {LABELS: labels}
+        batch = encoder.encode(sequences, request).flat_batch()
+        batch.per_row = {LABELS: labels} if isinstance(labels, np.ndarray) else {}
+        return batch
+
+    def _read(self, items: Items, encoder: SequenceEncoder, key: int) -> tuple[FlatBatch, int]:
+        """Take rows of ids through the steps of `_tokenize`. Also return the width that they came with."""
+        tokenizer, batch = self.tokenizer, token_rows.read_ids(items, encoder.vocab_size)
+        if TYPES in items.keys and self.return_token_type_ids is not False:
+            batch.add(TYPES, flatten(items.get(TYPES), TYPES))
+        elif self._wants(TYPES):
+            batch.per_token[TYPES] = np.zeros(batch.bounds[-1], np.int64)
+        if self.repeat_weight is not None:
+            if SOFT_MASK not in items.keys:
+                raise ValueError(
+                    f"repeat_weight needs tokenized rows to have a column {SOFT_MASK!r}, which "
+                    f"encode --soft-mask and return_soft_mask=True add. {KEEP_COLUMNS}"
+                )
+            batch.add(SOFT_MASK, flatten(items.get(SOFT_MASK), SOFT_MASK))
+        labels = None if self.task else items.labels(batch.lengths, self.base_labels)
+        if isinstance(labels, FlatColumn):
+            batch.add(LABELS, labels)
+        elif labels is not None:
+            batch.per_row[LABELS] = labels
+        if ATTENTION in items.keys:
+            batch.add(ATTENTION, flatten(items.get(ATTENTION), ATTENTION))
+        width, limit = token_rows.unpad(batch, tokenizer), self._truncated_to(encoder)
+        if self.return_attention_mask is False:
+            batch.per_token.pop(ATTENTION, None)
+        too_long = limit and batch.lengths.max() > limit
+        if self.reverse_complement or too_long:
+            spans = token_rows.content_spans(batch, encoder, tokenizer.eos_token_id)
+            if self.reverse_complement:
+                self._find_tags(batch, encoder)  # before truncation can cut them off
+                token_rows.flip(batch, spans, encoder, self._strands(key, len(batch)))
+            if limit and too_long:
+                token_rows.truncate(batch, spans, limit, tokenizer.truncation_side == "left")
+        return batch, min(width, limit or width)
+
+    def _find_tags(self, batch: FlatBatch, encoder: SequenceEncoder) -> Array:
+        """Return which tokens are part of a tag, or None. A tag is an error if any row might be flipped."""
+        tags = encoder.find_tags(batch.per_token[IDS], batch.bounds)
+        if tags is not None and self.reverse_complement:
+            raise ValueError(f"row {batch.bounds.searchsorted(tags.argmax(), 'right') - 1} {NO_FLIP}")
+        return tags
+
+    def _add_targets(self, batch: FlatBatch, encoder: SequenceEncoder, tags: Array, key: int) -> None:
+        """Give the batch the `labels` of its task, and for "mlm" its masked ids."""
+        values, original, targets = batch.per_token, batch.per_token[IDS], Targets.of(encoder)
+        if self.task == "causal":
+            values[LABELS] = targets.causal_labels.take(original)
+        else:
+            # A base lies in k overlapping k-mers, and is hidden only if they all are.
+            run = int(self.span) + max(0, encoder.preparation.overlap - 1)
+            chances = self.mlm_probability, self.mask_replace_prob, self.random_replace_prob
+            masking = Masking(*chances, run, self._mask_id())
+            values[IDS], values[LABELS] = mask(CPU, original, batch.bounds, targets, masking, key)
+        if tags is not None:
+            values[IDS][tags], values[LABELS][tags] = original[tags], IGNORED
+
+    def _strands(self, key: int, rows: int) -> Array:
+        return draw(key, np.arange(rows)) < self.reverse_complement * 2**DRAW_BITS
+
+    def _wants(self, key: str) -> bool:
+        said = getattr(self, f"return_{key}")
+        return key in self.tokenizer.model_input_names if said is None else bool(said)
+
+    def _length(self, option: str) -> int:
+        """Return the length that `option` needs: `max_length`, or else the model's."""
+        length = self.max_length or self.tokenizer.model_max_length
+        if length > _MOST:
+            raise ValueError(f"{option} needs max_length, since this tokenizer has no model_max_length")
+        if length % (self.pad_to_multiple_of or 1):
+            raise ValueError(f"max_length ({length}) must be a multiple of pad_to_multiple_of")
+        return int(length)
+
+    def _truncated_to(self, encoder: SequenceEncoder) -> int | None:
+        by_default = self.max_length and not self.pack
+        if self.truncation in (False, "do_not_truncate") or not (self.truncation or by_default):
+            return None
+        length = self._length("truncation=True")
+        added = encoder.reference.template(False, bool(self.add_special_tokens)).added
+        if length <= added:
+            raise ValueError(f"max_length ({length}) must exceed the {added} special tokens")
+        return length
+
+    def _mask_id(self) -> int:
+        mask_id = self.tokenizer.mask_token_id
+        if mask_id is None and self.mask_replace_prob:
+            raise ValueError(
+                'task="mlm" needs a mask token, and this tokenizer has none: set its mask_token, or add one '
+                'with add_special_tokens({"mask_token": "[MASK]"}) and resize the model\'s embeddings'
+            )
+        return mask_id or 0
+
+    def _pad_id(self) -> int:
+        pad_id = self.tokenizer.pad_token_id
+        if pad_id is None and self.task != "causal":
+            raise ValueError(
+                "the rows need padding, and this tokenizer has no pad token: set its pad_token, "
+                "or give rows of one length, or a max_length that all of them reach"
+            )
+        return (self.tokenizer.eos_token_id or 0) if pad_id is None else pad_id
+
+    def _pad(self, batch: FlatBatch, least_width: int) -> dict[str, Any]:
+        tokenizer, lengths = self.tokenizer, batch.lengths
+        width = longest = max(int(lengths.max()), least_width)
+        if self.padding == "max_length" and (width := self._length('padding="max_length"')) < longest:
+            raise ValueError(
+                f"row {lengths.argmax()} has {longest} tokens, more than the {width} to pad to: "
+                "pass truncation=True"
+            )
+        if self.padding not in (False, "do_not_pad"):
+            width = rounded_up(width, self.pad_to_multiple_of)
+        elif not least_width and lengths.min() < width:
+            raise ValueError(
+                f"the rows have from {lengths.min()} to {width} tokens, so they need padding=True"
+            )
+        warn_if_too_long(tokenizer, longest, self.max_length)
+        fills, left = {}, False
+        if lengths.min() < width:
+            fills = {IDS: self._pad_id(), TYPES: tokenizer.pad_token_type_id, LABELS: IGNORED}
+            # A stand-in for the pad token goes on the right, where no token of a causal model sees it.
+            left = (self.padding_side or tokenizer.padding_side) == "left" and tokenizer.pad_token is not None
+        return batch.padded(width, left, fills, self._wants(ATTENTION))
+
+    def _pack(self, batch: FlatBatch) -> dict[str, Any]:
+        whole = rounded_up(max(1, int(batch.bounds[-1])), self.pad_to_multiple_of)
+        width = self._length("pack=True") if self.max_length else whole
+        return packed(batch, width, self._pad_id(), self.position_ids_start)

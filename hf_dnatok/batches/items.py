@@ -1,0 +1,133 @@
+"""The items of one batch, whatever their kind, read as columns of sequences, ids and labels."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from hf_dnatok.core.containers import holds_records, is_record, read_rows, sequence_of
+from hf_dnatok.core.flat import FlatColumn, as_numbers, flatten, widened
+from hf_dnatok.core.labels import LABELS, one_for_each
+from hf_dnatok.core.request import Texts, lengths_of
+from hf_dnatok.files.header import Wanted
+from hf_dnatok.kernels.fields import Array
+from hf_dnatok.passes.outputs import IDS
+
+LABEL_COLUMNS = (LABELS, "label")
+KEEP_COLUMNS = (
+    "Trainer removes the columns that the model does not take: "
+    "set remove_unused_columns=False in TrainingArguments"
+)
+_SEQUENCE = "sequence"
+
+
+def sequence_column(names: list[str], column: str | None, advice: str = "") -> str:
+    """Return `column` as `names` spell it or, if that is None, the first of the usual names for sequence."""
+    if (name := Wanted(column).named(names)) is None:
+        raise ValueError(
+            f"there is no column {column or _SEQUENCE!r}, only {names}. {advice}"
+            "If the sequences are in one of these, name it with column="
+        )
+    return name
+
+
+class Items:
+    """Sequences, records, dicts, `(sequence, label)` tuples or rows of ids; or a dict of columns."""
+
+    def __init__(self, items: Any, column: str | None = None) -> None:
+        if isinstance(items, str | bytes):
+            raise TypeError("a batch must be a list of sequences, not one string")
+        if not len(items):
+            raise ValueError("the batch is empty")
+        self._items, self._column = items, column
+        self._columns: Mapping[str, Any] = {}  # empty for dicts, which are read when a column is asked for
+        if isinstance(items, Mapping):
+            self._columns = items
+        elif hasattr(items, "null_count") or (type(items) not in (list, tuple) and holds_records(items)):
+            self._columns, self._column = {_SEQUENCE: items}, None  # an Arrow array, or windows of a genome
+        elif not isinstance(items[0], Mapping):
+            self._columns, self._column = _columns_of(items), None
+        self.keys = list(self._columns or items[0])
+
+    def get(self, key: str) -> Any:
+        """Return a column, or None."""
+        if self._columns or key not in self.keys:
+            return self._columns.get(key)
+        try:
+            return [item[key] for item in self._items]
+        except (KeyError, TypeError, IndexError):
+            lacking = (not isinstance(item, Mapping) or key not in item for item in self._items)
+            raise ValueError(f"row {list(lacking).index(True)} has no {key!r}, though row 0 has") from None
+
+    @property
+    def tokenized(self) -> bool:
+        """Whether to use the ids. They win over a sequence column, of which they may be only one window."""
+        return IDS in self.keys and self._column is None
+
+    def sequences(self) -> Texts:
+        name = sequence_column(list(map(str, self.keys)), self._column, f"{KEEP_COLUMNS}. ")
+        return read_rows(self.get(name))[0]
+
+    def labels(self, rows: Texts | Array, said: bool | None) -> FlatColumn | Array:
+        """Return the labels: flat if there is one for each base or token, else stacked, or None.
+
+        `rows` is the sequences, or the number of tokens in each row. `said` is the user's `base_labels`.
+        """
+        labels = next((found for key in LABEL_COLUMNS if (found := self.get(key)) is not None), None)
+        if labels is None or all(label is None for label in labels):  # as in a test split
+            return None
+        lengths, unit = (rows, "token") if isinstance(rows, np.ndarray) else (lengths_of(rows), "base")
+        if one_for_each(_sizes(labels), lengths, said, unit):
+            return flatten(labels, LABELS, narrow=True)
+        return _stacked(labels)
+
+
+def _is_labelled(item: Any) -> bool:
+    """Return whether it is a sequence and its label. A pair of strings looks the same."""
+    return isinstance(item, list | tuple) and len(item) == 2 and sequence_of(item[0]) is not None
+
+
+def holds_sequence(item: Any) -> bool:
+    """Return whether an item is a record, a dict or a labelled sequence, as opposed to text."""
+    labelled = _is_labelled(item) and not isinstance(item[1], str | None)
+    return isinstance(item, Mapping) or is_record(item) or labelled
+
+
+def _columns_of(items: Any) -> dict[str, Any]:
+    first = items[0]
+    if isinstance(first, bytes) or sequence_of(first) is not None:
+        keys = [key for key in LABEL_COLUMNS if hasattr(first, key)]
+        return {_SEQUENCE: items} | {key: [getattr(item, key, None) for item in items] for key in keys}
+    if _is_labelled(first):
+        if (row := next((n for n, item in enumerate(items) if not _is_labelled(item)), None)) is not None:
+            raise TypeError(f"row {row} must be a sequence and its label, as row 0 is")
+        return dict(zip((_SEQUENCE, LABELS), zip(*items, strict=True), strict=True))
+    return {IDS: items}
+
+
+def _are_scalars(rows: Any) -> bool:
+    return type(rows) in (list, tuple) and set(map(type, rows)) <= {int, float}
+
+
+def _sizes(rows: Any) -> Array:
+    """Return the length of each row's labels, or -1 for a scalar."""
+    if _are_scalars(rows):
+        return np.full(len(rows), -1)
+    if set(map(type, rows)) == {np.ndarray}:
+        return np.array([len(row) if row.ndim else -1 for row in rows])
+    sized = (hasattr(row, "__len__") and getattr(row, "ndim", 1) and not isinstance(row, str) for row in rows)
+    return np.array([len(row) if has else -1 for row, has in zip(rows, sized, strict=True)], np.int64)
+
+
+def _stacked(rows: Any) -> Array:
+    """Stack labels that are for whole rows: a number or a vector each."""
+    if _are_scalars(rows) and (values := np.array(rows)).dtype != object:
+        return widened(values)
+    arrays = [as_numbers(row, number, LABELS) for number, row in enumerate(rows)]
+    for number, array in enumerate(arrays):
+        if array.shape != arrays[0].shape:
+            raise ValueError(
+                f"the labels of rows 0 and {number} have the shapes {arrays[0].shape} and {array.shape}: "
+                "they must be alike, or one for each base, or in tokenized rows one for each token"
+            )
+    return widened(np.array(arrays))

@@ -1,0 +1,186 @@
+"""Batches whose rows lie end to end: reading them from lists, and padding them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hf_dnatok.engines.cpu import CPU
+from hf_dnatok.errors import Unsupported
+from hf_dnatok.kernels.fields import Array
+from hf_dnatok.passes.outputs import ATTENTION, IDS
+from hf_dnatok.runtime.gate import LISTS
+from hf_dnatok.runtime.jit import allocating, c_function
+
+
+class FlatColumn(NamedTuple):
+    """One key of a batch. Row `r` is `values[bounds[r]:bounds[r + 1]]`."""
+
+    values: Array
+    bounds: Array
+
+
+@dataclass(slots=True)
+class FlatBatch:
+    """A batch on the host. For each key of `per_token`, row `r` has the values from `bounds[r]`."""
+
+    per_token: dict[str, Array]
+    bounds: Array
+    per_row: dict[str, Array] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    @property
+    def lengths(self) -> Array:
+        return self.bounds[1:] - self.bounds[:-1]
+
+    def add(self, key: str, column: FlatColumn) -> None:
+        """Add a column, which must have a value for each token."""
+        if not np.array_equal(column.bounds, self.bounds):
+            found = np.diff(column.bounds)
+            row = np.argmax(found != self.lengths)
+            raise ValueError(f"row {row} has {self.lengths[row]} {IDS} but {found[row]} values of {key}")
+        self.per_token[key] = column.values
+
+    def keep(self, kept: Array) -> None:
+        """Drop the tokens for which `kept` is false."""
+        self.per_token = {key: values[kept] for key, values in self.per_token.items()}
+        self.bounds = np.concatenate([[0], kept.cumsum()])[self.bounds]
+
+    def rows(self, start: int, stop: int | None = None) -> "FlatBatch":
+        """Return a view of the rows from `start` to `stop`."""
+        bounds = self.bounds[start : None if stop is None else stop + 1]
+        return FlatBatch(
+            {key: values[bounds[0] : bounds[-1]] for key, values in self.per_token.items()},
+            bounds - bounds[0],
+            {key: values[start:stop] for key, values in self.per_row.items()},
+        )
+
+    def padded(
+        self, width: int, left: bool, fills: Mapping[str, Any], with_mask: bool = False
+    ) -> dict[str, Array]:
+        """Return each key as a matrix of int64 or float32, and then `per_row`.
+
+        Padding has the key's value in `fills`, or 0. `with_mask` adds an attention mask if there is none.
+        """
+        shape, filled = (len(self), width), None
+        if self.bounds[-1] < len(self) * width:
+            columns = np.arange(width, dtype=np.int32)
+            filled = (columns[::-1].copy() if left else columns) < self.lengths.astype(np.int32)[:, None]
+        with_mask = with_mask and ATTENTION not in self.per_token
+        integers = [key for key, v in self.per_token.items() if v.dtype.kind != "f" and v.ndim == 1]
+        count = len(integers) * (filled is not None) + with_mask
+        # The matrices of integers share a block, which if it is large comes from a pool: no page faults.
+        blocks = list(CPU.empty(count * len(self) * width, np.int64).reshape(count, *shape))
+        matrices = {}
+        for key, values in self.per_token.items():
+            dtype, whole = np.float32 if values.dtype.kind == "f" else np.int64, shape + values.shape[1:]
+            if filled is None:
+                matrices[key] = values.astype(dtype, copy=False).reshape(whole)
+            else:
+                matrices[key] = blocks.pop() if key in integers else np.empty(whole, dtype)
+                matrices[key].fill(fills.get(key, 0))
+                matrices[key][filled] = values
+        if with_mask:
+            matrices[ATTENTION] = blocks.pop()
+            matrices[ATTENTION][...] = 1 if filled is None else filled
+        return matrices | self.per_row
+
+
+def rounded_up(width: int, multiple: int | None) -> int:
+    return width + -width % (multiple or 1)
+
+
+# Lists are read through Python's C API, since NumPy takes six times as long.
+_size = c_function("PyList_Size", "intp", "intp")
+_item = c_function("PyList_GetItem", "intp", "intp", "intp")
+_value = c_function("PyLong_AsLongLong", "int64", "intp")
+_failed = c_function("PyErr_Occurred", "intp")
+_clear_error = c_function("PyErr_Clear", "void")
+
+
+def _read(rows: int, count: int) -> tuple[Array, Array, bool]:
+    """Read the list of lists at the address `rows`. Return the values, the bounds, and whether it could."""
+    bounds = np.zeros(count + 1, np.int64)
+    for row in range(count):
+        bounds[row + 1] = bounds[row] + max(0, _size(_item(rows, row)))
+    flat = np.empty(bounds[-1], np.int64)
+    good = not _failed()
+    for row in range(count if good else 0):
+        values, out = _item(rows, row), flat[bounds[row] : bounds[row + 1]]
+        for i in range(len(out)):
+            out[i] = _value(_item(values, i))
+            if out[i] == -1 and _failed():
+                _clear_error()
+                return flat, bounds, False
+    _clear_error()
+    return flat, bounds, good
+
+
+_read_lists = allocating(_read, nogil=False)
+
+
+def to_numpy(values: Any) -> Any:
+    """Return a torch tensor as a NumPy array, and anything else as it is."""
+    return values.numpy(force=True) if hasattr(values, "is_cuda") else values
+
+
+def _join_vectors(rows: Sequence[Any], narrow: bool) -> FlatColumn:
+    vectors = rows if set(map(type, rows)) == {np.ndarray} else list(map(to_numpy, rows))
+    kinds: set[Any] = {(v.ndim, v.dtype) if isinstance(v, np.ndarray) else (0, None) for v in vectors}
+    if not all(ndim == 1 and dtype.kind in "iu" for ndim, dtype in kinds):
+        raise Unsupported("not rows of integers")
+    wide = not narrow or any(dtype.itemsize > 1 for _, dtype in kinds)
+    values = np.concatenate(vectors, dtype=np.int64 if wide else np.int16, casting="unsafe")
+    return FlatColumn(values, np.cumsum([0, *map(len, vectors)]))
+
+
+def flatten_integers(rows: Any, *, narrow: bool = False) -> FlatColumn:
+    """Join a matrix, or lists or vectors of integers, as int64. Anything else raises `Unsupported`.
+
+    With `narrow`, vectors of single bytes give int16.
+    """
+    rows = to_numpy(rows)
+    if isinstance(rows, np.ndarray) and rows.ndim == 2 and rows.dtype.kind in "iu":
+        bounds = np.arange(len(rows) + 1) * rows.shape[1]
+        return FlatColumn(np.ascontiguousarray(rows, np.int64).ravel(), bounds)
+    if not isinstance(rows, list | tuple) or not rows:
+        raise Unsupported("not a batch")
+    if not isinstance(rows[0], list):
+        return _join_vectors(rows, narrow)
+    held = list(rows)
+    if not (LISTS.open or LISTS.ready(len(held) * len(held[0]), len(held))):
+        raise Unsupported("the kernels are not ready")
+    values, bounds, good = _read_lists(id(held), len(held))
+    if not (good and all(type(row[0]) is int for row in held if row)):
+        raise Unsupported("not rows of integers")
+    return FlatColumn(values, bounds)
+
+
+def as_numbers(value: Any, row: int, key: str) -> Array:
+    """Return one row's value of `key` as an array, or raise if it is not made of numbers."""
+    array = np.asarray(to_numpy(value))
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"row {row} must have numbers as its {key}, not {value!r:.80}")
+    return array
+
+
+def widened(values: Array) -> Array:
+    """Return `values` as int64 or float32, the types that torch's embeddings and losses take."""
+    return values.astype(np.float32 if values.dtype.kind == "f" else np.int64, copy=False)
+
+
+def flatten(rows: Any, key: str, *, narrow: bool = False) -> FlatColumn:
+    """Join rows of numbers, or of equally long vectors, as int64 or float32. `key` names them in errors."""
+    try:
+        return flatten_integers(rows, narrow=narrow)
+    except Unsupported:
+        arrays = [as_numbers(row, number, key) for number, row in enumerate(rows)]
+    filled = [array for array in arrays if array.size]
+    for number, array in enumerate(arrays):
+        if not array.ndim or (array.size and array.shape[1:] != filled[0].shape[1:]):
+            raise ValueError(f"row {number} has {key} of the shape {array.shape}, which is not that of a row")
+    values = np.concatenate(filled) if filled else np.zeros(0, np.int64)
+    return FlatColumn(widened(values), np.cumsum([0, *map(len, arrays)]))

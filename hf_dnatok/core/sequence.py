@@ -1,0 +1,241 @@
+"""`SequenceEncoder`: what every taker of sequence uses to prepare, encode and decode it."""
+
+import random
+import re
+import string
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from hf_dnatok.core.checks import random_bases
+from hf_dnatok.core.decoding import FEW_IDS, Pieces
+from hf_dnatok.core.encoder import Encoder
+from hf_dnatok.core.flat import flatten_integers
+from hf_dnatok.core.preparation import Preparation, require_molecule
+from hf_dnatok.core.reference import Reference, lazy
+from hf_dnatok.core.request import Request, Texts
+from hf_dnatok.core.results import Result
+from hf_dnatok.core.tags import TagTokens
+from hf_dnatok.core.vocabulary import AMINO_ACIDS, BRACKETED, RNA, TEXT, Vocabulary, ids_or_none
+from hf_dnatok.errors import Unsupported
+from hf_dnatok.kernels.fields import Array
+from hf_dnatok.runtime.gate import LISTS
+
+HAS_T, HAS_U = 1, 2
+
+_GAPS = ("-", ".")
+_NOT_A_LETTER, _NOT_A_CAPITAL = re.compile("[^A-Za-z]+"), re.compile("[^A-Z]+")
+
+
+def _spell(token: str, vocabulary: Vocabulary) -> str:
+    """Return the bases or residues of an ordinary token, as capitals."""
+    if vocabulary.protein and vocabulary.case_matters:  # SaProt's lower case is structure, and its # is X
+        return _NOT_A_CAPITAL.sub("", token) or "X"
+    return _NOT_A_LETTER.sub("", token).upper()
+
+
+def _sample(reference: Reference) -> tuple[str, str]:
+    """Return sample sequence as a file would hold it, and its letters as capitals."""
+    vocabulary = reference.vocabulary
+    length = 120 * max(vocabulary.frame, 1)  # whole k-mers
+    letters = (
+        (AMINO_ACIDS * length)[:length] if vocabulary.protein else random_bases(random.Random(0), length)
+    )
+    letters = letters.replace("T", "U") if vocabulary.molecule == RNA else letters
+    if reference.preparation.uppercase:
+        return letters[: length // 2] + letters[length // 2 :].lower(), letters
+    if vocabulary.protein and vocabulary.case_matters:  # so each residue is written as some token has it
+        tokens = sorted(reference.vocab, key=len, reverse=True)
+        written = {_spell(token, vocabulary): token for token in tokens if token[:1].isupper()}
+        return "".join(written.get(letter, letter) for letter in letters), letters
+    return letters, letters
+
+
+def prove(reference: Reference) -> None:
+    """Raise unless sample sequence gives no unknown token, and its ids spell the same letters again."""
+    vocabulary, k = reference.vocabulary, reference.overlap
+    if vocabulary.molecule == TEXT:
+        return
+    sample, letters = _sample(reference)
+    with reference.borrow() as rust:
+        ids = ids_or_none(rust, reference.cut_kmers(sample))
+        spelt = [_spell(rust.id_to_token(id), vocabulary) for id in ids or () if id != reference.unknown_id]
+    found = "".join(spelt[:1] + [kmer[-1:] for kmer in spelt[1:]] if k else spelt)
+    if ids is None or reference.unknown_id in ids:
+        missing = sorted(set(letters) - vocabulary.letters - set("TU" if vocabulary.swap else ""))
+        cause = f"it lacks {' '.join(missing)}" if missing else "some of the sample became unknown tokens"
+    elif found.replace("U", "T") != letters.replace("U", "T"):
+        cause = f"the sample {letters[:12]}... came back as {found[:12]}..., of {len(found)} letters"
+    else:
+        return
+    name = "protein" if vocabulary.protein else str(vocabulary.molecule).upper()
+    raise ValueError(
+        f"this vocabulary cannot take {name} sequence: {cause}. If the input is another molecule, or is "
+        'already written as the model expects, give molecule="dna", molecule="protein" or molecule="text"'
+    )
+
+
+class SequenceEncoder:
+    """A tokenizer's definition, what its vocabulary takes, and the preparation of sequence for it.
+
+    Each table is made on first use, and the preparation is proved before it encodes anything.
+    """
+
+    def __init__(
+        self,
+        plain: Encoder,
+        special_tokens: Collection[str] = (),
+        kmers: str | None = None,
+        molecule: str | None = None,
+        keep_case: bool = False,
+    ) -> None:
+        """`plain` is the tokenizer's encoder of text. The options settle what its vocabulary leaves open."""
+        self._plain, self._special_tokens = plain, special_tokens
+        self._kmers, self._molecule, self._keep_case = kmers, molecule, keep_case
+        self.reference = plain.reference
+        """The tokenizer as it is, for its template and its tokens."""
+        self.vocabulary = self.reference.model_vocabulary.taking(
+            molecule or self.reference.preparation.molecule
+        )
+
+    @lazy
+    def preparation(self) -> Preparation:
+        """Raises `ValueError`, and names the option, where the vocabulary leaves a step open."""
+        old = self.reference.preparation
+        new = old.for_sequence(self.reference.model_vocabulary, self._kmers, self._molecule)
+        return replace(new, uppercase=old.uppercase) if self._keep_case else new
+
+    @lazy
+    def encoder(self) -> Encoder:
+        """The encoder that has the preparation. Raises `ValueError` if that fails on sample sequence."""
+        encoder = self._plain.prepared(self.preparation)
+        prove(encoder.reference)
+        return encoder
+
+    def encode(self, sequences: Texts, request: Request) -> Result:
+        """Prepare and encode rows of sequence."""
+        request.quiet = True  # the cures that the warnings name are applied already
+        result, reference = self.encoder.encode(sequences, request), self.encoder.reference
+        if self.vocabulary.case_matters and result.holds(reference.unknown_id):  # which has no cure of ours
+            self.encoder.tally.unknown_bases.warn(reference, sequences, request, result)
+        return result
+
+    @lazy
+    def vocab_size(self) -> int:
+        """One more than the highest id."""
+        return max(self.reference.vocab.values(), default=-1) + 1
+
+    @lazy
+    def ordinary_tokens(self) -> list[str]:
+        """The token of each id, or "" for a special or unknown one."""
+        special = {
+            *self._special_tokens,
+            *(t["content"] for t in self.reference.stages["added_tokens"] if t["special"]),
+        }
+        tokens = [""] * self.vocab_size
+        for token, id in self.reference.vocab.items():
+            if token not in special and id != self.reference.unknown_id:
+                tokens[id] = token
+        return tokens
+
+    @lazy
+    def letters(self) -> list[str]:
+        """The capitals that each id spells. An unknown or gap token spells N, or in a protein X."""
+        vocabulary, vocab = require_molecule(self.vocabulary), self.reference.vocab
+        letters = [
+            _spell(t, vocabulary) if t and not BRACKETED.fullmatch(t) else "" for t in self.ordinary_tokens
+        ]
+        for id in (self.reference.unknown_id, *map(vocab.get, _GAPS)):
+            if id is not None:
+                letters[id] = "X" if vocabulary.protein else "N"
+        return letters
+
+    @lazy
+    def token_lengths(self) -> Array:
+        """How many letters each id spells."""
+        return np.array(list(map(len, self.letters)), np.uint32)
+
+    @lazy
+    def t_and_u(self) -> Array:
+        """HAS_T and HAS_U for each id, if the vocabulary takes both DNA and RNA. Otherwise None."""
+        if self.vocabulary.protein or not self.vocabulary.letters >= {"T", "U"}:
+            return None
+        return np.array([HAS_T * ("T" in s) + HAS_U * ("U" in s) for s in self.letters], np.uint8)
+
+    @lazy
+    def dropped_letters(self) -> list[int]:
+        """The bytes of sequence that give no token at all, as in a BPE that has no unknown token."""
+        with self.encoder.reference.borrow() as rust:
+            if not hasattr(rust.model, "byte_fallback") or self.reference.unknown_id is not None:
+                return []
+            alone = ids_or_none(rust, "A")
+            return [ord(c) for c in string.ascii_letters + "-.*?" if ids_or_none(rust, f"A{c}") == alone]
+
+    @lazy
+    def _tag_tokens(self) -> TagTokens:
+        return TagTokens(self.ordinary_tokens)
+
+    def find_tags(self, ids: Array, bounds: Array) -> Array:
+        """Return which of the flat `ids` are part of a tag, or None if none is."""
+        return self._tag_tokens.find(ids, bounds) if self.vocabulary.has_tags else None
+
+    @lazy
+    def _complements(self) -> list[Array]:
+        strands, tables = self.encoder.reference.strands, []
+        for u_and_no_t in (False, True):
+            if (pairs := strands.complement_ids(self.reference.vocab, u_and_no_t)) is None:
+                return []
+            tables.append(np.array([pairs.get(id, id) for id in range(self.vocab_size)], np.int32))
+        return tables
+
+    @property
+    def has_complements(self) -> bool:
+        """Whether `complement` works, which it does for a vocabulary of single bases."""
+        return self.vocabulary.word_size < 2 and bool(self._complements)
+
+    def complement(self, ids: Array) -> Array:
+        """Return the complement of each id of one row."""
+        u_and_no_t = self.t_and_u is not None and np.bitwise_or.reduce(self.t_and_u.take(ids)) == HAS_U
+        return self._complements[int(u_and_no_t)].take(ids)
+
+    @lazy
+    def _pieces(self) -> Pieces:
+        return Pieces(self.letters)
+
+    def decode(self, rows: Any, mask_id: int | None) -> list[str]:
+        """Return the sequence of each row of ids, with overlapping k-mers merged."""
+        cut_by_us = self._kmers or self.vocabulary.word_size > 1
+        overlap = self.preparation.overlap if cut_by_us else self.reference.overlap
+        try:
+            ids = flatten_integers(rows)
+            if (
+                not overlap
+                and len(ids.values) > FEW_IDS
+                and (LISTS.open or LISTS.ready(len(ids.values), len(ids.bounds)))
+            ):
+                texts, bad_rows = self._pieces.join(ids, self._pieces.sizes)
+                if not bad_rows:
+                    return texts
+        except Unsupported:
+            pass
+        return [self._decode_row(row, overlap, mask_id) for row in rows]
+
+    def _decode_row(self, ids: Any, overlap: int, mask_id: int | None) -> str:
+        letters, ids = self.letters, ids.tolist() if hasattr(ids, "tolist") else ids
+        if len(ids) and not 0 <= min(ids) <= max(ids) < len(letters):
+            position = next(i for i, id in enumerate(ids) if not 0 <= id < len(letters))
+            raise ValueError(f"the id {int(ids[position])} at position {position} is not in the vocabulary")
+        if not overlap:
+            return "".join([letters[id] for id in ids])
+        # An unknown or masked k-mer keeps its place, so that its neighbours can still tell its bases.
+        sequence, inside = bytearray(), False
+        for id in ids:
+            kmer = letters[id]
+            if kmer or (inside and id == mask_id):
+                sequence += b"N" * (1 if inside else overlap)
+            if len(kmer) == overlap:
+                sequence[-overlap:] = kmer.encode()
+            inside = bool(kmer) or (inside and id == mask_id)
+        return sequence.decode()

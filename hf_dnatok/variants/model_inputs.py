@@ -1,0 +1,178 @@
+"""`tokenize_variants`: the reference and alternate windows of variants, and the tokens that differ."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from transformers import BatchEncoding
+
+from hf_dnatok.core.request import read_strands
+from hf_dnatok.core.results import convert
+from hf_dnatok.core.sequence import SequenceEncoder
+from hf_dnatok.files.coordinates import as_table
+from hf_dnatok.genome import Genome
+from hf_dnatok.genome.windows import whole_number
+from hf_dnatok.hf.batch_encoding import batch_encoding
+from hf_dnatok.hf.calls import call_request, sequence_encoder
+from hf_dnatok.hf.tokenizer import DNATokenizerFast
+from hf_dnatok.hf.transformers_internals import warn_if_too_long
+from hf_dnatok.passes.outputs import ATTENTION, IDS
+from hf_dnatok.passes.rows import Rows, from_ranges
+from hf_dnatok.runtime.jit import jit
+from hf_dnatok.variants.sites import alternate_windows, read_sites, valid_sites
+
+Arrays = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class VariantBatch:
+    """Row `r` of `ref` differs from that of `alt` only in the tokens `ref_span[r]` and `alt_span[r]`."""
+
+    ref: BatchEncoding
+    alt: BatchEncoding
+    ref_span: Any
+    """[rows, 2]: half-open indices into the padded rows."""
+    alt_span: Any
+    variants: pa.Table
+    """The rows that were kept."""
+    skipped: dict[str, int]
+    """The number of rows that `skip_invalid` dropped, by cause."""
+    _masked: BatchEncoding | None = field(repr=False)
+
+    @property
+    def masked(self) -> BatchEncoding:
+        """`ref`, with the mask token all over its span."""
+        if self._masked is None:
+            raise ValueError("this tokenizer has no mask token, so there is no masked reference")
+        return self._masked
+
+    def __len__(self) -> int:
+        return len(self.variants)
+
+
+def _encode(
+    tok: DNATokenizerFast, encoder: SequenceEncoder, rows: Rows, reverse: Any
+) -> tuple[Arrays, np.ndarray]:
+    """Return the model's inputs on the host, and the span of each row that is not padding."""
+    options = {"return_tensors": "np", "return_attention_mask": True, "reverse_complement": reverse}
+    request = call_request(tok, len(rows), padding=tok.pad_token is not None, **options)
+    result = encoder.encode(rows, request)
+    if not result.plan.rectangular:
+        raise ValueError(
+            "the rows differ in length, and the tokenizer has no pad token. Set tok.pad_token or, "
+            "for a vocabulary of single bases, give keep_length=True"
+        )
+    warn_if_too_long(tok, result.plan.widest)
+    shape = (len(rows), result.plan.widest)
+    inputs = {key: np.asarray(result.data[key], np.int64).reshape(shape) for key in request.keys}
+    lengths = (inputs[ATTENTION] if ATTENTION in tok.model_input_names else inputs.pop(ATTENTION)).sum(1)
+    starts = (shape[1] - lengths) * request.shape.pad_left
+    return inputs, np.column_stack([starts, starts + lengths])
+
+
+def _encoding(inputs: Arrays, tensors: str | None, device: str) -> BatchEncoding:
+    data = dict(zip(inputs, convert(list(inputs.values()), tensors, device), strict=True))
+    return batch_encoding(data, on_gpu=tensors == "pt" and device != "cpu")
+
+
+def _position(window: int | None, position: int | None) -> int:
+    """Return the index in the window at which REF starts."""
+    if window is None:
+        if position is not None:
+            raise ValueError("position is an index into the window, so it needs window=")
+        return 0
+    window = whole_number("window", window, 1, 2**40)
+    return window // 2 if position is None else whole_number("position", position, 0, window - 1)
+
+
+def tokenize_variants(
+    tok: DNATokenizerFast,
+    genome: Genome,
+    variants: Any,
+    window: int | None = None,
+    position: int | None = None,
+    *,
+    keep_length: bool = False,
+    reverse_complement: Any = False,
+    skip_invalid: bool = False,
+    kmers: str | None = None,
+    molecule: str | None = None,
+    return_tensors: str | None = "pt",
+) -> VariantBatch:
+    """Tokenize each variant's window with REF and with ALT, and find the tokens that differ.
+
+    Args:
+        tok: The model's tokenizer.
+        genome: The reference.
+        variants: A table, a data frame or a dict of columns, with `chrom`, `pos` (from 1), `ref` and `alt`.
+        window: How many bases the reference window has. Without it, the columns `start` and `end` fix it.
+        position: The index in the window at which REF starts, by default the middle.
+        keep_length: Trim or extend the alternate window on the right. Otherwise it has the same flanks.
+        reverse_complement: Encode the other strand: True, or a bool for each variant.
+        skip_invalid: Drop a row that cannot be placed, such as one whose REF differs from the genome, where
+            that would be a `ValueError`.
+        kmers: As at loading.
+        molecule: As at loading.
+        return_tensors: "pt", "np", or None for lists.
+
+    Returns:
+        The padded inputs `ref`, `alt` and `masked`, the spans of tokens in which the first two differ, and
+        the `variants` that were kept.
+
+    Example:
+        >>> _ = Path("genome.fa").write_text(">chr1\\nGATTACAGGCTTAACCGTATGCAT\\n")
+        >>> tok, genome = hf_dnatok.DNATokenizerFast.from_pretrained(MODEL), hf_dnatok.Genome("genome.fa")
+        >>> variants = {"chrom": ["chr1"], "pos": [8], "ref": ["G"], "alt": ["T"]}
+        >>> batch = hf_dnatok.tokenize_variants(tok, genome, variants, window=8)
+        >>> tok.decode_sequence(batch.ref["input_ids"]), tok.decode_sequence(batch.alt["input_ids"])
+        (['TACAGGCT'], ['TACATGCT'])
+    """
+    encoder = sequence_encoder(tok, kmers, molecule)
+    if not isinstance(genome, Genome):
+        raise TypeError(f"genome must be an hf_dnatok.Genome, not {type(genome).__name__}")
+    if return_tensors not in ("pt", "np", None):
+        raise ValueError(f'return_tensors must be "pt", "np" or None, not {return_tensors!r}')
+    contigs, table = genome.contigs, as_table(variants)
+    sites = read_sites(table, contigs, window, _position(window, position))
+    sites, kept, skipped = valid_sites(sites, contigs, skip_invalid)
+    reverse = read_strands(reverse_complement, len(table))
+    reverse = reverse if isinstance(reverse, bool) else reverse[kept]
+
+    bases, offsets = contigs.read(sites.contigs, sites.starts, sites.ends)
+    ref, ref_span = _encode(tok, encoder, from_ranges(bases, offsets[:-1], offsets[1:]), reverse)
+    alt, alt_span = _encode(
+        tok, encoder, from_ranges(*alternate_windows(sites, contigs, keep_length)), reverse
+    )
+    narrow(ref[IDS], ref_span, alt[IDS], alt_span)
+
+    form = (return_tensors, tok.device if return_tensors == "pt" else "cpu")
+    masked = None
+    if tok.mask_token is not None:
+        masked = _encoding(ref | {IDS: filled(ref[IDS], ref_span, tok.mask_token_id)}, *form)
+    spans = convert([ref_span, alt_span], *form)
+    rows = table.take(kept) if skipped else table
+    return VariantBatch(
+        _encoding(ref, *form), _encoding(alt, *form), spans[0], spans[1], rows, skipped, masked
+    )
+
+
+@jit
+def narrow(ref: np.ndarray, ref_spans: np.ndarray, alt: np.ndarray, alt_spans: np.ndarray) -> None:
+    """Take from each pair of spans their longest common prefix, and then their longest common suffix."""
+    for row in range(len(ref)):
+        r, r_end, a, a_end = ref_spans[row, 0], ref_spans[row, 1], alt_spans[row, 0], alt_spans[row, 1]
+        while r < r_end and a < a_end and ref[row, r] == alt[row, a]:
+            r, a = r + 1, a + 1
+        while r < r_end and a < a_end and ref[row, r_end - 1] == alt[row, a_end - 1]:
+            r_end, a_end = r_end - 1, a_end - 1
+        ref_spans[row, 0], ref_spans[row, 1], alt_spans[row, 0], alt_spans[row, 1] = r, r_end, a, a_end
+
+
+def filled(ids: np.ndarray, spans: np.ndarray, value: int) -> np.ndarray:
+    """Return a copy of `ids` with `value` in each row's span."""
+    sizes = spans[:, 1] - spans[:, 0]
+    rows = np.arange(len(ids)).repeat(sizes)
+    copy = ids.copy()
+    copy[rows, np.arange(len(rows)) + (spans[:, 1] - sizes.cumsum())[rows]] = value
+    return copy
