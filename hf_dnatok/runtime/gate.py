@@ -15,7 +15,7 @@ from hf_dnatok.compiler.program import Program
 from hf_dnatok.errors import Unsupported
 from hf_dnatok.runtime import cache, jit
 from hf_dnatok.runtime.background import Background
-from hf_dnatok.runtime.tables import build_tables, stored_tables, structure
+from hf_dnatok.runtime.table_cache import build_tables, stored_tables, structure
 from hf_dnatok.runtime.threads import shielded, thread_count
 
 ANY_MARK, LISTS_MARK = "any tokenizer", "pad and decode"

@@ -14,7 +14,7 @@ from hf_dnatok.compiler.definition import Definition
 from hf_dnatok.runtime import cache, numba_internals
 from hf_dnatok.runtime import jit as jit_module
 from hf_dnatok.runtime.jit import announce_wait, jit
-from hf_dnatok.runtime.tables import build_tables, stored_tables, structure
+from hf_dnatok.runtime.table_cache import build_tables, stored_tables, structure
 from tests.runtime.helpers import ROOT
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give files away")

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from hf_dnatok.compiler.definition import Definition
 from hf_dnatok.runtime import background, cache, jit
 from hf_dnatok.runtime.gate import LISTS_MARK, has_mark
-from hf_dnatok.runtime.tables import build_tables, stored_tables, structure
+from hf_dnatok.runtime.table_cache import build_tables, stored_tables, structure
 from hf_dnatok.runtime.warmup import feature_calls
 from hf_dnatok.runtime.warmup.tokenizer_calls import sample_definitions
 from hf_dnatok_cli import app

@@ -19,7 +19,7 @@ from hf_dnatok.core.checks import probes, random_bases
 from hf_dnatok.runtime import background, cache, jit
 from hf_dnatok.runtime.background import Background
 from hf_dnatok.runtime.gate import ANY_MARK, LISTS, LISTS_MARK, Gate, has_mark
-from hf_dnatok.runtime.tables import structure
+from hf_dnatok.runtime.table_cache import structure
 from hf_dnatok.runtime.warmup import __main__ as child
 from tests.equivalence import outcome, rust_form
 from tests.runtime.helpers import python

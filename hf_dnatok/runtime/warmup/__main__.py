@@ -24,7 +24,7 @@ def fill(definitions: Iterable[tuple[str, int]], *, everything: bool) -> None:
     """Cache the tables and kernels of each (tokenizer.json, overlap), and with `everything` all kernels."""
     from hf_dnatok.compiler.definition import Definition
     from hf_dnatok.runtime import background, cache, gate, jit
-    from hf_dnatok.runtime.tables import build_tables, stored_tables, structure
+    from hf_dnatok.runtime.table_cache import build_tables, stored_tables, structure
     from hf_dnatok.runtime.warmup.tokenizer_calls import encode_all_ways, pad_and_decode, sample_definitions
 
     cache.write(background.LOCK, b"")  # to fail now, and with a reason, if the cache cannot be written
