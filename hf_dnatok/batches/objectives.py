@@ -15,7 +15,7 @@ from hf_dnatok.core.vocabulary import AMINO_ACIDS, TEXT
 from hf_dnatok.engines.base import Engine
 from hf_dnatok.engines.tensors import torch_module
 from hf_dnatok.kernels.fields import Array
-from hf_dnatok.kernels.masking import DRAW_BITS, IGNORED, mask_tokens
+from hf_dnatok.kernels.masking import DRAW_BITS, IGNORED, MaskRule, mask_tokens
 from hf_dnatok.passes.outputs import IDS
 
 LOSS_WEIGHT = "loss_weight"
@@ -82,22 +82,13 @@ def mask(
     if not len(replacements):
         raise ValueError("this vocabulary has no token that is made of bases, so there is nothing to mask")
     shares = (masking.masked, masking.masked + masking.replaced, 1)
+    limits = [round(masking.chosen * share * 2**DRAW_BITS) for share in shares]
     size, block = len(tokens), engine.geometry.block
-    ids, labels = engine.empty(2 * size, np.int64).reshape(2, size)
-    engine.run(
-        mask_tokens,
-        -(-size // block),
-        _WORK_PER_TOKEN * size,
-        block,
-        *engine.upload_all(tokens, bounds, targets.maskable, replacements),
-        key,
-        masking.run,
-        *(round(masking.chosen * share * 2**DRAW_BITS) for share in shares),
-        masking.mask_id,
-        ids,
-        labels,
-    )
-    return ids, labels
+    tokens, bounds, *tables = engine.upload_all(tokens, bounds, targets.maskable, replacements)
+    rule = MaskRule._make([*tables, key, masking.run, *limits, masking.mask_id])
+    out = engine.empty(2 * size, np.int64).reshape(2, size)
+    engine.run(mask_tokens, -(-size // block), _WORK_PER_TOKEN * size, block, tokens, bounds, rule, out)
+    return out[0], out[1]
 
 
 def packed(batch: FlatBatch, width: int, pad_id: int, first_position: int) -> dict[str, Any]:

@@ -26,6 +26,8 @@ def _is_windows(value: Any) -> bool:
 
 def sequence_of(value: Any) -> str | None:
     """Return the letters of a string, a record, or an object like Biopython's `Seq`. Otherwise None."""
+    if type(value) is str:
+        return value
     for field in ("sequence", "seq"):
         value = getattr(value, field, value) if not hasattr(value, "shape") else value
     if isinstance(value, str):

@@ -11,8 +11,7 @@ import numpy as np
 from hf_dnatok.core.request import Request, Texts, strings_of
 from hf_dnatok.core.vocabulary import Vocabulary
 from hf_dnatok.engines.base import Engine
-from hf_dnatok.kernels.fields import BOUNDARY, Array
-from hf_dnatok.kernels.text import UNMAPPED
+from hf_dnatok.kernels.fields import BOUNDARY, UNMAPPED, Array
 from hf_dnatok.passes.rows import Rows, all_letters, from_ranges, gather, not_text
 from hf_dnatok.passes.tokens import Omissions
 

@@ -3,6 +3,8 @@
 Each random number depends only on a key and a position, so the device and the threads do not change a result.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from hf_dnatok.kernels import cooperative
@@ -28,30 +30,27 @@ def draw(key: int, counter: Array) -> Array:
     return int64(splitmix(key, counter) >> ix(64 - DRAW_BITS))
 
 
-def mask_tokens(
-    first: int,
-    last: int,
-    thread: int,
-    block: int,
-    tokens: Array,
-    bounds: Array,
-    maskable: Array,
-    replacements: Array,
-    key: int,
-    run: int,
-    masked_below: int,
-    replaced_below: int,
-    chosen_below: int,
-    mask_id: int,
-    ids: Array,
-    labels: Array,
-) -> None:
-    """Write `ids` and `labels` for `tokens`, whose row `r` starts at `bounds[r]`. An item is `block` tokens.
+class MaskRule(NamedTuple):
+    """What becomes of tokens. A row is tiled with runs from a random phase, and each run gets one draw."""
 
-    A row is tiled with runs of `run` tokens from a random phase, and each run gets one draw. Below
-    `masked_below` it is masked, then up to `replaced_below` replaced, and up to `chosen_below` only labelled.
-    The counters are 3n for a row's phase, 3n + 1 for a run and 3n + 2 for a replacement.
+    maskable: Array  # for each id
+    replacements: Array  # the ids that may stand in for a token
+    key: int
+    run: int  # tokens in a run
+    masked_below: int  # a run whose draw is below this is masked
+    replaced_below: int  # or else below this, replaced
+    chosen_below: int  # or else below this, only labelled
+    mask_id: int
+
+
+def mask_tokens(
+    first: int, last: int, thread: int, block: int, tokens: Array, bounds: Array, rule: MaskRule, out: Array
+) -> None:
+    """Write the ids and labels of `tokens` to the two rows of `out`. An item is `block` tokens.
+
+    The counters of the draws are 3n for a row's phase, 3n + 1 for a run and 3n + 2 for a replacement.
     """
+    maskable, replacements, key, run, masked_below, replaced_below, chosen_below, mask_id = rule
     low = first * block
     high = min(last * block, len(tokens))
     rows = len(bounds) - 1
@@ -64,11 +63,11 @@ def mask_tokens(
             fate = draw(key, 3 * start + 1)
             token = int64(tokens[ix(cell)])
             fate = fate if maskable[ix(token)] > 0 else chosen_below
-            labels[ix(cell)] = token if fate < chosen_below else int64(IGNORED)
+            out[1, ix(cell)] = token if fate < chosen_below else int64(IGNORED)
             token = mask_id if fate < masked_below else token
             if ix(fate - masked_below) < ix(replaced_below - masked_below):  # one branch, seldom taken
                 token = int64(replacements[ix((draw(key, 3 * cell + 2) * len(replacements)) >> DRAW_BITS)])
-            ids[ix(cell)] = token
+            out[0, ix(cell)] = token
 
 
 cooperative(mask_tokens)

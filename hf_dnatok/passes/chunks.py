@@ -23,8 +23,8 @@ from hf_dnatok.kernels.fields import (
     TokenBuffers,
     TokenIndex,
 )
+from hf_dnatok.kernels.gather import gather_rows
 from hf_dnatok.kernels.seams import count_tokens, plan_chunks
-from hf_dnatok.kernels.text import gather_rows
 from hf_dnatok.passes.rows import NO_COMPLEMENTS, Rows
 from hf_dnatok.passes.tokens import Tokens
 from hf_dnatok.runtime.jit import jit

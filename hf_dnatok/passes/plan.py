@@ -43,16 +43,8 @@ class Shape:
 
     def rules(self) -> tuple[int, int, int, int, bool, bool, int, int]:
         """Return the settings that `plan_rows` takes, in its order."""
-        return (
-            self.strategy,
-            self.dialect,
-            self.max_length,
-            self.stride,
-            self.truncate_left,
-            self.overflow,
-            self.pad_to,
-            self.pad_multiple,
-        )
+        truncation = self.strategy, self.dialect, self.max_length, self.stride, self.truncate_left
+        return *truncation, self.overflow, self.pad_to, self.pad_multiple
 
 
 def allowances(
@@ -88,20 +80,9 @@ def _window_count(count: int, keep: int, stride: int, overflow: bool) -> int:
 
 
 @allocating
-def plan_rows(
-    counts: Array,
-    pair: bool,
-    added: int,
-    strategy: int,
-    dialect: int,
-    max_length: int,
-    stride: int,
-    left: bool,
-    overflow: bool,
-    pad_to: int,
-    multiple: int,
-) -> tuple[Array, Array, int, int]:
+def plan_rows(counts: Array, pair: bool, added: int, rules: tuple) -> tuple[Array, Array, int, int]:
     """Return (windows, bounds, min width, max width). The widths are -1 if the call is left to Rust."""
+    strategy, dialect, max_length, stride, left, overflow, pad_to, multiple = rules
     samples, budget = len(counts) // (1 + pair), max_length - added
     total = 0
     for sample in range(samples):
@@ -169,10 +150,4 @@ def plan_windows(counts: Array, pair: bool, added: int, shape: Shape) -> Plan:
 
     With `pair`, the second half of the rows are the second sequences of the first half.
     """
-    return checked_plan(*plan_rows(counts, pair, added, *shape.rules()))
-
-
-def filled_cells(lengths: Array, width: int, left: bool) -> Array:
-    """Which cells of a matrix hold tokens, for rows of these `lengths` that are padded to `width`."""
-    columns = np.arange(width - 1, -1, -1, dtype=np.int32) if left else np.arange(width, dtype=np.int32)
-    return columns < lengths.astype(np.int32)[:, None]
+    return checked_plan(*plan_rows(counts, pair, added, shape.rules()))

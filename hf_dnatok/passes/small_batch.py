@@ -89,7 +89,7 @@ def _encode(
         if end < row_table[ROW_STOP, row] and _cut_too_soon(counts[row], enough, text[end]):
             flags |= REFUSE
 
-    windows, bounds, narrowest, widest = plan_rows(counts, pair, added, *rules)
+    windows, bounds, narrowest, widest = plan_rows(counts, pair, added, rules)
     cells = bounds[-1] if widest >= 0 else 0
     a = cells + cells * with_types  # a, b and c are where the masks end in the block
     b = a + cells * with_attention
