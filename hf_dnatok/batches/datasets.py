@@ -1,6 +1,7 @@
 """`tokenize_dataset`: `datasets.map` from Arrow to Arrow. Only this module uses its private names."""
 
 import contextlib
+import functools
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -202,16 +203,11 @@ class _Mapper:
                 gate.ready(size, self.rows)
 
 
-@dataclass
-class _Transform:
-    """A dataset's `with_transform`, for batches that are Arrow tables."""
-
-    function: Callable[[dict[str, Any]], dict[str, Any]]
-    features: Any
-    columns: list[str]
-
-    def __call__(self, table: pa.Table) -> dict[str, Any]:
-        return self.function(self.features.decode_batch(table.select(self.columns).to_pydict()))
+def _transformed(form: dict[str, Any], features: Any, table: pa.Table) -> dict[str, Any]:
+    """Apply the transform in a dataset's `format` to a batch."""
+    return form["format_kwargs"]["transform"](
+        features.decode_batch(table.select(form["columns"]).to_pydict())
+    )
 
 
 def _labelled(dataset: Any, job: _Mapper, base_labels: Any) -> list[str]:
@@ -319,7 +315,7 @@ def tokenize_dataset(
             raise ValueError(f"{REVERSE} has {len(strands)} entries, but there are {len(dataset)} rows")
     job = _Mapper(tokenizer, column, pair_column, removed, kwargs, rows=0 if streamed else len(dataset))
     if not streamed and (form := dataset.format)["type"] == "custom":
-        job.transform = _Transform(form["format_kwargs"]["transform"], dataset.features, form["columns"])
+        job.transform = functools.partial(_transformed, form, dataset.features)
     job.labelled = _labelled(dataset, job, base_labels)
     if streamed:
         return _map_streamed(dataset, job, map_options)

@@ -1,5 +1,6 @@
 """Batches whose rows lie end to end: reading them from lists, and padding them."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -69,24 +70,25 @@ class FlatBatch:
         if self.bounds[-1] < len(self) * width:
             columns = np.arange(width, dtype=np.int32)
             filled = (columns[::-1].copy() if left else columns) < self.lengths.astype(np.int32)[:, None]
-        with_mask = with_mask and ATTENTION not in self.per_token
-        integers = [key for key, v in self.per_token.items() if v.dtype.kind != "f" and v.ndim == 1]
-        count = len(integers) * (filled is not None) + with_mask
-        # The matrices of integers share a block, which if it is large comes from a pool: no page faults.
-        blocks = list(CPU.empty(count * len(self) * width, np.int64).reshape(count, *shape))
         matrices = {}
         for key, values in self.per_token.items():
-            dtype, whole = np.float32 if values.dtype.kind == "f" else np.int64, shape + values.shape[1:]
             if filled is None:
-                matrices[key] = values.astype(dtype, copy=False).reshape(whole)
+                matrices[key] = widened(values).reshape(shape + values.shape[1:])
             else:
-                matrices[key] = blocks.pop() if key in integers else np.empty(whole, dtype)
-                matrices[key].fill(fills.get(key, 0))
+                matrices[key] = _pooled(
+                    shape + values.shape[1:], widened(values[:0]).dtype, fills.get(key, 0)
+                )
                 matrices[key][filled] = values
-        if with_mask:
-            matrices[ATTENTION] = blocks.pop()
-            matrices[ATTENTION][...] = 1 if filled is None else filled
+        if with_mask and ATTENTION not in matrices:
+            matrices[ATTENTION] = _pooled(shape, np.int64, 1 if filled is None else filled)
         return matrices | self.per_row
+
+
+def _pooled(shape: tuple[int, ...], dtype: Any, value: Any) -> Array:
+    """Return `np.full` in memory from the engine's pool, which costs no page faults."""
+    array = CPU.empty(math.prod(shape), dtype).reshape(shape)
+    array[...] = value
+    return array
 
 
 def rounded_up(width: int, multiple: int | None) -> int:

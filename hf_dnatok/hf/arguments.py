@@ -98,16 +98,6 @@ def _pad(shape: Shape, tokenizer: Any, strategy: Any, max_length: Any, multiple:
     )
 
 
-def with_settings(tokenizer: Any, request: Request) -> Request:
-    """Give a new request the tokenizer's `device`, `gpu_threshold` and `validate`."""
-    if tokenizer._device != "cpu":
-        request.device, request.gpu_threshold = tokenizer._device, tokenizer._gpu_threshold
-    if tokenizer._validate:
-        request.validate, own = tokenizer._validate, tokenizer._backend.own_class(tokenizer)
-        request.own_class = None if own is None else functools.partial(ids_of, own)
-    return request
-
-
 def read_request(
     tokenizer: Any,
     rows: int,
@@ -178,7 +168,12 @@ def read_request(
         if trim_to_kmers not in ("left", "right"):
             raise ValueError(f'trim_to_kmers must be "left" or "right", not {trim_to_kmers!r}')
         request.trim = trim_to_kmers
-    return with_settings(tokenizer, request)
+    if tokenizer._device != "cpu":
+        request.device, request.gpu_threshold = tokenizer._device, tokenizer._gpu_threshold
+    if tokenizer._validate:
+        request.validate, own = tokenizer._validate, tokenizer._backend.own_class(tokenizer)
+        request.own_class = None if own is None else functools.partial(ids_of, own)
+    return request
 
 
 # What `__call__` takes, beside the texts.

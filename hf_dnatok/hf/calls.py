@@ -10,13 +10,13 @@ from transformers import BatchEncoding
 from hf_dnatok.core.containers import holds_records, is_record, read_rows
 from hf_dnatok.core.encoder import Encoder
 from hf_dnatok.core.flat import FlatColumn
-from hf_dnatok.core.request import Request, Texts, read_strands, strings_of
+from hf_dnatok.core.request import Request, Texts, strings_of
 from hf_dnatok.core.results import Result
 from hf_dnatok.core.sequence import SequenceEncoder
 from hf_dnatok.engines.devices import device_of, why_cpu
 from hf_dnatok.errors import NotText, Unsupported
 from hf_dnatok.hf import transformers_internals as stock
-from hf_dnatok.hf.arguments import OWN_OPTIONS, read_call_texts, read_request, with_settings, with_strategies
+from hf_dnatok.hf.arguments import OWN_OPTIONS, read_call_texts, read_request, with_strategies
 from hf_dnatok.hf.batch_encoding import LazyEncodings, batch_encoding
 from hf_dnatok.hf.python_classes import FAMILY_KEY
 from hf_dnatok.passes.outputs import BOUNDS, DERIVED, IDS, LENGTH, RANGES, SAMPLES
@@ -71,20 +71,16 @@ def has_own_hooks(tokenizer: Any) -> bool:
 
 
 def flat_request(
-    tokenizer: Any,
-    texts: Texts,
-    keys: Iterable[str],
-    *,
-    add_special_tokens: bool,
-    reverse_complement: Any,
-    shape: Shape | None = None,
+    tokenizer: Any, texts: Texts, keys: Iterable[str], shape: Shape | None = None, **options: Any
 ) -> Request:
-    """Return a request for the ids and `keys` as flat NumPy arrays, with no padding."""
-    split = bool(tokenizer.split_special_tokens)
-    request = Request(shape or Shape(), (IDS, *keys), "np", True, bool(add_special_tokens), split)
-    with_settings(tokenizer, request)
-    if reverse_complement is not False:
-        request.reverse = read_strands(reverse_complement, len(texts))
+    """Return a request for the ids and `keys` as flat NumPy arrays. `options` are those of a call."""
+    request = read_request(tokenizer, len(texts), False, **options)
+    request.shape, request.keys, request.tensors, request.flat = (
+        shape or request.shape,
+        (IDS, *keys),
+        "np",
+        True,
+    )
     if isinstance(texts, Rows):
         request.device = device_of(texts.text) or request.device
     return request

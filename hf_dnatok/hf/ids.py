@@ -1,11 +1,13 @@
 """The faster forms of the stock methods that take ids: `pad` and decoding."""
 
+import inspect
 import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
-from transformers import BatchEncoding, PreTrainedTokenizerFast
+from transformers import BatchEncoding
+from transformers import PreTrainedTokenizerFast as Stock
 from transformers.utils import to_py_obj
 
 from hf_dnatok.core.decoding import CLEANED_UP, FEW_IDS
@@ -17,10 +19,13 @@ from hf_dnatok.hf.python_classes import FAMILY_KEY
 from hf_dnatok.passes.outputs import ATTENTION, BASE_TO_TOKEN, DERIVED, OUTPUTS, SPECIAL, TYPES
 from hf_dnatok.runtime.gate import LISTS
 
+PAD_DEFAULTS = {
+    name: p.default for name, p in inspect.signature(Stock.pad).parameters.items() if p.default is not p.empty
+}
 _needs_clean_up = re.compile(f"[{''.join(CLEANED_UP)}]").search
 
 
-def pad(tokenizer: Any, features: Any, **options: Any) -> BatchEncoding:
+def pad(tokenizer: Any, features: Any, options: dict[str, Any]) -> BatchEncoding:
     """Do the work of `DNATokenizerFast.pad`, whose other arguments are `options`."""
     if isinstance(features, list | tuple) and features and isinstance(features[0], Mapping):
         features = {key: [example[key] for example in features] for key in features[0]}
@@ -34,14 +39,16 @@ def pad(tokenizer: Any, features: Any, **options: Any) -> BatchEncoding:
         return _pad_to_arrays(tokenizer, features, side, options)
     except Unsupported:
         pass
-    return PreTrainedTokenizerFast.pad(tokenizer, features, **options)
+    return Stock.pad(tokenizer, features, **options)
 
 
 def _pad_to_arrays(tokenizer: Any, features: Any, side: str, options: dict[str, Any]) -> BatchEncoding:
     """Pad a batch that becomes rectangular tensors. Raise `Unsupported` for any other."""
     main, tensors = tokenizer.model_input_names[0], options["return_tensors"]
     padding, max_length = options["padding"], options["max_length"]
-    if tokenizer._subclassed or tensors not in ("np", "pt") or not isinstance(features, Mapping):
+    if tokenizer._subclassed or len(options) > len(PAD_DEFAULTS):
+        raise Unsupported("the stock method must decide")
+    if tensors not in ("np", "pt") or not isinstance(features, Mapping):
         raise Unsupported("not a batch for arrays")
     if main not in features or side not in ("left", "right") or (padding is True and max_length is not None):
         raise Unsupported("the stock method warns or raises")
@@ -108,19 +115,21 @@ def _skipped(tokenizer: Any, skip_special_tokens: Any) -> Collection[int] | None
     return {id for id in tokenizer.all_special_ids if id is not None} if skip_special_tokens else ()
 
 
-def decode_list(tokenizer: Any, ids: Any, skip_special_tokens: Any, clean_up: Any, **options: Any) -> str:
+def decode_list(
+    tokenizer: Any, token_ids: Any, skip_special_tokens: Any = False, *args: Any, **options: Any
+) -> str:
     """Do the work of the hook `_decode`."""
-    ids = [ids] if isinstance(ids, int) else ids
+    ids = [token_ids] if isinstance(token_ids, int) else token_ids
+    clean_up = args[0] if args else options.pop("clean_up_tokenization_spaces", None)
     if type(ids) is list:
         if skip_special_tokens and (skipped := _skipped(tokenizer, True)) is not None:
             ids, skip_special_tokens = [id for id in ids if id not in skipped], False
         text = tokenizer._backend.rust.decode(ids, skip_special_tokens)
-        if not (tokenizer.clean_up_tokenization_spaces if clean_up is None else clean_up):
-            return text
-        if not _needs_clean_up(text):
+        asked = tokenizer.clean_up_tokenization_spaces if clean_up is None else clean_up
+        if not (asked and _needs_clean_up(text)):
             return text
     with tokenizer._backend.lend():
-        return PreTrainedTokenizerFast._decode(tokenizer, ids, skip_special_tokens, clean_up, **options)
+        return Stock._decode(tokenizer, ids, skip_special_tokens, clean_up, **options)
 
 
 def length_of(ids: Any) -> int:

@@ -31,6 +31,8 @@ from hf_dnatok.hf.transformers_internals import V5
 from hf_dnatok.passes.outputs import IDS
 from hf_dnatok.runtime.threads import imported
 
+Ids = list[int]
+
 # The other stock methods that read the backend. They get it on loan, so that it does not count as fetched.
 READERS = ("get_vocab", "convert_tokens_to_string", "_convert_id_to_token", "_encode_without_added_tokens")
 
@@ -60,18 +62,16 @@ def _with_loan(method: Any) -> Any:
 
 
 def _extend_stock(cls: Any) -> Any:
-    """Put the stock docstring ahead of each override's own, and wrap the `READERS`."""
+    """Give overrides the stock signature, and the stock docstring ahead of their own. Wrap the `READERS`."""
     for name, member in vars(cls).items():
-        member = getattr(member, "__func__", member)
-        if (name == "__call__" or name[0] != "_") and (
-            theirs := hasattr(Stock, name) and inspect.getdoc(getattr(Stock, name))
-        ):
+        if (name == "__call__" or name[0] != "_") and hasattr(Stock, name):
+            member, theirs = getattr(member, "__func__", member), inspect.getdoc(getattr(Stock, name))
             ours = inspect.cleandoc(member.__doc__ or "")
-            member.__doc__ = f"{theirs}\n\nIn hf_dnatok:\n\n{ours}" if ours else theirs
-    cls.__call__.__signature__ = inspect.signature(Stock.__call__)
-    for name in READERS:
-        if hasattr(Stock, name):
-            setattr(cls, name, _with_loan(getattr(Stock, name)))
+            member.__doc__ = f"{theirs}\n\nIn hf_dnatok:\n\n{ours}" if ours and theirs else ours or theirs
+    for name in ("__call__", "pad", "decode", "batch_decode"):
+        getattr(cls, name).__signature__ = inspect.signature(getattr(Stock, name))
+    for name in filter(functools.partial(hasattr, Stock), READERS):
+        setattr(cls, name, _with_loan(getattr(Stock, name)))
     return cls
 
 
@@ -307,7 +307,7 @@ class DNATokenizerFast(Stock):
             >>> ids[row_offsets[1] : row_offsets[2]].tolist() == tok.encode("ACGT")
             True
         """
-        options = {"add_special_tokens": add_special_tokens, "reverse_complement": reverse_complement}
+        options = {"add_special_tokens": bool(add_special_tokens), "reverse_complement": reverse_complement}
         return calls.encode_flat(self, sequences, offsets, return_tensors, **options)
 
     def encode_windows(
@@ -338,7 +338,7 @@ class DNATokenizerFast(Stock):
             >>> int(windows.starts[0]), int(windows.ends[-1])
             (0, 700)
         """
-        options = {"add_special_tokens": add_special_tokens, "reverse_complement": reverse_complement}
+        options = {"add_special_tokens": bool(add_special_tokens), "reverse_complement": reverse_complement}
         return calls.encode_windows(self, sequences, max_length, stride, **options)
 
     def explain(self) -> calls.Explanation:
@@ -416,67 +416,39 @@ class DNATokenizerFast(Stock):
 
     # Ids
 
-    def pad(
-        self,
-        encoded_inputs: Any,
-        padding: Any = True,
-        max_length: int | None = None,
-        pad_to_multiple_of: int | None = None,
-        padding_side: str | None = None,
-        return_attention_mask: bool | None = None,
-        return_tensors: Any = None,
-        verbose: bool = True,
-    ) -> BatchEncoding:
+    def pad(self, encoded_inputs: Any, *args: Any, **kwargs: Any) -> BatchEncoding:
         """`soft_mask` and `base_to_token` are padded too. Tensors are made on the host."""
         return ids.pad(
-            self,
-            encoded_inputs,
-            padding=padding,
-            max_length=max_length,
-            pad_to_multiple_of=pad_to_multiple_of,
-            padding_side=padding_side,
-            return_attention_mask=return_attention_mask,
-            return_tensors=return_tensors,
-            verbose=verbose,
+            self, encoded_inputs, ids.PAD_DEFAULTS | dict(zip(ids.PAD_DEFAULTS, args, strict=False)) | kwargs
         )
 
-    def build_inputs_with_special_tokens(
-        self, token_ids_0: list[int], token_ids_1: list[int] | None = None
-    ) -> list[int]:
+    def build_inputs_with_special_tokens(self, token_ids_0: Ids, token_ids_1: Ids | None = None) -> Ids:
         """Return the ids of a text or a pair with the special tokens that a call would add."""
         parts = self._backend.encoder().reference.template(token_ids_1 is not None, True).parts[:, 0].tolist()
-        return [
-            id for part in parts for id in ([part] if part >= 0 else (token_ids_0, token_ids_1)[~part] or [])
-        ]
+        rows = (token_ids_0, token_ids_1 or [])
+        return [id for part in parts for id in ([part] if part >= 0 else rows[~part])]
 
     def get_special_tokens_mask(
-        self,
-        token_ids_0: list[int],
-        token_ids_1: list[int] | None = None,
-        already_has_special_tokens: bool = False,
+        self, token_ids_0: Ids, token_ids_1: Ids | None = None, already_has_special_tokens: bool = False
     ) -> list[int]:
         """It also takes ids that have no special tokens yet, as the Python classes do."""
         if not already_has_special_tokens:
             blanks = [None if row is None else [-1] * len(row) for row in (token_ids_0, token_ids_1)]
             return [int(id >= 0) for id in self.build_inputs_with_special_tokens(blanks[0] or [], blanks[1])]
-        if (
-            token_ids_1 is None
-            and len(token_ids_0) > FEW_IDS
-            and None not in (special := self.all_special_ids)
-        ):
-            with contextlib.suppress(Unsupported):
-                row = flatten_integers([token_ids_0]).values
-                return np.isin(row, special, kind="sort").view(np.int8).tolist()
+        with contextlib.suppress(Unsupported):
+            if (
+                token_ids_1 is None
+                and len(token_ids_0) > FEW_IDS
+                and None not in (special := self.all_special_ids)
+            ):
+                return (
+                    np.isin(flatten_integers([token_ids_0]).values, special, kind="sort")
+                    .view(np.int8)
+                    .tolist()
+                )
         return super().get_special_tokens_mask(token_ids_0, token_ids_1, True)
 
-    def _decode(
-        self,
-        token_ids: Any,
-        skip_special_tokens: Any = False,
-        clean_up_tokenization_spaces: Any = None,
-        **kwargs: Any,
-    ) -> str:
-        return ids.decode_list(self, token_ids, skip_special_tokens, clean_up_tokenization_spaces, **kwargs)
+    _decode = ids.decode_list
 
     def decode(self, token_ids: Any, skip_special_tokens: bool = False, *args: Any, **kwargs: Any) -> Any:
         if not (args or self._subclassed):
@@ -489,16 +461,12 @@ class DNATokenizerFast(Stock):
         return super().decode(token_ids, skip_special_tokens, *args, **kwargs)
 
     def batch_decode(
-        self,
-        sequences: Any,
-        skip_special_tokens: bool = False,
-        clean_up_tokenization_spaces: bool | None = None,
-        **kwargs: Any,
-    ) -> list[str]:
-        kwargs["clean_up_tokenization_spaces"] = clean_up_tokenization_spaces
+        self, sequences: Any, skip_special_tokens: bool = False, *args: Any, **kwargs: Any
+    ) -> Any:
         with contextlib.suppress(Unsupported):
-            return ids.decode_rows(self, sequences, skip_special_tokens, **kwargs)
-        return super().batch_decode(sequences, skip_special_tokens, **kwargs)
+            if not args:
+                return ids.decode_rows(self, sequences, skip_special_tokens, **kwargs)
+        return super().batch_decode(sequences, skip_special_tokens, *args, **kwargs)
 
     # The backend. `backend_tokenizer` and `decoder` reach it through `_tokenizer`.
 
