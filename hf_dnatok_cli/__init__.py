@@ -10,9 +10,28 @@ import typer
 
 from hf_dnatok_cli.check import check
 from hf_dnatok_cli.common import as_command
-from hf_dnatok_cli.compile import compile
 from hf_dnatok_cli.encode import encode
 from hf_dnatok_cli.train import train
+
+
+def compile(
+    models: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[MODEL]...", help="Tokenizer folders or hub names, whose tables to build too."
+        ),
+    ] = None,
+    portable: Annotated[
+        bool, typer.Option(help="Also compile for other processors, as an image that runs elsewhere needs.")
+    ] = True,
+) -> None:
+    """Fill the cache with every kernel, so that no later call waits. Other users can use root's cache."""
+    from hf_dnatok.runtime import cache
+    from hf_dnatok.runtime.warmup.feature_calls import fill_cache
+
+    typer.echo(f"Compiling into {cache.folder()}, which takes about a minute", err=True)
+    fill_cache(models or [], portable=portable)
+
 
 # Rich's help, which is a table, cuts the names of options short at 80 columns.
 app = typer.Typer(

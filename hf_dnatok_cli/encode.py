@@ -1,30 +1,13 @@
 """`hf-dnatok encode`."""
 
-import enum
+import dataclasses
 import warnings
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
 from hf_dnatok_cli.common import Column, Inputs, percentage, print_summary
-
-
-class ShardFormat(enum.StrEnum):
-    parquet = "parquet"
-    megatron = "megatron"
-
-
-class Kmers(enum.StrEnum):
-    overlapping = "overlapping"
-    adjacent = "adjacent"
-
-
-class Molecule(enum.StrEnum):
-    dna = "dna"
-    rna = "rna"
-    protein = "protein"
-    text = "text"
 
 
 def encode(
@@ -32,8 +15,8 @@ def encode(
     inputs: Inputs,
     output: Annotated[Path, Option("--output", "-o", help="A new folder, or that of a run to resume.")],
     format: Annotated[
-        ShardFormat, Option(help="Parquet shards, or Megatron .bin and .idx pairs.")
-    ] = ShardFormat.parquet,
+        Literal["parquet", "megatron"], Option(help="Parquet shards, or Megatron .bin and .idx pairs.")
+    ] = "parquet",
     column: Column = None,
     bed: Annotated[
         Path | None,
@@ -65,10 +48,12 @@ def encode(
     ] = False,
     keep_case: Annotated[bool, Option("--keep-case", help="Do not upper-case the sequence.")] = False,
     kmers: Annotated[
-        Kmers | None, Option(help="How to cut sequence for a vocabulary of spaced k-mers.")
+        Literal["overlapping", "adjacent"] | None,
+        Option(help="How to cut sequence into spaced k-mers."),
     ] = None,
     molecule: Annotated[
-        Molecule | None, Option(help="What the input is, where the vocabulary does not show that.")
+        Literal["dna", "rna", "protein", "text"] | None,
+        Option(help="What the input is, where the vocabulary does not show that."),
     ] = None,
     shard_size: Annotated[int, Option(help="Input bases to a shard. Records are not split.")] = 128_000_000,
     device: Annotated[str, Option(help="Where to tokenize: cpu, cuda or cuda:N.")] = "cpu",
@@ -81,24 +66,8 @@ def encode(
     """Tokenize sequence files into shards for training. The same command resumes an interrupted run."""
     from hf_dnatok.corpus import Job, Options, encode_corpus
 
-    options = Options(
-        format=format.value,
-        column=column,
-        window=window,
-        max_length=max_length,
-        overlap=overlap,
-        both_strands=both_strands,
-        max_n=max_n,
-        special_tokens=special_tokens,
-        keep_case=keep_case,
-        kmers=kmers.value if kmers else None,
-        molecule=molecule.value if molecule else None,
-        shard_size=shard_size,
-        soft_mask=soft_mask,
-        append_eod=append_eod,
-        allow_unknown=allow_unknown,
-        skip_missing=skip_missing,
-    )
+    given = locals()
+    options = Options(**{field.name: given[field.name] for field in dataclasses.fields(Options)})
     job = Job(model, inputs, options, bed)
     counts = encode_corpus(job, output, device=device, ray=ray, overwrite=overwrite, progress=progress)
     summary = {

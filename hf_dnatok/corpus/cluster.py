@@ -24,8 +24,7 @@ from hf_dnatok.corpus.folder import Folder
 from hf_dnatok.corpus.inputs import Records
 from hf_dnatok.corpus.job import Counts
 from hf_dnatok.corpus.recipe import Recipe
-from hf_dnatok.corpus.shards import ShardRows
-from hf_dnatok.corpus.writers import SUFFIXES, write_shard
+from hf_dnatok.corpus.shards import SUFFIXES, ShardRows, write_shard
 from hf_dnatok.hf.tokenizer import DNATokenizerFast
 
 _RETRIES = 3

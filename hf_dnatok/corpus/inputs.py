@@ -33,11 +33,6 @@ class Records(NamedTuple):
     def lengths(self) -> np.ndarray:
         return np.diff(buffers(self.sequences)[1])
 
-    def buffers(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the bytes of just these sequences, and their offsets from 0."""
-        data, offsets = buffers(self.sequences)
-        return data[offsets[0] : offsets[-1]], offsets - offsets[0]
-
     def part(self, start: int, stop: int) -> "Records":
         sliced = (None if field is None else field[start:stop] for field in self[:5])
         return Records._make([*sliced, self.kmers, self.tagged])

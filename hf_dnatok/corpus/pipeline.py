@@ -5,39 +5,22 @@ import dataclasses
 import functools
 import itertools
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from tqdm import tqdm
 
-from hf_dnatok.corpus import manifest, unknowns
-from hf_dnatok.corpus.folder import Folder, locked
+from hf_dnatok.corpus import unknowns
+from hf_dnatok.corpus.folder import Folder, identity, keepable, locked
 from hf_dnatok.corpus.inputs import Inputs, Records, in_shards
-from hf_dnatok.corpus.job import Counts, Job, Options
+from hf_dnatok.corpus.job import Counts, Job
 from hf_dnatok.corpus.recipe import Recipe
-from hf_dnatok.corpus.shards import Encoded, ShardRows
-from hf_dnatok.corpus.writers import write_shard
+from hf_dnatok.corpus.shards import Encoded, ShardRows, write_shard
 from hf_dnatok.files.reader import find_inputs
 from hf_dnatok.hf.tokenizer import DNATokenizerFast
 from hf_dnatok.runtime.threads import ahead, imported
 
 Numbered = Iterable[tuple[int, Records]]
-
-
-@dataclasses.dataclass
-class _Progress:
-    """The progress bar, to call with the counts of new rows. It stops a run in which too much is unknown."""
-
-    totals: Counts
-    options: Options
-    inputs: Inputs
-    bar: tqdm
-
-    def __call__(self, counts: Counts, final: bool = False) -> None:
-        self.totals += counts
-        self.bar.total = self.totals.bases if final else self.inputs.expected or None
-        self.bar.update(counts.bases)
-        unknowns.check(self.totals, self.options, final=final)
 
 
 def _pending(shards: Numbered, folder: Folder) -> Iterator[tuple[int, Records]]:
@@ -54,7 +37,7 @@ def _pending(shards: Numbered, folder: Folder) -> Iterator[tuple[int, Records]]:
             )
 
 
-def _encode_here(recipe: Recipe, pending: Numbered, folder: Folder, advance: _Progress) -> None:
+def _encode_here(recipe: Recipe, pending: Numbered, folder: Folder, advance: Callable[..., None]) -> None:
     def encoded() -> Iterator[tuple[int, Encoded]]:
         for index, records in pending:
             for part in ShardRows(recipe, records):
@@ -113,12 +96,12 @@ def encode_corpus(
     job, output = dataclasses.replace(job, inputs=find_inputs(job.inputs, job.options.column)), Path(output)
     tokenizer = DNATokenizerFast.from_pretrained(job.model, device=device if ray is None else "cpu")
     recipe = Recipe(tokenizer, job.options)
-    identity = manifest.identity(job, recipe)
+    header = identity(job, recipe)
     with contextlib.ExitStack() as stack:
         stack.enter_context(locked(output))
         if overwrite and any(path.resolve().parent == output.resolve() for path in job.inputs):
             raise ValueError(f"{output} holds an input, so it cannot be overwritten")
-        folder = Folder(output, identity, overwrite, manifest.keepable(recipe))
+        folder = Folder(output, header, overwrite, keepable(recipe))
         if folder.complete:
             return folder.totals
         encode = _encode_here
@@ -134,7 +117,17 @@ def encode_corpus(
         bar = tqdm(
             unit="bp", unit_scale=True, initial=folder.totals.bases, smoothing=0.05, disable=not progress
         )
-        advance = _Progress(folder.totals, job.options, inputs, stack.enter_context(bar))
+        stack.enter_context(bar)
+        totals = folder.totals
+
+        def advance(counts: Counts, final: bool = False) -> None:
+            """Count new rows, and stop a run in which too much is unknown."""
+            nonlocal totals
+            totals += counts
+            bar.total = totals.bases if final else inputs.expected or None
+            bar.update(counts.bases)
+            unknowns.check(totals, job.options, final=final)
+
         encode(recipe, _pending(in_shards(records, job.options.shard_size), folder), folder, advance)
         advance(Counts(), final=True)
         folder.finish(inputs.skipped)

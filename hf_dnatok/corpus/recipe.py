@@ -14,9 +14,7 @@ from hf_dnatok.hf.calls import flat_request, sequence_encoder, window_shape
 from hf_dnatok.passes.outputs import SAMPLES
 from hf_dnatok.passes.rows import from_ranges
 
-_MOST_FOR_RUST = (
-    1 << 21
-)  # bases in a call before the kernels are compiled, since Rust takes 500 bytes a token
+_MOST_FOR_RUST = 1 << 21  # bases in a call until the kernels are compiled; Rust takes 500 bytes a token
 
 
 class Recipe:

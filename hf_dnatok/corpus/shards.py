@@ -1,7 +1,8 @@
-"""From records to the rows of a shard."""
+"""From records to the rows of a shard, and from those to its files."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+from typing import IO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,12 +12,13 @@ from hf_dnatok.core.flat import FlatBatch
 from hf_dnatok.corpus import unknowns
 from hf_dnatok.corpus.inputs import Records
 from hf_dnatok.corpus.job import Counts
+from hf_dnatok.corpus.parquet import write_parquet
 from hf_dnatok.corpus.recipe import Recipe
-from hf_dnatok.corpus.spans import Spans, cut_spans, shares_of_n
-from hf_dnatok.corpus.token_windows import in_pieces, ranges_from_ids, sum_over_ids
+from hf_dnatok.corpus.spans import Spans, cut_spans, in_pieces, ranges_from_ids, shares_of_n, sum_over_ids
 from hf_dnatok.files import batch as arrow
 from hf_dnatok.passes.outputs import IDS, OFFSETS, RANGES, SAMPLES, SOFT_MASK
 
+SUFFIXES = {"parquet": (".parquet",), "megatron": (".bin", ".idx")}
 _PLUS, _MINUS = np.frombuffer(b"+-", np.uint8)
 
 
@@ -33,7 +35,7 @@ class ShardRows:
     def __init__(self, recipe: Recipe, records: Records) -> None:
         self._recipe, self._options, self._records = recipe, recipe.options, records
         self._encoder = encoder = recipe.encoder(records.kmers)
-        data, self._offsets = records.buffers()
+        data, self._offsets = arrow.flat_bytes(records.sequences)
         # Tags are found before the records are cut, since a window may start inside one.
         self._data = tags.separate(data, encoder.preparation.uppercase) if records.tagged else (data, data)
         self._bases = self._data[1]
@@ -103,18 +105,17 @@ class ShardRows:
             key: pa.ListArray.from_arrays(bounds, arrow.numbers(v)) for key, v in batch.per_token.items()
         }
         if self._options.max_n is not None:
-            kept = np.flatnonzero(shares_of_n(self._bases, rows) <= self._options.max_n)
+            kept = np.flatnonzero(shares_of_n(self._bases, rows.starts, rows.ends) <= self._options.max_n)
             if len(kept) < len(batch):
                 rows, lists = rows.take(kept), {key: v.take(arrow.numbers(kept)) for key, v in lists.items()}
         count, owners = len(rows.records), arrow.numbers(rows.records)
         shift = records.origins[rows.records] - self._offsets[rows.records]
+        strands = arrow.strings(np.where(rows.minus, _MINUS, _PLUS), np.arange(count + 1))
         columns = {
             "name": records.names.take(owners).cast(pa.string()),
             "start": arrow.numbers(rows.starts + shift),
             "end": arrow.numbers(rows.ends + shift),
-            "strand": arrow.strings(np.where(rows.minus, _MINUS, _PLUS), np.arange(count + 1)).cast(
-                pa.string()
-            ),
+            "strand": strands.cast(pa.string()),
             **lists,
         }
         if records.columns is not None:
@@ -151,3 +152,41 @@ class ShardRows:
         counts = unknowns.count(self._bases, spans.take(order), reach[order], self._unknown_reach)
         self._unknown_reach = reach.max(initial=self._unknown_reach)
         return counts + Counts(unknown=total)
+
+
+def _write_megatron(
+    tables: Iterator[pa.Table], data: IO[bytes], index: IO[bytes], vocab_size: int, eod_id: int | None = None
+) -> None:
+    """Write Megatron's indexed dataset, version 1, with each row a document of one sequence."""
+    # The type that Megatron's own preprocessing picks, and its code in the header.
+    dtype, code = (np.dtype("<u2"), 8) if vocab_size < 65500 else (np.dtype("<i4"), 4)
+    parts = []
+    for ids, bounds in (arrow.flattened(chunk) for table in tables for chunk in table["input_ids"].chunks):
+        ids = ids.astype(dtype)
+        data.write((ids if eod_id is None else np.insert(ids, bounds[1:], eod_id)).data)
+        parts.append(np.diff(bounds) + (eod_id is not None))
+    if not data.tell():
+        return
+    lengths = np.concatenate(parts)
+    index.write(struct.pack("<9sQBQQ", b"MMIDIDX", 1, code, len(lengths), len(lengths) + 1))
+    index.write(lengths.astype("<i4").data)
+    index.write((arrow.offsets_of(lengths)[:-1] * dtype.itemsize).astype("<i8").data)
+    index.write(np.arange(len(lengths) + 1, dtype="<i8").data)
+
+
+def write_shard(recipe: Recipe, parts: Iterable[Encoded], files: Sequence[IO[bytes]]) -> Counts:
+    """Write `parts` to one file for each of the format's suffixes. With no rows, nothing is written."""
+    total = Counts()
+
+    def tables() -> Iterator[pa.Table]:
+        nonlocal total
+        for table, counts in parts:
+            total += counts
+            if len(table):
+                yield table
+
+    if recipe.options.format == "parquet":
+        write_parquet(tables(), files[0])
+    else:
+        _write_megatron(tables(), files[0], files[1], recipe.vocab_size, recipe.eod_id)
+    return total

@@ -1,6 +1,5 @@
 """Parquet, Arrow files and streams, and the folders of `datasets.Dataset.save_to_disk`."""
 
-import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -42,27 +41,19 @@ def _arrow(raw: pa.NativeFile, where: Path, wanted: Wanted) -> _Stored:
         yield from ((run.slice(first, rows), progress) for first in range(0, len(run), rows))
 
 
-@contextlib.contextmanager
-def _opened(path: Path, name: str) -> Iterator[pa.NativeFile]:
-    with pa.OSFile(str(path)) as raw:
-        try:
-            yield raw
-        except (pa.ArrowException, OSError, KeyError) as error:
-            raise FormatError(f"{path}: the file is not {name}, or is damaged ({error})") from error
-
-
 def read(path: Path, wanted: Wanted) -> Iterator[batch.RowBlock]:
     """Yield the wanted columns of a Parquet or Arrow file, or of a saved dataset."""
     runs, name = (_arrow, "Arrow") if formats.by_suffix(path) is formats.ARROW else (_parquet, "Parquet")
     files, done = source.members(path), 0
     for index, file in enumerate(files):
-        with _opened(file, name) as raw:
+        with pa.OSFile(str(file)) as raw:
             # `datasets` stores runs of 1,000 rows, which are joined: each batch has a fixed cost.
-            sized = (
-                (progress, max(run.nbytes, len(run) * batch.BASES // batch.RECORDS), run)
-                for run, progress in runs(raw, path, wanted)
-            )
-            for progresses, group in batch.grouped(sized):
-                table = pa.Table.from_batches(group)
-                numbers, done = range(done + 1, done + 1 + len(table)), done + len(table)
-                yield batch.RowBlock(table, numbers, (index + progresses[-1]) / len(files), "row")
+            least = batch.BASES // batch.RECORDS  # bytes that a row counts for
+            sized = ((at, max(run.nbytes, len(run) * least), run) for run, at in runs(raw, path, wanted))
+            try:
+                for shares, group in batch.grouped(sized):
+                    table = pa.Table.from_batches(group)
+                    numbers, done = range(done + 1, done + 1 + len(table)), done + len(table)
+                    yield batch.RowBlock(table, numbers, (index + shares[-1]) / len(files), "row")
+            except (pa.ArrowException, OSError, KeyError) as error:
+                raise FormatError(f"{file}: the file is not {name}, or is damaged ({error})") from error

@@ -58,17 +58,9 @@ def _copy_lines(
 
 
 @jit
-def _scan_fasta(
-    text: np.ndarray,
-    letters: np.ndarray,
-    enough_bases: int,
-    state: np.ndarray,
-    bases: np.ndarray,
-    base_offsets: np.ndarray,
-    names: np.ndarray,
-    name_offsets: np.ndarray,
-) -> tuple[int, int]:
+def _scan_fasta(text: np.ndarray, letters: np.ndarray, enough_bases: int, arrays: tuple) -> tuple[int, int]:
     """Scan FASTA `text` into the batch. Return why the scan stopped, and where."""
+    state, bases, base_offsets, names, name_offsets = arrays
     count, size, name_size, line, mode = state
     outcome, i = NEEDS_INPUT, 0
     while i < len(text):
@@ -176,17 +168,9 @@ def _record(
 
 
 @jit
-def _scan_fastq(
-    text: np.ndarray,
-    letters: np.ndarray,
-    enough_bases: int,
-    state: np.ndarray,
-    bases: np.ndarray,
-    base_offsets: np.ndarray,
-    names: np.ndarray,
-    name_offsets: np.ndarray,
-) -> tuple[int, int]:
+def _scan_fastq(text: np.ndarray, letters: np.ndarray, enough_bases: int, arrays: tuple) -> tuple[int, int]:
     """Scan the whole FASTQ records of `text` into the batch. Return why the scan stopped, and where."""
+    state, bases, base_offsets, names, name_offsets = arrays
     i = 0
     while i < len(text):
         if text[i] != _AT:
@@ -240,7 +224,7 @@ class _Scanned:
         self.bases = _with_room(self.bases, self.state[SIZE], len(text))
         self.names = _with_room(self.names, self.state[NAME_SIZE], len(text))
         arrays = self.state, self.bases, self.base_offsets, self.names, self.name_offsets
-        return scanner(text, self.letters, batch.BASES, *arrays)
+        return scanner(text, self.letters, batch.BASES, arrays)
 
     def take(self) -> batch.Batch:
         """Return the records so far, and start on new arrays."""

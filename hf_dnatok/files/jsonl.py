@@ -15,16 +15,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow.json import ReadOptions, read_json
 
-from hf_dnatok.files import batch
+from hf_dnatok.files import batch, source
 from hf_dnatok.files.header import Wanted
-from hf_dnatok.files.source import (
-    FormatError,
-    NoSequenceError,
-    TextBlocks,
-    open_bytes,
-    require_utf8,
-    share_read,
-)
+from hf_dnatok.files.source import FormatError, NoSequenceError, require_utf8, share_read
 
 _JSON_FORMS = "expected one JSON object a line, or one array of objects or strings"
 
@@ -67,8 +60,8 @@ def read(path: Path, wanted: Wanted) -> Iterator[batch.RowBlock]:
         table = pa.table({name: _column([row.get(name) for row in rows]) for name in names})
         return batch.RowBlock(table, numbers, share_read(stream), unit).split()
 
-    with open_bytes(path) as stream:
-        text = TextBlocks(stream, batch.BASES)
+    with source.open_bytes(path) as stream:
+        text = source.TextBlocks(stream, batch.BASES)
         line, top = next((pair for pair in enumerate(text.top(), 1) if not pair[1].isspace()), (1, b""))
         if top.strip() == b"{":
             raise NoSequenceError(f"{path}, line {line}: {_JSON_FORMS}")

@@ -59,11 +59,8 @@ def _unpack(packed: np.ndarray, start: int, bases: np.ndarray, letters: np.ndarr
     for first, stop in ((0, head), (tail, len(bases))):
         for i in range(first, stop):
             bases[i] = letters[4 * packed[(start + i) >> 2] + ((start + i) & 3)]
-    source, target, words = (
-        packed[(start + head) >> 2 :],
-        bases[head:tail].view(np.uint32),
-        letters.view(np.uint32),
-    )
+    source, words = packed[(start + head) >> 2 :], letters.view(np.uint32)
+    target = bases[head:tail].view(np.uint32)
     for i in range(len(target)):
         target[i] = words[source[i]]
 

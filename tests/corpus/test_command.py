@@ -16,7 +16,7 @@ import pytest
 from typer.testing import CliRunner
 
 from hf_dnatok import DNATokenizerFast
-from hf_dnatok.corpus.writers import _write_megatron
+from hf_dnatok.corpus.shards import _write_megatron
 from hf_dnatok.files import formats
 from hf_dnatok_cli import app
 from tests.corpus.helpers import contents, fasta, genome, reference, rows, run, summary

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hf_dnatok import DNATokenizerFast
-from hf_dnatok.corpus import Counts, Job, Options, token_windows
+from hf_dnatok.corpus import Counts, Job, Options, spans
 from hf_dnatok.corpus import recipe as recipes
 from hf_dnatok.corpus import shards as making
 from hf_dnatok.corpus.inputs import Inputs
@@ -88,7 +88,7 @@ def test_every_combination_of_options(models, tmp_path_factory, kind, case, batc
         (bed := folder / "a.bed").write_text(
             "".join(f"{n}\t{a}\t{b}\t\t0\t{s}\n" for n, a, b, s in intervals)
         )
-    with tiny(bases=batch_size, records=7), mock.patch.object(token_windows, "MARGIN", 8):
+    with tiny(bases=batch_size, records=7), mock.patch.object(spans, "MARGIN", 8):
         rows, counts = encoded(Job(models[kind], [fasta(folder / "a.fa", records)], options, bed), folder)
 
     intervals = intervals or [(name, 0, len(sequence), "+") for name, sequence in records.items()]
@@ -112,7 +112,7 @@ def test_a_chromosome_goes_in_pieces_unless_its_start_is_marked(models, tmp_path
     job = Job(models[kind], [fasta(tmp_path / "a.fa", genome(1, 20_000))], Options(max_length=16))
     whole = encoded(job, tmp_path)
     spy = mock.patch.object(Recipe, "tokenize", autospec=True, side_effect=Recipe.tokenize)
-    with tiny(1000, bases=1000), mock.patch.object(token_windows, "MARGIN", 50), spy as calls:
+    with tiny(1000, bases=1000), mock.patch.object(spans, "MARGIN", 50), spy as calls:
         assert encoded(job, tmp_path) == whole
     assert max(call.args[3].lengths[0] for call in calls.call_args_list) == longest_call
 
@@ -157,5 +157,5 @@ def test_pieces_never_change_a_published_model(tmp_path, name):
     options = Options(max_length=64, overlap=5, both_strands=True)
     job = Job(str(SHARED / "tokenizers" / name), [fasta(tmp_path / "a.fa", {"a": sequence})], options)
     whole = encoded(job, tmp_path)
-    with tiny(1000, bases=5000), mock.patch.object(token_windows, "MARGIN", 1000):
+    with tiny(1000, bases=5000), mock.patch.object(spans, "MARGIN", 1000):
         assert encoded(job, tmp_path) == whole
