@@ -7,13 +7,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hf_dnatok.compiler.automaton import Automaton, add_lookup_tables, build_automaton
-from hf_dnatok.compiler.bpe import Merges, bpe_machine, merges_within_words
+from hf_dnatok.compiler.bpe import Merges, bpe_machine, merge_tables, merges_within_words
 from hf_dnatok.compiler.byte_level import splits_like_gpt2, word_tables
 from hf_dnatok.compiler.context import Context, build_context
 from hf_dnatok.compiler.definition import Definition
-from hf_dnatok.compiler.merge import merge_tables
 from hf_dnatok.compiler.models import Machine, Model, read_model
-from hf_dnatok.compiler.phrases import Phrase, phrase_machine, read_phrases, unmatched_by_phrases
+from hf_dnatok.compiler.phrases import (
+    Phrase,
+    phrase_machine,
+    read_phrases,
+    unmatched_by_phrases,
+    word_machine,
+)
 from hf_dnatok.compiler.stages import (
     AddedToken,
     Json,
@@ -23,7 +28,6 @@ from hf_dnatok.compiler.stages import (
     read_normalizer,
     read_pre_tokenizer,
 )
-from hf_dnatok.compiler.word_level import word_machine
 from hf_dnatok.errors import Unsupported
 from hf_dnatok.kernels.byte_level import WordTables
 from hf_dnatok.kernels.fields import GLUE, ID_MASK, SILENT, WHOLE_TOKEN, WORD_BREAK, AutomatonTables
@@ -77,6 +81,8 @@ def _scan_program(
     front: _Front, model: Model, machine: Machine, k: int, *, overlap: int = 0, spaced: bool = False
 ) -> ScanProgram:
     """Build the automaton, with lookup tables if `k` is not 0 and clean DNA has tokens of that size."""
+    if front.norm.prefix and model.merges is None:
+        raise Unsupported("normalizer: a prefix, with a model other than BPE")
     context = build_context(front.added, front.norm, machine)
     automaton = build_automaton(context, machine, overlap)
     if k and automaton.lookahead and not (context.has_pieces or front.norm.strip_right):
@@ -124,8 +130,6 @@ def _word_program(front: _Front, model: Model, overlap: int) -> ScanProgram:
 
 def _phrase_program(definition: Json, phrases: list[Phrase], overlap: int) -> ScanProgram:
     model, norm = read_model(definition["model"], byte_level=False), read_normalizer(definition["normalizer"])
-    if norm.prefix:
-        raise Unsupported("normalizer: a prefix, with a model other than BPE")
     added = read_added_tokens({"added_tokens": unmatched_by_phrases(definition["added_tokens"], norm, model)})
     front = _Front(added, norm, Splitting([]))
     if not overlap:
@@ -152,8 +156,6 @@ def _compile(definition: Json, overlap: int) -> Program:
     )
     model = read_model(definition["model"], byte_level=front.splitting.byte_level)
     if model.merges is None:
-        if front.norm.prefix:
-            raise Unsupported("normalizer: a prefix, with a model other than BPE")
         return _word_program(front, model, overlap)
 
     merges = merges_within_words(model, front.splitting)

@@ -6,40 +6,24 @@ count from there. A `place` is twice a position, plus 1 if a piece starts at it.
 
 from typing import NamedTuple
 
+from hf_dnatok.kernels import chunk
+from hf_dnatok.kernels.chunk import continues
 from hf_dnatok.kernels.fields import (
     BOUNDARY,
-    COUNT,
-    DIRTY,
-    ENTRY,
-    EXIT,
-    FLAGS,
     FRESH,
     FRESH_COLUMN,
     GLUE,
-    GOAL,
-    GUESS,
     ID_MASK,
-    IDS_AT,
     KMER_OVERLAP,
     LANES,
     LENGTH_BITS,
     LENGTH_MASK,
-    LIMIT,
     NEWLINE,
-    ORIGIN,
-    PENDING,
     PREFIXED,
     RARE,
     REFUSE,
     SILENT,
-    SLOT,
-    SPAN_START,
-    START,
-    STEP_IN,
-    STEP_OUT,
-    STOP,
     UNIT,
-    WALKED,
     WIDTH,
     Array,
     AutomatonTables,
@@ -168,12 +152,13 @@ def _take(
 
 
 def _progress(chunks: Array, c: int) -> tuple[int, int, int]:
-    return chunks[ix(c), WALKED], chunks[ix(c), GOAL], chunks[ix(c), SLOT] + chunks[ix(c), COUNT]
+    slot = chunks[ix(c), chunk.SLOT] + chunks[ix(c), chunk.COUNT]
+    return chunks[ix(c), chunk.WALKED], chunks[ix(c), chunk.GOAL], slot
 
 
 def _save_progress(chunks: Array, c: int, p: int, slot: int) -> None:
-    chunks[ix(c), WALKED] = p
-    chunks[ix(c), COUNT] = slot - chunks[ix(c), SLOT]
+    chunks[ix(c), chunk.WALKED] = p
+    chunks[ix(c), chunk.COUNT] = slot - chunks[ix(c), chunk.SLOT]
 
 
 def _walk_together(
@@ -225,14 +210,14 @@ def _walk_spans(
 ) -> tuple[int, int, int]:
     """Do as `_walk` for chunk `c`, whose first COUNT tokens end at `place`, and write all its spans."""
     ids, spans = tokens
-    origin, stop = chunks[c, ORIGIN], chunks[c, GOAL]
-    shift = chunks[c, STOP] - origin - stop  # from a staged position to one in the row
-    slot = chunks[c, SLOT]
-    start = GUESS
-    if chunks[c, COUNT] > 0:
-        if chunks[c, ENTRY] & 1:
+    origin, stop = chunks[c, chunk.ORIGIN], chunks[c, chunk.GOAL]
+    shift = chunks[c, chunk.STOP] - origin - stop  # from a staged position to one in the row
+    slot = chunks[c, chunk.SLOT]
+    start = chunk.GUESS
+    if chunks[c, chunk.COUNT] > 0:
+        if chunks[c, chunk.ENTRY] & 1:
             start = spans[ix(2 * slot)] + shift
-        for remaining in range(chunks[c, COUNT] - 1, -1, -1):
+        for remaining in range(chunks[c, chunk.COUNT] - 1, -1, -1):
             end = (int64(spans[ix(2 * slot + 2)]) if remaining else place >> 1) + shift
             spans[ix(2 * slot)] = start
             spans[ix(2 * slot + 1)] = end
@@ -255,7 +240,7 @@ def _walk_spans(
             slot += 1
         if not output & GLUE:
             start = end
-    chunks[c, SPAN_START] = start
+    chunks[c, chunk.SPAN_START] = start
     return slot, place, flags
 
 
@@ -292,7 +277,7 @@ def _map_exits(
 
 def _warm_start(chunks: Array, c: int, warm: int) -> int:
     """Return where to start staging chunk `c`. To guess its entry, it walks up to START from there."""
-    return max(chunks[c, ORIGIN], chunks[c, START] - warm)
+    return max(chunks[c, chunk.ORIGIN], chunks[c, chunk.START] - warm)
 
 
 def _stage(text: Array, source: int, size: int, staged: Array, base: int, filled: int) -> None:
@@ -313,18 +298,18 @@ def _enter(
     automaton: AutomatonTables, steps: Array, base: int, place: int, start: int, chunks: Array, c: int
 ) -> None:
     """Prepare to walk chunk `c`, staged at `start`. Guess an unknown entry by walking from `place`."""
-    if chunks[c, ENTRY] == GUESS:
+    if chunks[c, chunk.ENTRY] == chunk.GUESS:
         while place < 2 * start:
             _output, place = _follow(automaton, steps[_at(base, place >> 1)], place)
-        chunks[c, ENTRY] = place - 2 * start
-    stop = start + chunks[c, STOP] - chunks[c, START]
-    p = min(start + (chunks[c, ENTRY] >> 1), stop)
+        chunks[c, chunk.ENTRY] = place - 2 * start
+    stop = start + chunks[c, chunk.STOP] - chunks[c, chunk.START]
+    p = min(start + (chunks[c, chunk.ENTRY] >> 1), stop)
     step = int64(steps[_at(base, p)])
     # If the start of a piece changes the first token, `_walk_together` must skip the chunk.
-    usual = not chunks[c, ENTRY] & 1 or advance(automaton, FRESH_COLUMN, step) == step
-    chunks[c, WALKED] = p if usual else stop
-    chunks[c, GOAL] = stop
-    chunks[c, COUNT] = 0
+    usual = not chunks[c, chunk.ENTRY] & 1 or advance(automaton, FRESH_COLUMN, step) == step
+    chunks[c, chunk.WALKED] = p if usual else stop
+    chunks[c, chunk.GOAL] = stop
+    chunks[c, chunk.COUNT] = 0
 
 
 def _finish(
@@ -337,24 +322,24 @@ def _finish(
     tokens: TokenBuffers,
 ) -> None:
     """Walk the rest of chunk `c`, and write its results to the chunk table."""
-    stop = chunks[c, GOAL]
-    start = stop - chunks[c, STOP] + chunks[c, START]
-    place = 2 * chunks[c, WALKED] if chunks[c, COUNT] > 0 else 2 * start + chunks[c, ENTRY]
-    slot, flags = chunks[c, SLOT] + chunks[c, COUNT], 0
+    stop = chunks[c, chunk.GOAL]
+    start = stop - chunks[c, chunk.STOP] + chunks[c, chunk.START]
+    place = 2 * chunks[c, chunk.WALKED] if chunks[c, chunk.COUNT] > 0 else 2 * start + chunks[c, chunk.ENTRY]
+    slot, flags = chunks[c, chunk.SLOT] + chunks[c, chunk.COUNT], 0
     if len(tokens.spans) > 0:
         slot, place, flags = _walk_spans(automaton, steps, base, place, text, chunks, c, tokens)
     else:
         slot, place, flags = _walk(automaton, steps, base, place, stop, tokens.ids, slot)
     # Text that only Rust can encode, just past STOP, could change the tokens before it.
-    for p in range(stop, stop + chunks[c, LIMIT] - chunks[c, STOP]):
+    for p in range(stop, stop + chunks[c, chunk.LIMIT] - chunks[c, chunk.STOP]):
         flags |= automaton.outputs[ix(steps[_at(base, p)] >> LENGTH_BITS)] & REFUSE
-    chunks[c, COUNT] = slot - chunks[c, SLOT]
-    chunks[c, IDS_AT] = chunks[c, SLOT]
-    chunks[c, FLAGS] = flags
-    chunks[c, EXIT] = place - 2 * stop
-    chunks[c, STEP_IN] = steps[_at(base, stop)]
-    chunks[c, STEP_OUT] = steps[_at(base, start)]
-    chunks[c, GOAL] = 0
+    chunks[c, chunk.COUNT] = slot - chunks[c, chunk.SLOT]
+    chunks[c, chunk.IDS_AT] = chunks[c, chunk.SLOT]
+    chunks[c, chunk.FLAGS] = flags
+    chunks[c, chunk.EXIT] = place - 2 * stop
+    chunks[c, chunk.STEP_IN] = steps[_at(base, stop)]
+    chunks[c, chunk.STEP_OUT] = steps[_at(base, start)]
+    chunks[c, chunk.GOAL] = 0
 
 
 def encode_chunks(
@@ -380,9 +365,9 @@ def encode_chunks(
         end = begin
         filled = 0
         while end < last:
-            if chunks[end, PENDING] and chunks[end, DIRTY]:
+            if chunks[end, chunk.PENDING] and chunks[end, chunk.DIRTY]:
                 source = _warm_start(chunks, end, warm)
-                size = chunks[end, LIMIT] - source
+                size = chunks[end, chunk.LIMIT] - source
                 if filled + size >= tile:
                     break
                 _stage(text, source, size, scratch.staged, base, filled)
@@ -395,16 +380,16 @@ def encode_chunks(
 
         filled = 0
         for c in range(begin, end):
-            if not (chunks[c, PENDING] and chunks[c, DIRTY]):
+            if not (chunks[c, chunk.PENDING] and chunks[c, chunk.DIRTY]):
                 continue
             source = _warm_start(chunks, c, warm)
-            place = 2 * filled + int64(source == chunks[c, ORIGIN])
-            start = filled + chunks[c, START] - source
-            stop = filled + chunks[c, STOP] - source
-            if chunks[c, STEP_IN] != GUESS:
-                steps[_at(base, stop)] = chunks[c, STEP_IN]
+            place = 2 * filled + int64(source == chunks[c, chunk.ORIGIN])
+            start = filled + chunks[c, chunk.START] - source
+            stop = filled + chunks[c, chunk.STOP] - source
+            if chunks[c, chunk.STEP_IN] != chunk.GUESS:
+                steps[_at(base, stop)] = chunks[c, chunk.STEP_IN]
                 _settle(automaton, scratch, base, filled, stop)
-            filled += chunks[c, LIMIT] - source + 1
+            filled += chunks[c, chunk.LIMIT] - source + 1
             if len(maps) > 0:
                 _map_exits(automaton, steps, base, start, stop, maps, c)
             else:
@@ -417,10 +402,11 @@ def encode_chunks(
                 else:  # the same call, so that LLVM makes a copy of the loop with no test for spans
                     _walk_together(automaton.outputs, steps, base, chunks, begin, end, tokens)
         for c in range(begin, end):
-            if len(maps) > 0 or not (chunks[c, PENDING] and chunks[c, DIRTY]):
+            if len(maps) > 0 or not (chunks[c, chunk.PENDING] and chunks[c, chunk.DIRTY]):
                 continue
-            if c > first and chunks[c, START] > chunks[c, ORIGIN] and chunks[c, ENTRY] != chunks[c - 1, EXIT]:
-                chunks[c, ENTRY] = chunks[c - 1, EXIT]  # this thread has just found the true entry
-                chunks[c, COUNT] = 0
+            # This thread has just found the true entry of any chunk but its first.
+            if c > first and continues(chunks, c) and chunks[c, chunk.ENTRY] != chunks[c - 1, chunk.EXIT]:
+                chunks[c, chunk.ENTRY] = chunks[c - 1, chunk.EXIT]
+                chunks[c, chunk.COUNT] = 0
             _finish(automaton, steps, base, text, chunks, c, tokens)
         begin = end

@@ -2,16 +2,12 @@
 
 from typing import NamedTuple
 
+from hf_dnatok.kernels import chunk
+from hf_dnatok.kernels.chunk import continues
 from hf_dnatok.kernels.fields import (
     BLANK,
-    FLAGS,
-    LIMIT,
     NEWLINE,
-    ORIGIN,
     REFUSE,
-    SLOT,
-    START,
-    STOP,
     WHOLE_TOKEN,
     WORD_BREAK,
     WORD_START,
@@ -19,7 +15,6 @@ from hf_dnatok.kernels.fields import (
     int64,
     ix,
 )
-from hf_dnatok.kernels.seams import continues
 
 APOSTROPHE, DELETE = b"'\x7f"
 LOWER_D, LOWER_E, LOWER_L, LOWER_M, LOWER_R, LOWER_S, LOWER_T, LOWER_V = b"delmrstv"
@@ -91,9 +86,9 @@ def _contraction(text: Array, p: int, limit: int) -> int:
 
 def _first_cut(text: Array, chunks: Array, c: int) -> int:
     """Return the first position in chunk `c` where a word starts whatever the context, or -1."""
-    if chunks[c, START] == chunks[c, ORIGIN]:
-        return chunks[c, START]
-    for p in range(chunks[c, START], chunks[c, STOP]):
+    if chunks[c, chunk.START] == chunks[c, chunk.ORIGIN]:
+        return chunks[c, chunk.START]
+    for p in range(chunks[c, chunk.START], chunks[c, chunk.STOP]):
         if text[ix(p)] <= BLANK and text[ix(p - 1)] > BLANK and text[ix(p - 1)] < DELETE:
             if text[ix(p)] == BLANK or text[ix(p)] == NEWLINE:
                 return p
@@ -112,13 +107,13 @@ def split_words(
         p = _first_cut(text, chunks, c)
         if p < 0:
             continue
-        limit = chunks[c, LIMIT]
+        limit = chunks[c, chunk.LIMIT]
         stop = -1
         later = c + 1
         while stop < 0:
             stop = _first_cut(text, chunks, later) if continues(chunks, later) else limit
             later += 1
-        shift = chunks[c, SLOT] - chunks[c, START]
+        shift = chunks[c, chunk.SLOT] - chunks[c, chunk.START]
         for i in range(p, stop):
             symbols[ix(i + shift)] = tables.normalized[ix(text[ix(i)])]
         while p < stop:
@@ -134,7 +129,7 @@ def split_words(
                 if added[row, 2] < 0:
                     kind = INVALID_CLASS
             if kind == INVALID_CLASS:
-                chunks[c, FLAGS] = REFUSE
+                chunks[c, chunk.FLAGS] = REFUSE
                 break
             if kind == END_CLASS or kind == DIGIT_CLASS:
                 p = end

@@ -1,8 +1,9 @@
 """Compute `base_to_token` and `soft_mask` from the tokens' spans and text of one byte per character.
 
 Both kernels take the same arguments. An item is `block` cells of `plane`, the only array that they write.
-Segment `s` owns the cells from `edges[s]` to `edges[s + 1]`.
 """
+
+from typing import NamedTuple
 
 from hf_dnatok.kernels import cooperative
 from hf_dnatok.kernels.fields import (
@@ -34,6 +35,14 @@ SEGMENT_FIELDS = 8
 
 NO_TOKEN = -1
 STRETCH = 128  # bytes that are searched at once for a change of case
+
+
+class Derivation(NamedTuple):
+    block: int
+    text: Array
+    segments: Array
+    edges: Array  # segment `s` owns the cells from `edges[s]` to `edges[s + 1]`
+    spans: Array
 
 
 def _span_start(token: int, spans: Array, index: TokenIndex, low: int, high: int) -> int:
@@ -79,22 +88,12 @@ def _map_tokens(
                 plane[ix(target + i * step)] = number + t if i < end else NO_TOKEN
 
 
-def map_bases(
-    first: int,
-    last: int,
-    thread: int,
-    block: int,
-    text: Array,
-    segments: Array,
-    edges: Array,
-    spans: Array,
-    index: TokenIndex,
-    plane: Array,
-) -> None:
+def map_bases(first: int, last: int, thread: int, job: Derivation, index: TokenIndex, plane: Array) -> None:
     """Write the index of each base's token. Where spans overlap, the last token to start wins.
 
     The bases of a mirrored row are written in reverse, so they follow the order of the caller's text.
     """
+    block, _text, segments, edges, spans = job
     row_chunks, before, slots = index
     lane = thread % WIDTH
     begin = first * block
@@ -188,18 +187,10 @@ def _write_shares(
 
 
 def share_lower_case(
-    first: int,
-    last: int,
-    thread: int,
-    block: int,
-    text: Array,
-    segments: Array,
-    edges: Array,
-    spans: Array,
-    index: TokenIndex,
-    plane: Array,
+    first: int, last: int, thread: int, job: Derivation, index: TokenIndex, plane: Array
 ) -> None:
     """Write the share of each token's characters that are lower case. Special tokens and padding get 0."""
+    block, text, segments, edges, spans = job
     row_chunks, before, slots = index
     lane = thread % WIDTH
     begin = first * block

@@ -43,41 +43,8 @@ UNIT = 1 << 29  # one byte long, and likely to be followed by more tokens with t
 KMER_OVERLAP = 1 << 30  # an overlapping k-mer, whose span is longer than the distance to the next
 RARE = SILENT | FRESH | REFUSE | SUSPECT | UNIT  # flags that the walk's fastest loop does not handle
 
-# The row table is indexed [field, row], with one extra column for the totals.
-ROW_START = 0
-ROW_CUT = 1  # only tokens that start before here are wanted, though the text up to ROW_STOP can affect them
-ROW_STOP = 2
-FIRST_CHUNK = 3
-FIRST_SLOT = 4
-ROW_FIELDS = 5
-
-# The chunk table is indexed [chunk, field]. Positions index the text. A slot is an index in the token buffer.
-ORIGIN = 0  # where the chunk's row starts
-START = 1  # the chunk owns the tokens that start from here ...
-STOP = 2  # ... up to here
-LIMIT = 3  # how far right it may read
-SLOT = 4  # the first slot that it may write
-COUNT = 5  # how many tokens it has
-FLAGS = 6  # the flags of its tokens, or-ed
-PENDING = 7  # why the next round must encode it, or 0
-DIRTY = 8  # whether it needs the automaton, because the k-mer lookup cannot encode it
-STEP_IN = 9  # the step that it assumed at STOP, or GUESS
-STEP_OUT = 10  # the step that it found at START
-ENTRY = 11  # twice the distance from START to its first token, plus 1 if a piece starts there; or GUESS
-EXIT = 12  # the same from STOP to the next token, which must equal the next chunk's ENTRY
-SPAN_START = 13  # where the span of that next token starts, or GUESS if in an earlier chunk
-IDS_AT = 14  # the slot of its first id or, if its ids are to be read from the text, `~position`
-WALKED = 15  # during the walk: where its first COUNT tokens end in the scratch ...
-GOAL = 16  # ... and where its STOP lies in the scratch; otherwise 0
-CHUNK_FIELDS = 17
-GUESS = -1
 # Stands for the end of a chunk's first span if all its tokens are consecutive bytes. No other span is stored.
 SINGLE_BYTES = -2
-
-# The values of PENDING. They lie below the flags of tokens, so that one number can report both.
-NEW = 1
-WRONG_STEP = 2
-WRONG_ENTRY = 4
 
 # A window is the run of a source row's tokens that goes into one output row. A pair has two, side by side.
 ROW = 0  # the source row

@@ -5,33 +5,20 @@ Text is clean if it has only such tokens. Any other token, such as a mask or an 
 
 from typing import NamedTuple
 
-from hf_dnatok.kernels import cooperative
+from hf_dnatok.kernels import chunk, cooperative
 from hf_dnatok.kernels.automaton import advance
+from hf_dnatok.kernels.chunk import continues, notify
 from hf_dnatok.kernels.fields import (
     BLANK,
     CASE_BIT,
-    COUNT,
-    DIRTY,
-    ENTRY,
-    EXIT,
-    FLAGS,
     GLUE,
-    GUESS,
     ID_MASK,
-    IDS_AT,
     KMER_OVERLAP,
     LENGTH_BITS,
     LENGTH_MASK,
-    LIMIT,
-    ORIGIN,
-    PENDING,
     REFUSE,
     SILENT,
     SINGLE_BYTES,
-    SLOT,
-    SPAN_START,
-    START,
-    STOP,
     SUSPECT,
     WIDTH,
     A,
@@ -47,7 +34,6 @@ from hf_dnatok.kernels.fields import (
     ix,
     uint8,
 )
-from hf_dnatok.kernels.seams import continues, notify
 
 PAIRS = 256  # where the codes of byte pairs start, after those of single bytes
 GLUE_AHEAD = 2  # a GLUE byte is sure to join the next token if this many GLUE bytes follow it
@@ -175,16 +161,16 @@ def look_up_chunks(
     lane = thread % WIDTH
     size = max(k, hop)
     for c in range(first, last):
-        if not chunks[c, PENDING]:
+        if not chunks[c, chunk.PENDING]:
             continue
-        if chunks[c, DIRTY]:
+        if chunks[c, chunk.DIRTY]:
             notify(signal)
             continue
-        entry = chunks[c, ENTRY]
-        if entry == GUESS:
-            entry = chunks[c - 1, EXIT] if c > first and not chunks[c - 1, DIRTY] else 0
-        origin, stop, limit, slot = chunks[c, ORIGIN], chunks[c, STOP], chunks[c, LIMIT], chunks[c, SLOT]
-        p = chunks[c, START] + (entry >> 1)
+        entry = chunks[c, chunk.ENTRY]
+        if entry == chunk.GUESS:
+            entry = chunks[c - 1, chunk.EXIT] if c > first and not chunks[c - 1, chunk.DIRTY] else 0
+        origin, stop, limit = chunks[c, chunk.ORIGIN], chunks[c, chunk.STOP], chunks[c, chunk.LIMIT]
+        slot, p = chunks[c, chunk.SLOT], chunks[c, chunk.START] + (entry >> 1)
         ending = min(stop, limit - size + 1)  # a token can be looked up if it starts before here
         count = 0
         flags = 0
@@ -193,7 +179,7 @@ def look_up_chunks(
         glued = 0  # bytes before `p` that belong to the span of the next token
         whole = WIDTH == 1 and not (continues(chunks, c) or continues(chunks, c + 1))
         if not whole and hop <= k:  # `start_maps` assumes that a clean chunk is clean in every frame
-            for i in range(chunks[c, START] + lane, min(p, limit), WIDTH):
+            for i in range(chunks[c, chunk.START] + lane, min(p, limit), WIDTH):
                 flags |= codes[ix(text[ix(i)])] & REFUSE
             for i in range(max(p, ending) + lane, min(stop + k - 1, limit), WIDTH):
                 flags |= codes[ix(text[ix(i)])] & REFUSE
@@ -251,17 +237,17 @@ def look_up_chunks(
             glued = glued + length if output & GLUE else 0
             p += length
         if flags & REFUSE:
-            chunks[c, DIRTY] = 1
+            chunks[c, chunk.DIRTY] = 1
             notify(signal)
             continue
         if flags & SUSPECT:
-            chunks[c, FLAGS] = SUSPECT
+            chunks[c, chunk.FLAGS] = SUSPECT
         if lane == 0:
-            chunks[c, COUNT] = count
-            chunks[c, IDS_AT] = ids_at
-            chunks[c, ENTRY] = entry
-            chunks[c, EXIT] = 2 * (p - stop)
-            chunks[c, SPAN_START] = p - origin
+            chunks[c, chunk.COUNT] = count
+            chunks[c, chunk.IDS_AT] = ids_at
+            chunks[c, chunk.ENTRY] = entry
+            chunks[c, chunk.EXIT] = 2 * (p - stop)
+            chunks[c, chunk.SPAN_START] = p - origin
 
 
 cooperative(look_up_chunks)

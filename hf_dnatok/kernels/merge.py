@@ -6,20 +6,15 @@ token comes out as before. All neighbouring tokens are then compatible, which pr
 
 from typing import NamedTuple
 
+from hf_dnatok.kernels import chunk
 from hf_dnatok.kernels.automaton import advance
+from hf_dnatok.kernels.chunk import continues
 from hf_dnatok.kernels.fields import (
-    COUNT,
-    ENTRY,
-    FLAGS,
     ID_BITS,
     ID_MASK,
-    IDS_AT,
     LENGTH_BITS,
     LENGTH_MASK,
     REFUSE,
-    SLOT,
-    START,
-    STOP,
     WHOLE_TOKEN,
     WIDTH,
     WORD_BREAK,
@@ -30,7 +25,6 @@ from hf_dnatok.kernels.fields import (
     int64,
     ix,
 )
-from hf_dnatok.kernels.seams import continues
 
 NO_MERGE = (1 << 31) - 1
 POSITION_BITS = 11  # a candidate merge is `rank << POSITION_BITS | position in the slice`
@@ -169,14 +163,14 @@ def find_words(first: int, last: int, thread: int, chunks: Array, symbols: Array
     for c in range(first, last):
         entry = 0
         if continues(chunks, c):
-            size = chunks[c, STOP] - chunks[c, START]
+            size = chunks[c, chunk.STOP] - chunks[c, chunk.START]
             while entry < size:
-                if symbols[ix(chunks[c, SLOT] + entry)] >= WORD_BREAK:
+                if symbols[ix(chunks[c, chunk.SLOT] + entry)] >= WORD_BREAK:
                     break
                 entry += 1
             if entry == size:
                 entry = -1
-        chunks[c, ENTRY] = entry
+        chunks[c, chunk.ENTRY] = entry
 
 
 def merge_words(
@@ -198,18 +192,18 @@ def merge_words(
     letter_ids, bounds, spellings, columns = tables.letter_ids, tables.bounds, tables.spellings, dna.columns
     base = (thread // WIDTH) * WIDTH * SCRATCH_ARRAYS * room + thread % WIDTH
     for c in range(first, last):
-        if chunks[c, ENTRY] < 0:
+        if chunks[c, chunk.ENTRY] < 0:
             continue
-        p = chunks[c, SLOT] + chunks[c, ENTRY]
+        p = chunks[c, chunk.SLOT] + chunks[c, chunk.ENTRY]
         later = c + 1
         while continues(chunks, later):
-            if chunks[later, ENTRY] >= 0:
+            if chunks[later, chunk.ENTRY] >= 0:
                 break
             later += 1
-        stop = chunks[later - 1, SLOT] + chunks[later - 1, STOP] - chunks[later - 1, START]
+        stop = chunks[later - 1, chunk.SLOT] + chunks[later - 1, chunk.STOP] - chunks[later - 1, chunk.START]
         if continues(chunks, later):
-            stop += chunks[later, ENTRY]
-        chunks[c, IDS_AT] = p
+            stop += chunks[later, chunk.ENTRY]
+        chunks[c, chunk.IDS_AT] = p
         out = p
         while p < stop:
             symbol = int64(symbols[ix(p)]) & (WORD_START - 1)
@@ -276,6 +270,6 @@ def merge_words(
                 p += taken
                 reach = ROLL_BACK
             if p < end:  # a byte has no token, or merges reach further back than the scratch has room for
-                chunks[c, FLAGS] = REFUSE
+                chunks[c, chunk.FLAGS] = REFUSE
                 break
-        chunks[c, COUNT] = out - chunks[c, IDS_AT]
+        chunks[c, chunk.COUNT] = out - chunks[c, chunk.IDS_AT]

@@ -6,14 +6,7 @@ import numpy as np
 
 from hf_dnatok.compiler.definition import Template
 from hf_dnatok.engines.base import Engine
-from hf_dnatok.kernels.derived_outputs import (
-    FIRST_CELL,
-    FIRST_COLUMN,
-    MIRRORED,
-    SEGMENT_FIELDS,
-    TEXT_SIZE,
-    TEXT_START,
-)
+from hf_dnatok.kernels import derived_outputs as derived
 from hf_dnatok.kernels.fields import KEEP, ROW, SINGLE_BYTES, SKIP, WINDOW_FIELDS, Array
 from hf_dnatok.kernels.layout import OutputPlanes, RowLayout, TokenSource, lay_out
 from hf_dnatok.passes.outputs import ATTENTION, IDS, OFFSETS, OUTPUTS, PER_BASE, SPECIAL, TYPES
@@ -106,7 +99,7 @@ def _plan_segments(
 ) -> tuple[Array, Array, Array]:
     """Return the segments, and their edges in a plane of tokens and in a plane of bases."""
     sides, widest = len(added_before), 0
-    segments = np.empty((len(windows) * sides, SEGMENT_FIELDS), np.int64)
+    segments = np.empty((len(windows) * sides, derived.SEGMENT_FIELDS), np.int64)
     token_edges, base_edges = np.empty(len(segments) + 1, np.int64), np.empty(len(segments) + 1, np.int64)
     for r in range(len(windows)):
         column, bases = (bounds[r + 1] - bounds[r] - added) * pad_left, 0
@@ -116,17 +109,18 @@ def _plan_segments(
             s, row = r * sides + side, windows[r, side * WINDOW_FIELDS + ROW]
             for field in range(WINDOW_FIELDS):
                 segments[s, field] = windows[r, side * WINDOW_FIELDS + field]
-            segments[s, TEXT_START], segments[s, TEXT_SIZE] = starts[row], sizes[row]
-            segments[s, MIRRORED] = mirrored[row]
-            segments[s, FIRST_COLUMN] = column + added_before[side]
-            segments[s, FIRST_CELL] = bounds[r] + segments[s, FIRST_COLUMN]
-            token_edges[s] = segments[s, FIRST_CELL] if side else bounds[r]
+            segments[s, derived.TEXT_START], segments[s, derived.TEXT_SIZE] = starts[row], sizes[row]
+            segments[s, derived.MIRRORED] = mirrored[row]
+            segments[s, derived.FIRST_COLUMN] = column + added_before[side]
+            segments[s, derived.FIRST_CELL] = bounds[r] + segments[s, derived.FIRST_COLUMN]
+            token_edges[s] = segments[s, derived.FIRST_CELL] if side else bounds[r]
             column, bases = column + segments[s, KEEP], bases + sizes[row]
         widest = max(widest, bases)
     token_edges[-1], base_edges[0] = bounds[-1], 0
     for s in range(len(segments)):
         ends_row = padded and (s + 1) % sides == 0
-        base_edges[s + 1] = (s + 1) // sides * widest if ends_row else base_edges[s] + segments[s, TEXT_SIZE]
+        size = segments[s, derived.TEXT_SIZE]
+        base_edges[s + 1] = (s + 1) // sides * widest if ends_row else base_edges[s] + size
     return segments, token_edges, base_edges
 
 
@@ -164,6 +158,6 @@ def derive(
         per_base = output.per == PER_BASE
         size = int((base_edges if per_base else token_edges)[-1])
         plane = planes[key] = engine.empty(size, output.dtype)
-        arguments = (rows.text, segments, edges[per_base], tokens.spans, tokens.index, plane)
-        engine.run(output.kernel, -(-size // block), size, block, *arguments)
+        job = derived.Derivation(block, rows.text, segments, edges[per_base], tokens.spans)
+        engine.run(output.kernel, -(-size // block), size, job, tokens.index, plane)
     return planes

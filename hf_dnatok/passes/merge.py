@@ -8,13 +8,12 @@ from hf_dnatok.engines.base import Engine
 from hf_dnatok.kernels.byte_level import WordTables, split_words
 from hf_dnatok.kernels.fields import TokenBuffers
 from hf_dnatok.kernels.merge import POSITION_BITS, SCRATCH_ARRAYS, find_words, merge_words
-from hf_dnatok.passes.chunks import Chunks
 from hf_dnatok.passes.layout import lay_out_planes
 from hf_dnatok.passes.outputs import IDS
 from hf_dnatok.passes.plan import Shape, plan_windows
 from hf_dnatok.passes.rows import Rows
 from hf_dnatok.passes.scan import scan
-from hf_dnatok.passes.tokens import Tokens
+from hf_dnatok.passes.tokens import Chunks, Tokens
 
 _TO_ROW_END = 1 << 60
 _LEAST_ROOM = 384

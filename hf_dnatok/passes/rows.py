@@ -10,7 +10,7 @@ from hf_dnatok.engines.base import Engine
 from hf_dnatok.engines.cpu import CPU
 from hf_dnatok.errors import NotText
 from hf_dnatok.kernels.fields import CASE_BIT, LETTERS, LOWER_A, REVERSED, Array, ix, uint8
-from hf_dnatok.kernels.gather import gather_rows
+from hf_dnatok.kernels.layout import gather_rows
 from hf_dnatok.runtime.jit import c_function, jit
 from hf_dnatok.runtime.threads import imported
 

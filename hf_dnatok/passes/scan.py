@@ -10,13 +10,12 @@ import numpy as np
 
 from hf_dnatok.compiler.automaton import Automaton
 from hf_dnatok.engines.base import Engine
-from hf_dnatok.kernels import seams
+from hf_dnatok.kernels import chunk
 from hf_dnatok.kernels.automaton import FULL_TILE, TOGETHER, ScanScratch, encode_chunks
-from hf_dnatok.kernels.fields import WRONG_STEP, Array, TokenBuffers
+from hf_dnatok.kernels.fields import Array, TokenBuffers
 from hf_dnatok.kernels.kmer_lookup import look_up_chunks
-from hf_dnatok.passes.chunks import Chunks
 from hf_dnatok.passes.rows import Rows
-from hf_dnatok.passes.tokens import SHORT_SPANS, Tokens
+from hf_dnatok.passes.tokens import SHORT_SPANS, Chunks, Tokens
 
 
 class _Scan:
@@ -39,7 +38,7 @@ class _Scan:
         # A lookup leaves no step to check a guess against, so its neighbours must read the full look-ahead.
         self.warm = warm = -(-max(engine.geometry.warm, lookahead if automaton.k else 0) // hop) * hop
         dirty = bool(head) or not automaton.k
-        chunks = Chunks(engine, rows, cuts, size, warm=warm, growth=automaton.growth, dirty=dirty)
+        chunks = Chunks(engine, rows, cuts, size, warm, automaton.growth, dirty)
         self.chunks, self.text, self.records = chunks, chunks.text, chunks.records
         self.count, self.work = chunks.count, chunks.slots
         self.most_chunks = -(-chunks.longest_row // size)  # in one row
@@ -73,7 +72,7 @@ class _Scan:
 
     def _check_launch(self, entries: Array) -> Callable[[], None]:
         arguments = (self.records, entries, int(not self.automaton.k), self.signal)
-        return self.engine.bind(seams.check_seams, self.count, 16 * self.count, *arguments)
+        return self.engine.bind(chunk.check_seams, self.count, 16 * self.count, *arguments)
 
     def encode(self) -> bool:
         """Encode the pending chunks. Return whether any may have needed the automaton."""
@@ -88,15 +87,15 @@ class _Scan:
     def _compose(self, maps: Array, reach: int) -> Array:
         """Return the true entry of each map, by composing them in a tree. No row has over `reach` maps."""
         engine, (count, entries) = self.engine, maps.shape
-        groups = -(-count // seams.FAN)
-        if reach > seams.FAN:
+        groups = -(-count // chunk.FAN)
+        if reach > chunk.FAN:
             composed = engine.matrix(groups, entries, np.int16)
-            engine.run(seams.compose_maps, groups * entries, maps.size, maps, composed)
-            group_entries = self._compose(composed, -(-reach // seams.FAN))
+            engine.run(chunk.compose_maps, groups * entries, maps.size, maps, composed)
+            group_entries = self._compose(composed, -(-reach // chunk.FAN))
         else:
             group_entries = engine.nothing(np.int16)
         found = engine.empty(count, np.int16)
-        engine.run(seams.spread_entries, groups, count, maps, group_entries, found)
+        engine.run(chunk.spread_entries, groups, count, maps, group_entries, found)
         return found
 
     def correct_by_maps(self, extent: int) -> None:
@@ -104,8 +103,8 @@ class _Scan:
         engine, automaton = self.engine, self.automaton
         maps = engine.matrix(self.count, 2 * automaton.longest + 2, np.int16)
         arguments = (self.text, self.records, automaton.frame, extent, maps)
-        engine.run(seams.start_maps, self.count, maps.size, *arguments)
-        if extent != seams.NO_CHUNKS:
+        engine.run(chunk.start_maps, self.count, maps.size, *arguments)
+        if extent != chunk.NO_CHUNKS:
             self.automaton_launch(maps)()
         self._check_launch(self._compose(maps, self.most_chunks))()
         if engine.may_be_set(self.signal):
@@ -127,14 +126,14 @@ class _Scan:
         round, so then the repeats are mapped, and if that is not enough all chunks are. Each extent is tried
         only once, because the map of a clean chunk is wrong where it holds the remainder of its row.
         """
-        extents = [seams.ALL_CHUNKS, seams.REPEATS]
+        extents = [chunk.ALL_CHUNKS, chunk.REPEATS]
         while True:
             self.correct_by_neighbours()
             tokens, wrong = self.chunks.tokens(self.buffers)
             if not wrong:
                 return tokens
             self.encode()
-            if extents and not wrong & WRONG_STEP:  # maps made from wrong steps would be wrong
+            if extents and not wrong & chunk.WRONG_STEP:  # maps made from wrong steps would be wrong
                 self.correct_by_maps(extents.pop())
 
 
@@ -156,10 +155,10 @@ def scan(engine: Engine, automaton: Automaton, rows: Rows, cuts: Array, dtype: t
         tokens, _ = job.chunks.tokens(job.buffers)
     else:
         if dirty and automaton.frame:  # a stray token usually shifts the frame of the k-mers after it
-            job.correct_by_maps(seams.NO_CHUNKS)
+            job.correct_by_maps(chunk.NO_CHUNKS)
         tokens = job.settle()
         if spans:
-            engine.run(seams.join_spans, job.count, job.count, job.records, tokens.spans)
+            engine.run(chunk.join_spans, job.count, job.count, job.records, tokens.spans)
     tokens.gap_id = automaton.gap_id
     if automaton.k == automaton.hop == 1 and not engine.on_host:
         tokens.codes = automaton.codes

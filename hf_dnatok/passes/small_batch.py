@@ -7,27 +7,10 @@ import numpy as np
 from hf_dnatok.compiler.definition import Template
 from hf_dnatok.compiler.program import ScanProgram
 from hf_dnatok.engines.cpu import CPU, LANES, for_cpu
+from hf_dnatok.kernels import chunk
 from hf_dnatok.kernels.automaton import ScanScratch, encode_chunks
-from hf_dnatok.kernels.fields import (
-    BOUNDARY,
-    CHUNK_FIELDS,
-    COUNT,
-    FIRST_CHUNK,
-    FIRST_SLOT,
-    FLAGS,
-    REFUSE,
-    ROW_CUT,
-    ROW_FIELDS,
-    ROW_START,
-    ROW_STOP,
-    Array,
-    AutomatonTables,
-    TokenBuffers,
-    TokenIndex,
-    ix,
-)
+from hf_dnatok.kernels.fields import BOUNDARY, REFUSE, Array, AutomatonTables, TokenBuffers, TokenIndex, ix
 from hf_dnatok.kernels.layout import OutputPlanes, RowLayout, TokenSource, lay_out
-from hf_dnatok.kernels.seams import plan_chunks
 from hf_dnatok.passes.outputs import ATTENTION, OFFSETS, SPECIAL, TYPES
 from hf_dnatok.passes.plan import Plan, Shape, checked_plan, plan_rows
 from hf_dnatok.passes.truncation import cut_too_soon, first_reach
@@ -35,7 +18,7 @@ from hf_dnatok.runtime.jit import allocating
 
 MAX_ROWS = 64
 
-_plan_chunks, _encode_chunks, _lay_out = for_cpu(plan_chunks), for_cpu(encode_chunks), for_cpu(lay_out)
+_plan_chunks, _encode_chunks, _lay_out = for_cpu(chunk.plan_chunks), for_cpu(encode_chunks), for_cpu(lay_out)
 _cut_too_soon = for_cpu(cut_too_soon)
 _SEPARATOR = chr(BOUNDARY)
 _EMPTY: dict[type, Array] = {dtype: np.zeros(0, dtype) for dtype in (np.int16, np.int32)}
@@ -61,17 +44,17 @@ def _encode(
     text, size = np.frombuffer(joined, np.uint8), len(joined)
     (enough, reach, clip), (parts, pair, added) = cut, template
     with_types, with_attention, with_special, with_offsets = wanted
-    row_table = np.empty((ROW_FIELDS, rows + 1), np.int64)
-    row_chunks, slots, start = row_table[FIRST_CHUNK], row_table[FIRST_SLOT], 0
+    row_table = np.empty((chunk.ROW_FIELDS, rows + 1), np.int64)
+    row_chunks, slots, start = row_table[chunk.FIRST_CHUNK], row_table[chunk.FIRST_SLOT], 0
     for row in range(rows):
         stop = start if row < rows - 1 else size
         while stop < size and text[ix(stop)] != BOUNDARY:
             stop += 1
-        row_table[ROW_START, row], row_table[ROW_STOP, row] = start, stop
-        row_table[ROW_CUT, row] = start + reach if stop - start == clip else stop
+        row_table[chunk.ROW_START, row], row_table[chunk.ROW_STOP, row] = start, stop
+        row_table[chunk.ROW_CUT, row] = start + reach if stop - start == clip else stop
         row_chunks[row], slots[row], start = row, 2 * start, stop + 1
     row_chunks[rows] = rows
-    chunks = np.empty((rows, CHUNK_FIELDS), np.int64)
+    chunks = np.empty((rows, chunk.CHUNK_FIELDS), np.int64)
     _plan_chunks(0, rows, 0, row_table, row_chunks, size, 0, 2, 1, chunks)  # one dirty chunk for each row
 
     tile, room = size + 1, size + 2 * LANES + 2
@@ -82,11 +65,11 @@ def _encode(
     counts, before, flags = np.empty(rows, np.int64), np.empty(rows + 1, np.int64), 0
     before[0] = 0
     for row in range(rows):
-        counts[row] = chunks[row, COUNT]
+        counts[row] = chunks[row, chunk.COUNT]
         before[row + 1] = before[row] + counts[row]
-        flags |= chunks[row, FLAGS]
-        end = row_table[ROW_CUT, row]
-        if end < row_table[ROW_STOP, row] and _cut_too_soon(counts[row], enough, text[end]):
+        flags |= chunks[row, chunk.FLAGS]
+        end = row_table[chunk.ROW_CUT, row]
+        if end < row_table[chunk.ROW_STOP, row] and _cut_too_soon(counts[row], enough, text[end]):
             flags |= REFUSE
 
     windows, bounds, narrowest, widest = plan_rows(counts, pair, added, rules)

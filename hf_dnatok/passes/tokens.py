@@ -1,13 +1,17 @@
-"""The tokens of some rows before layout, and the edits that the core makes to them."""
+"""Cut rows into chunks for the kernels, collect the chunks' tokens, and edit those before layout."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from hf_dnatok.engines.base import Engine
-from hf_dnatok.engines.cpu import for_cpu
-from hf_dnatok.kernels.fields import SINGLE_BYTES, Array, TokenIndex, bisect
+from hf_dnatok.engines.cpu import CPU, for_cpu
+from hf_dnatok.kernels import chunk
+from hf_dnatok.kernels.fields import REFUSE, SINGLE_BYTES, SUSPECT, Array, TokenBuffers, TokenIndex, bisect
+from hf_dnatok.kernels.layout import gather_rows
+from hf_dnatok.passes.rows import NO_COMPLEMENTS, Rows
 from hf_dnatok.runtime.jit import jit
 
 SHORT_SPANS = 2**31 - 2**11  # rows shorter than this have int32 spans
@@ -96,3 +100,96 @@ def _restore(spans: Array, index: TokenIndex, omissions: Omissions) -> None:
 def restore_spans(tokens: Tokens, omissions: Omissions) -> None:
     """Shift the spans in place, so that they index the original rows. They must be on the host."""
     _restore(tokens.spans, tokens.index, omissions)
+
+
+@jit
+def _measure_rows(
+    starts: Array, cuts: Array, stops: Array, size: int, growth: int, packed: bool, table: Array
+) -> tuple[int, int, int, int]:
+    """Fill in the row table. If `packed`, positions are those of the rows once copied end to end.
+
+    Return (chunks, slots, bytes of text, the greatest distance from a row's start to its cut).
+    """
+    chunks = slots = total = longest = 0
+    for row in range(len(starts)):
+        start, length = total if packed else starts[row], cuts[row] - starts[row]
+        table[chunk.ROW_START, row] = start
+        table[chunk.ROW_CUT, row] = start + length
+        table[chunk.ROW_STOP, row] = start + stops[row] - starts[row]
+        table[chunk.FIRST_CHUNK, row] = chunks
+        table[chunk.FIRST_SLOT, row] = slots
+        chunks += 1 if length <= size else (length + size - 1) // size
+        slots += length * growth
+        total += stops[row] - starts[row]
+        longest = max(longest, length)
+    table[chunk.ROW_START, len(starts)] = total
+    table[chunk.FIRST_CHUNK, len(starts)] = chunks
+    return chunks, slots, total, longest
+
+
+def _upload(engine: Engine, table: Array, rows: Rows, size: int) -> tuple[Array, Array]:
+    """Send the row table and the packed text to the device in one copy. Return both."""
+    head, block = table.nbytes, CPU.geometry.block
+    staged = engine.staging(head + size)
+    np.ndarray(table.shape, np.int64, staged)[...] = table
+    bounds, marks = table[chunk.ROW_START], np.zeros(len(rows), np.uint8)
+    arguments = (block, rows.text, rows.starts, bounds, NO_COMPLEMENTS, staged[head:], marks)
+    CPU.run(gather_rows, -(-size // block), size // 2, *arguments)
+    sent = engine.upload(staged)
+    return sent[:head].view(np.int64).reshape(table.shape), sent[head:]
+
+
+class Chunks:
+    """The chunk table (`records`) of some rows, and their `text`, both where the engine can read them.
+
+    The sizes are those of `plan_chunks`. `dirty` sends every chunk straight to the automaton.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        rows: Rows,
+        cuts: Array,
+        size: int,
+        warm: int,
+        growth: int = 1,
+        dirty: bool = True,
+    ) -> None:
+        self.engine, self._table = engine, np.empty((chunk.ROW_FIELDS, len(rows) + 1), np.int64)
+        packed = not engine.on_host and rows.on_host
+        self.count, self.slots, total, self.longest_row = _measure_rows(
+            rows.starts, cuts, rows.stops, size, growth, packed, self._table
+        )
+        table, self.text = (
+            _upload(engine, self._table, rows, total) if packed else (engine.upload(self._table), rows.text)
+        )
+        self.row_chunks = table[chunk.FIRST_CHUNK]
+        self.records = engine.matrix(self.count, chunk.CHUNK_FIELDS, np.int64)
+        arguments = (table, self.row_chunks, size, warm, growth, int(dirty), self.records)
+        engine.run(chunk.plan_chunks, self.count, 16 * self.count, *arguments)
+
+    def tokens(self, buffers: TokenBuffers) -> tuple[Tokens, int]:
+        """Wait for the device. Return the tokens so far, and the WRONG_ bits of the last check of seams."""
+        engine, count, rows = self.engine, self.count, self._table.shape[1] - 1
+        # On a GPU, an item's own chunks should take about as long as adding up the items before it.
+        size = count + 1 if engine.on_host else max(16, math.isqrt(count // 32))
+        items = -(-count // size) or 1
+        block = engine.empty(2 * count + rows + 3 + 2 * items, np.int64)
+        index = TokenIndex(self.row_chunks, block[: count + 1], block[count + 1 : 2 * count + 1])
+        summary, sums = block[2 * count + 1 : -2 * items], block[-2 * items :]
+        arguments = (size, self.records, sums, index, summary)
+        if items > 1:
+            engine.run(chunk.count_tokens, items, count, *arguments, 0)
+        engine.run(chunk.count_tokens, items, count, *arguments, 1)
+        summary = engine.download(summary)
+        counts, flags = summary[1:-1] - summary[:-2], int(summary[-1])
+        refused = self._refused() if flags & REFUSE else []
+        starts = self._table[chunk.ROW_START, :-1]
+        tokens = Tokens(
+            buffers.ids, buffers.spans, index, counts, flags & SUSPECT, refused, self.text, starts
+        )
+        return tokens, flags & (chunk.WRONG_STEP | chunk.WRONG_ENTRY)
+
+    def _refused(self) -> list[int]:
+        at = np.flatnonzero(self.engine.download(self.records[:, chunk.FLAGS]) & REFUSE)
+        return np.unique(self._table[chunk.FIRST_CHUNK].searchsorted(at, "right") - 1).tolist()

@@ -7,7 +7,7 @@ import pytest
 
 from hf_dnatok import DNATokenizerFast
 from hf_dnatok.engines import devices
-from hf_dnatok.kernels.fields import CHUNK_FIELDS, PENDING
+from hf_dnatok.kernels.chunk import CHUNK_FIELDS, PENDING
 from tests.checkpoints import dna
 from tests.equivalence import on_kernels, outcome
 

@@ -15,7 +15,7 @@ from hf_dnatok.core.request import Request
 from hf_dnatok.engines.cpu import CPU
 from hf_dnatok.engines.workers import WORKERS
 from hf_dnatok.errors import Unsupported
-from hf_dnatok.kernels.seams import FAN
+from hf_dnatok.kernels.chunk import FAN
 from hf_dnatok.passes.outputs import DERIVED, IDS, OFFSETS
 from hf_dnatok.passes.plan import LONGEST, LONGEST_FIRST, Shape
 

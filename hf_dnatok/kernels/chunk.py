@@ -1,42 +1,44 @@
-"""Cut rows into chunks, and make the chunks agree at the seams where they meet.
+"""Define the chunk table, cut rows into chunks, and make the chunks agree at their seams.
 
 A chunk guesses two things about its neighbours: the step at its right end and its entry. When every
 guess equals what the neighbour found, the tokens are those of the whole row, by induction from its ends.
 Where entries are hard to guess, each chunk gets a map from every entry to its exit, and maps are composed.
 """
 
-from hf_dnatok.kernels.fields import (
-    CHUNK_FIELDS,
-    COUNT,
-    DIRTY,
-    ENTRY,
-    EXIT,
-    FIRST_SLOT,
-    FLAGS,
-    GUESS,
-    ID_MASK,
-    IDS_AT,
-    LIMIT,
-    NEW,
-    ORIGIN,
-    PENDING,
-    ROW_CUT,
-    ROW_START,
-    ROW_STOP,
-    SLOT,
-    SPAN_START,
-    START,
-    STEP_IN,
-    STEP_OUT,
-    STOP,
-    WRONG_ENTRY,
-    WRONG_STEP,
-    Array,
-    TokenIndex,
-    bisect,
-    int64,
-    ix,
-)
+from hf_dnatok.kernels.fields import ID_MASK, Array, TokenIndex, bisect, int64, ix
+
+# The row table is indexed [field, row], with one extra column for the totals.
+ROW_START = 0
+ROW_CUT = 1  # only tokens that start before here are wanted, though the text up to ROW_STOP can affect them
+ROW_STOP = 2
+FIRST_CHUNK = 3
+FIRST_SLOT = 4
+ROW_FIELDS = 5
+
+# The chunk table is indexed [chunk, field]. Positions index the text. A slot is an index in the token buffer.
+ORIGIN = 0  # where the chunk's row starts
+START = 1  # the chunk owns the tokens that start from here ...
+STOP = 2  # ... up to here
+LIMIT = 3  # how far right it may read
+SLOT = 4  # the first slot that it may write
+COUNT = 5  # how many tokens it has
+FLAGS = 6  # the flags of its tokens, or-ed
+PENDING = 7  # why the next round must encode it, or 0
+DIRTY = 8  # whether it needs the automaton, because the k-mer lookup cannot encode it
+STEP_IN = 9  # the step that it assumed at STOP, or GUESS
+STEP_OUT = 10  # the step that it found at START
+ENTRY = 11  # twice the distance from START to its first token, plus 1 if a piece starts there; or GUESS
+EXIT = 12  # the same from STOP to the next token, which must equal the next chunk's ENTRY
+SPAN_START = 13  # where the span of that next token starts, or GUESS if in an earlier chunk
+IDS_AT = 14  # the slot of its first id or, if its ids are to be read from the text, `~position`
+WALKED = 15  # during the walk: where its first COUNT tokens end in the scratch ...
+GOAL = 16  # ... and where its STOP lies in the scratch; otherwise 0
+CHUNK_FIELDS = 17
+GUESS = -1
+# The values of PENDING. They lie below the flags of tokens, so that one number can report both.
+NEW = 1
+WRONG_STEP = 2
+WRONG_ENTRY = 4
 
 FAN = 64  # maps that are composed into one at each level of the tree
 MAX_PERIOD = 96  # the longest period of a repeat that is looked for
