@@ -33,11 +33,6 @@ def _narrowest(cells: pa.ChunkedArray) -> pa.DataType:
     return next(fitting, pa.string())
 
 
-def _cast(cells: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
-    is_numeric = cells.type == pa.large_string() and kind not in (pa.string(), pa.large_string())
-    return (_numerals(cells) if is_numeric else cells).cast(kind)
-
-
 def schema_of(runs: Iterable[tuple[Path, pa.Table]]) -> pa.Schema:
     """Return the types that fit all of `runs`, each of which comes with its file."""
     types: dict[str, pa.DataType] = {}
@@ -56,14 +51,19 @@ def schema_of(runs: Iterable[tuple[Path, pa.Table]]) -> pa.Schema:
     return pa.schema({name: pa.string() if kind == pa.null() else kind for name, kind in types.items()})
 
 
+def sample(runs: Iterable[batch.RowBlock]) -> Iterator[pa.Table]:
+    """Yield as many of a table's runs as settle its types: all, unless it states them, as Parquet does."""
+    for run in runs:
+        yield run.table
+        if run.unit == "row":
+            return
+
+
 def _other_columns(path: Path, wanted: Wanted) -> Iterator[pa.Table]:
     refuse_pipe(path)
-    for run in tables.read_runs(path, wanted._replace(others=True)):
-        names = run.table.column_names
-        label = find_column(names[1:], "name")
-        yield run.table.select([i for i, name in enumerate(names) if i and name != label])
-        if run.unit == "row":  # Parquet and Arrow state their types.
-            return
+    for table in sample(tables.read_runs(path, wanted._replace(others=True))):
+        label = find_column(table.column_names[1:], "name")
+        yield table.select([i for i, name in enumerate(table.column_names) if i and name != label])
 
 
 def common_schema(paths: Sequence[Path], wanted: Wanted) -> pa.Schema:
@@ -76,8 +76,9 @@ def conform(path: Path, table: pa.Table | None, rows: int, schema: pa.Schema) ->
     arrays, present = [], {} if table is None else dict(zip(table.column_names, table.columns, strict=True))
     for field in schema:
         cells = present[field.name] if field.name in present else pa.nulls(rows)
+        is_numeric = cells.type == pa.large_string() and field.type not in (pa.string(), pa.large_string())
         try:
-            arrays.append(_cast(cells, field.type))
+            arrays.append((_numerals(cells) if is_numeric else cells).cast(field.type))
         except pa.ArrowException as error:
             raise FormatError(f"{path}: column {field.name!r} does not fit {field.type} ({error})") from error
     return pa.Table.from_arrays(arrays, schema=schema) if arrays else None

@@ -14,7 +14,7 @@ from hf_dnatok.files.header import Wanted
 from hf_dnatok.files.source import FormatError, NoSequenceError, refuse_pipe
 from hf_dnatok.files.tables import first_row, read_runs
 
-Place = Callable[[int], str]  # names the row at an index for an error, as in "a.bed, line 7"
+Place = Callable[[Any], str]  # names the row at an index for an error, as in "a.bed, line 7"
 ColumnNames = Mapping[str, Sequence[str]]  # for each role, such as "pos", the names of its column, best first
 
 CONTIG = ("chrom", "chr", "chromosome", "contig", "seqname", "seqnames", "seqid", "scaffold", "chrname")
@@ -56,19 +56,15 @@ def as_array(values: Any) -> pa.Array:
 
 
 def as_text(values: Any) -> pa.LargeStringArray:
-    """Convert a column to text. Lists are joined by commas, as the alleles of a VCF are."""
+    """Convert a column to text, with nulls as empty cells. Lists are joined by commas, as in a VCF."""
     array, text = as_array(values), pa.large_string()
     try:
         if pa.types.is_nested(array.type):
-            return pc.binary_join(array.cast(pa.list_(text)), pa.scalar(",", text))
-        return array if array.type == text else array.cast(text)
+            array = pc.binary_join(array.cast(pa.list_(text)), pa.scalar(",", text))
+        array = array if array.type == text else array.cast(text)
     except pa.ArrowException as error:
         raise FormatError(f"expected a column of text or numbers, not of {array.type}") from error
-
-
-def without_nulls(cells: pa.Array) -> pa.Array:
-    """Replace the nulls in a column of text with empty strings."""
-    return cells.fill_null("") if cells.null_count else cells  # The call alone takes 7 us.
+    return array.fill_null("") if array.null_count else array
 
 
 def as_table(table: Any) -> pa.Table:
@@ -84,9 +80,9 @@ def as_table(table: Any) -> pa.Table:
     raise TypeError(f"expected an Arrow table, a data frame or a dict of columns, not {type(table).__name__}")
 
 
-def among(cells: pa.Array, values: Sequence[str]) -> pa.Array:
-    """Return whether each cell of text is one of `values`. A null counts as empty."""
-    return pc.is_in(without_nulls(cells), batch.texts(list(values)))
+def among(cells: pa.Array, values: Sequence[str]) -> np.ndarray:
+    """Return whether each cell of text is one of `values`."""
+    return np.array(pc.is_in(cells, batch.texts(list(values))))
 
 
 def contig_names(values: Any, place: Place) -> pa.LargeStringArray:
@@ -98,22 +94,16 @@ def contig_names(values: Any, place: Place) -> pa.LargeStringArray:
 
 def whole_numbers(values: Any, what: str, place: Place) -> np.ndarray:
     """Convert a column of positions, given as numbers or text, to int64."""
-    cells = as_array(values)
-    if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
-        numbers = cells.to_numpy(zero_copy_only=False)
-        bad = ~(np.abs(numbers) < FARTHEST) | (numbers != numbers.round())
-        row = int(bad.argmax()) if bad.any() else -1
-    else:
+    cells = parsed = as_array(values)
+    if not (pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)):
         text = pc.ascii_trim_whitespace(as_text(cells))
-        plain = pc.and_(pc.ascii_is_decimal(text), pc.less(pc.binary_length(text), 16))
-        if first_row(pc.invert(plain)) < 0:
+        if pc.all(pc.and_(pc.ascii_is_decimal(text), pc.less(pc.binary_length(text), 16))).as_py():
             return text.cast(pa.int64()).to_numpy().copy()
-        if (row := first_row(pc.invert(pc.match_substring_regex(text, _WHOLE)))) < 0:
-            numbers = text.cast(pa.float64()).to_numpy()
-    if row >= 0:
-        raise FormatError(
-            f"{place(row)}: {what} must be a whole number in plain digits, not {cells[row].as_py()!r}"
-        )
+        parsed = pc.if_else(pc.match_substring_regex(text, _WHOLE), text, None).cast(pa.float64())
+    numbers = parsed.to_numpy(zero_copy_only=False)
+    for row in np.flatnonzero(~(np.abs(numbers) < FARTHEST) | (numbers != numbers.round())):
+        found = cells[row].as_py()
+        raise FormatError(f"{place(row)}: {what} must be a whole number in plain digits, not {found!r}")
     return numbers.astype(np.int64)
 
 

@@ -85,6 +85,29 @@ def parse(
     return Parsed(columns, widths, starts[:-1], int(starts[-1]))
 
 
+def parse_tabbed(
+    path: Path, blocks: Iterable[bytes], skipped: int, width: int, kept: int | None = None
+) -> Iterator[tuple[list[pa.Array], np.ndarray, np.ndarray]]:
+    """Yield the (columns, widths, lines) of BED or VCF after `skipped` lines, without blanks and comments."""
+    line = skipped + 1
+    for block in blocks:
+        try:
+            columns, widths, lines, line = parse(block, line, "\t", width, kept=kept)
+        except pa.ArrowInvalid:
+            require_utf8(path, block, line)
+            raise
+        filled = np.array(pc.ascii_is_decimal(columns[1]))
+        for row in np.flatnonzero(~filled):
+            filled[row] = any(cells[row].as_py().strip(' "') for cells in columns)
+        if not (filled := filled & ~np.array(pc.starts_with(columns[0], "#"))).all():
+            columns, widths, lines = (
+                [cells.filter(filled) for cells in columns],
+                widths[filled],
+                lines[filled],
+            )
+        yield columns, widths, lines
+
+
 def _unpadded(cells: pa.Array) -> pa.Array:
     """Drop the spaces before cells that had no quotes. An NA that they hid becomes null."""
     missing = pc.equal(cells := pc.ascii_ltrim(cells, " "), _NA)

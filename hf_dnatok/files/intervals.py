@@ -13,7 +13,6 @@ import pyarrow.compute as pc
 from hf_dnatok.files import batch, column_types, coordinates, delimited, formats
 from hf_dnatok.files.coordinates import Place, among, as_text
 from hf_dnatok.files.source import FormatError, TextBlocks, open_bytes, require_utf8
-from hf_dnatok.files.tables import first_row
 
 _INTERVAL_COLUMNS = {
     "chrom": (*coordinates.CONTIG, "region", "sequencename", "name"),
@@ -25,6 +24,7 @@ _BED3 = ("chrom", "start", "end")
 _BED_COLUMNS = (*_BED3, "name", "score", "strand")
 _BED_STRANDS = ("+", "-", ".", "")
 _OPENING_LINES = 1000
+_NOTE = re.compile(r"#|(track|browser)(\s|$)")  # a comment, or a setting for a genome browser
 _OTHER_FORMATS = {
     "VCF, not BED; read_variants reads it": re.compile(
         r"##fileformat=VCF|#CHROM\tPOS\tID\tREF|[^\t#]+\t\d+\t[^\t]+\t[ACGTN]+\t[ACGTN,]+(\t[^\t]+){3}"
@@ -49,12 +49,6 @@ class Intervals(NamedTuple):
 def _tabbed(line: bytes) -> bytes:
     """Return a line of BED with tabs between its cells. With fewer than two tabs, spaces separate them."""
     return line if line.count(b"\t") > 1 else b"\t".join(line.split())
-
-
-def _is_note(cells: list[str]) -> bool:
-    """Return whether a line that is no interval is blank, a comment, or a setting for a genome browser."""
-    words = " ".join(cells).split()
-    return not words or words[0][0] == "#" or words[0] in ("track", "browser")
 
 
 def _is_bed_header(cells: list[str]) -> bool:
@@ -104,42 +98,28 @@ def _column_name(index: int, header: list[str]) -> str:
     return _BED_COLUMNS[index] if standard or index < 3 else f"bed_{index + 1}"
 
 
-def _bed_cells(path: Path, block: bytes, line: int, width: int) -> tuple[list[pa.Array], np.ndarray, int]:
-    """Return the columns of the intervals in a block of BED, their line numbers, and the next line's."""
-    require_utf8(path, block, line)
-    if b" " in block:
-        block = b"\n".join([*map(_tabbed, block.splitlines()), b""])
-    columns, _, lines, next_line = delimited.parse(block, line, "\t", width)
-    if b" " in block or b'"' in block:
-        columns = [pc.ascii_trim(cells, ' "') for cells in columns]
-    start, end = (pc.ascii_is_decimal(pc.utf8_slice_codeunits(cells, 0, 1)) for cells in columns[1:3])
-    other = pc.or_(pc.starts_with(columns[0], "#"), pc.invert(pc.and_(start, end))).to_numpy(
-        zero_copy_only=False
-    )
-    if not other.any():
-        return columns, lines, next_line
-    for number, *cells in zip(lines[other], *(c.filter(other).to_pylist() for c in columns), strict=True):
-        if not _is_note(cells) and not _is_bed_header(cells):
-            found = "\t".join(cells).rstrip()[:60]
-            raise FormatError(
-                f"{path}, line {number}: expected a name, a start and an end, separated by tabs, or a header "
-                f"that names the columns chrom, start and end; found {found!r}"
-            )
-    return [cells.filter(~other) for cells in columns], lines[~other], next_line
-
-
 def _bed_runs(
-    path: Path, blocks: Iterable[bytes], line: int, header: list[str], width: int
+    path: Path, blocks: Iterable[bytes], skipped: int, header: list[str], width: int
 ) -> Iterator[batch.RowBlock]:
     """Yield the columns of BED that hold anything, under their names."""
-    for block in blocks:
-        columns, lines, line = _bed_cells(path, block, line, width)
+    tabbed = (b"\n".join([*map(_tabbed, b.splitlines()), b""]) if b" " in b else b for b in blocks)
+    for columns, _, lines in delimited.parse_tabbed(path, tabbed, skipped, width):
+        columns = [pc.ascii_trim(cells, ' "') for cells in columns]
+        start, end = (pc.ascii_is_decimal(pc.utf8_slice_codeunits(cells, 0, 1)) for cells in columns[1:3])
+        if not (is_interval := np.array(pc.and_(start, end))).all():
+            for row in np.flatnonzero(~is_interval):
+                cells = [column[row].as_py() for column in columns]
+                if not (_NOTE.match(found := "\t".join(cells).strip()) or _is_bed_header(cells)):
+                    raise FormatError(
+                        f"{path}, line {lines[row]}: expected a name, a start and an end, separated by tabs, "
+                        f"or a header that names the columns chrom, start and end; found {found[:60]!r}"
+                    )
+            columns, lines = [cells.filter(is_interval) for cells in columns], lines[is_interval]
         if not header and len(columns) > 3:  # Overlooking a misplaced strand would give the wrong sequence.
-            strands = columns[5] if len(columns) > 5 else pa.nulls(len(lines), pa.large_string())
-            wrong = pc.invert(among(strands, _BED_STRANDS))
-            for cells in columns[3:5] if first_row(absent := among(strands, [""])) >= 0 else ():
-                wrong = pc.or_(wrong, pc.and_(absent, among(cells, "+-")))
-            if (row := first_row(wrong)) >= 0:
+            wrong = among(columns[3], "+-") | among(columns[:5][-1], "+-")
+            if len(columns) > 5:
+                wrong = wrong & among(columns[5], [""]) | ~among(columns[5], _BED_STRANDS)
+            for row in np.flatnonzero(wrong):
                 raise FormatError(
                     f"{path}, line {lines[row]}: the strand belongs in column 6, as + or - or . "
                     "For another order, add a header that names the columns"
@@ -156,22 +136,9 @@ def _runs(path: Path) -> Iterator[batch.RowBlock]:
         with open_bytes(path) as stream:
             text = TextBlocks(stream, batch.BASES // 4)
             if found := _bed_header(path, itertools.islice(text.top(), _OPENING_LINES)):
-                yield from _bed_runs(path, text.blocks(found[0]), found[0] + 1, *found[1:])
+                yield from _bed_runs(path, text.blocks(found[0]), *found)
                 return
     yield from coordinates.read_table(path, _INTERVAL_COLUMNS, _BED3)
-
-
-def _minus(cells: pa.ChunkedArray, place: Place) -> np.ndarray:
-    """Return whether each strand is minus."""
-    strands = pc.ascii_trim_whitespace(as_text(cells))
-    if (row := first_row(pc.invert(among(strands, [*_BED_STRANDS, "*", "1", "+1", "-1"])))) >= 0:
-        raise FormatError(f"{place(row)}: the strand must be + or - or . and not {strands[row].as_py()!r}")
-    return among(strands, ["-", "-1"]).to_numpy(zero_copy_only=False)
-
-
-def _counts_from_one(table: pa.Table, sizes: np.ndarray) -> bool:
-    """Return whether Bioconductor wrote the table: it has `seqnames`, and a `width` of end - start + 1."""
-    return {"seqnames", "width"} <= set(table.column_names) and as_text(table["width"]) == as_text(sizes + 1)
 
 
 def from_table(table: pa.Table, place: Place, source: str) -> Intervals:
@@ -179,12 +146,19 @@ def from_table(table: pa.Table, place: Place, source: str) -> Intervals:
     found = coordinates.require_columns(table.column_names, _INTERVAL_COLUMNS, _BED3, source)
     starts = coordinates.whole_numbers(table[found["start"]], "the start", place)
     ends = coordinates.whole_numbers(table[found["end"]], "the end", place)
-    starts -= _counts_from_one(table, ends - starts)
-    if (wrong := (starts < 0) | (starts > ends)).any():
-        row = int(wrong.argmax())
+    if {"seqnames", "width"} <= set(table.column_names):  # Bioconductor's, which counts from 1
+        starts -= as_text(table["width"]) == as_text(ends - starts + 1)
+    for row in np.flatnonzero((starts < 0) | (starts > ends)):
         raise FormatError(f"{place(row)}: expected 0 <= start <= end, not {starts[row]} and {ends[row]}")
     names = coordinates.contig_names(table[found["chrom"]], place)
-    minus = _minus(table[found["strand"]], place) if "strand" in found else np.zeros(len(table), bool)
+    minus = np.zeros(len(table), bool)
+    if "strand" in found:
+        strands = pc.ascii_trim_whitespace(as_text(table[found["strand"]]))
+        minus = among(strands, ["-", "-1"])
+        for row in np.flatnonzero(~among(strands, [*_BED_STRANDS, "*", "1", "+1", "-1"])):
+            raise FormatError(
+                f"{place(row)}: the strand must be + or - or . and not {strands[row].as_py()!r}"
+            )
     others = table.drop_columns(list(found.values()))
     return Intervals(names, starts, ends, minus, others if others.num_columns else None, place)
 
@@ -195,9 +169,7 @@ def _other_columns(path: Path, parts: list[Intervals]) -> pa.Table | None:
     if not schema.names:
         return None
     schema = pa.schema(field.with_type(pa.string()) if field.name == "name" else field for field in schema)
-    table = pa.concat_tables(
-        column_types.conform(path, part.columns, len(part.starts), schema) for part in parts
-    )
+    table = pa.concat_tables(column_types.conform(path, p.columns, len(p.starts), schema) for p in parts)
     if (index := schema.get_field_index("name")) >= 0:
         table = table.set_column(index, "name", table["name"].fill_null(""))
     marked = {name: f"bed_{name}" for name in ("name", "score") if f"bed_{name}" not in schema.names}
@@ -212,12 +184,7 @@ def read_intervals(path: Path) -> Intervals:
         parts.append(from_table(table, coordinates.numbered(path, numbers[-1], unit), str(path)))
     if not parts:
         raise FormatError(f"{path}: there is no interval in it")
-    names, starts, ends, minus, _, _ = zip(*parts, strict=True)
-    return Intervals(
-        pa.concat_arrays(names),
-        np.concatenate(starts),
-        np.concatenate(ends),
-        np.concatenate(minus),
-        _other_columns(path, parts),
-        coordinates.numbered(path, np.concatenate(numbers), unit),
-    )
+    names, *fields, _, _ = zip(*parts, strict=True)
+    starts, ends, minus, lines = map(np.concatenate, (*fields, numbers))
+    place = coordinates.numbered(path, lines, unit)
+    return Intervals(pa.concat_arrays(names), starts, ends, minus, _other_columns(path, parts), place)

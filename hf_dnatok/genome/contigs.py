@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from hf_dnatok.files.batch import offsets_of, strings
-from hf_dnatok.files.coordinates import as_text, without_nulls
+from hf_dnatok.files.coordinates import as_text
 from hf_dnatok.files.formats import format_suffix
 from hf_dnatok.files.twobit import TwoBit
 from hf_dnatok.genome.faidx import IndexedFasta, open_fasta
@@ -63,7 +63,7 @@ class Contigs:
 
     def find_all(self, names: Any) -> NDArray:
         """Apply `find` to a list, array or column of names."""
-        encoded = without_nulls(as_text(names)).dictionary_encode()
+        encoded = as_text(names).dictionary_encode()
         numbers = np.array([self.find(name) for name in encoded.dictionary.to_pylist()], np.int64)
         return numbers.take(encoded.indices.to_numpy())
 

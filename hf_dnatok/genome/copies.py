@@ -40,21 +40,19 @@ def open_copy(source: Mapped, copy: np.ndarray) -> IndexedFasta:
     return IndexedFasta(source, copy, table["name"].to_pylist(), np.concatenate(layouts))
 
 
-def _read_with_progress(path: Path) -> Iterator[Batch]:
-    size = path.stat().st_size
-    with progress(f"unpacking {path.name}", size) as bar:
-        for batch in read_batches(path):
-            yield batch
-            bar.update(round(batch.progress * size) - bar.n)
-        bar.update(size - bar.n)
-
-
 def _unpack(source: GenomeFile, copy: Path) -> None:
     print(f"Unpacking {source.path} once, to {copy}. Choose another folder with cache_dir=.", file=sys.stderr)
     draft = copy.with_suffix(".partial")
+
+    def batches() -> Iterator[Batch]:
+        for batch in read_batches(source.path):
+            yield batch
+            bar.update(round(batch.progress * bar.total) - bar.n)
+        bar.update(bar.total - bar.n)
+
     try:
-        with draft.open("wb") as file:
-            write_copy(_read_with_progress(source.path), file)
+        with draft.open("wb") as file, progress(f"unpacking {source.path.name}", len(source.data)) as bar:
+            write_copy(batches(), file)
             os.fsync(file.fileno())
         source.intact()  # Or the copy could hold another version than its name says.
         draft.replace(copy)
@@ -71,19 +69,13 @@ def open_unpacked(source: GenomeFile, folder: Path) -> tuple[IndexedFasta, Path]
     path = source.path.resolve()
     prefix = f"{path.name[:50]}-{hashlib.sha256(os.fsencode(path)).hexdigest()[:16]}"
     copy = folder / f"{prefix}-{source.checksum}.arrow"
-
-    def open_if_whole() -> IndexedFasta | None:
-        with contextlib.suppress(OSError, pa.ArrowInvalid):
-            return open_copy(source, map_file(copy).data)
-        return None
-
-    if opened := open_if_whole():
-        return opened, copy
+    with contextlib.suppress(OSError, pa.ArrowInvalid):  # It is missing, or is not whole.
+        return open_copy(source, map_file(copy).data), copy
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / f"{prefix}.lock"):
-            if opened := open_if_whole():
-                return opened, copy
+            with contextlib.suppress(OSError, pa.ArrowInvalid):  # Another process may have just written it.
+                return open_copy(source, map_file(copy).data), copy
             for outdated in folder.glob(f"{glob.escape(prefix)}-*"):
                 outdated.unlink()
             _unpack(source, copy)

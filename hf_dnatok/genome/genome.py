@@ -91,17 +91,8 @@ class Genome:
         numbers = np.array(self.contigs.find(str(names))) if single else self.contigs.find_all(names)
         if numbers.min(initial=0) < 0:
             name = str(names) if single else as_text(names)[int((numbers < 0).argmax())].as_py()
-            raise ValueError(f"{self.path}: {self.contigs.not_found(name or '')}")
+            raise ValueError(f"{self.path}: {self.contigs.not_found(name)}")
         return numbers
-
-    def _check_bounds(self, contigs: np.ndarray, starts: np.ndarray, ends: np.ndarray, pad: bool) -> None:
-        lengths = self.contigs.lengths.take(contigs)
-        wrong = starts > ends if pad else (starts > ends) | (starts < 0) | (ends > lengths)
-        if wrong.any():
-            row = wrong.argmax()
-            region = f"{self.contigs.names[contigs[row]]}:{starts[row]}-{ends[row]}"
-            outside = f"is not within the contig's {lengths[row]} bases; pad=True fills with N"
-            raise ValueError(f"{region} {'ends before it starts' if starts[row] > ends[row] else outside}")
 
     def fetch(self, names: Any, starts: Any, ends: Any, *, pad: bool = False) -> Any:
         """Return the bases of one region or of many, in the file's case.
@@ -130,7 +121,12 @@ class Genome:
             raise ValueError(f"names, starts and ends must be equally many, not {[f.size for f in fields]}")
         contigs, starts, ends = np.empty((3, max(sizes, default=1)), np.int64)
         contigs[:], starts[:], ends[:] = fields
-        self._check_bounds(contigs, starts, ends, pad)
+        lengths = self.contigs.lengths.take(contigs)
+        wrong = starts > ends if pad else (starts > ends) | (starts < 0) | (ends > lengths)
+        for row in wrong.nonzero()[0]:
+            region = f"{self.contigs.names[contigs[row]]}:{starts[row]}-{ends[row]}"
+            outside = f"is not within the contig's {lengths[row]} bases; pad=True fills with N"
+            raise ValueError(f"{region} {'ends before it starts' if starts[row] > ends[row] else outside}")
         bases, offsets = self.contigs.read(contigs, starts, ends)
         return strings(bases, offsets) if sizes else str(bases.data, "ascii")
 

@@ -12,7 +12,6 @@ from hf_dnatok.core.results import convert
 from hf_dnatok.core.sequence import SequenceEncoder
 from hf_dnatok.files.coordinates import as_table
 from hf_dnatok.genome import Genome
-from hf_dnatok.genome.windows import whole_number
 from hf_dnatok.hf.batch_encoding import batch_encoding
 from hf_dnatok.hf.calls import call_request, sequence_encoder
 from hf_dnatok.hf.tokenizer import DNATokenizerFast
@@ -71,21 +70,6 @@ def _encode(
     return inputs, np.column_stack([starts, starts + lengths])
 
 
-def _encoding(inputs: Arrays, tensors: str | None, device: str) -> BatchEncoding:
-    data = dict(zip(inputs, convert(list(inputs.values()), tensors, device), strict=True))
-    return batch_encoding(data, on_gpu=tensors == "pt" and device != "cpu")
-
-
-def _position(window: int | None, position: int | None) -> int:
-    """Return the index in the window at which REF starts."""
-    if window is None:
-        if position is not None:
-            raise ValueError("position is an index into the window, so it needs window=")
-        return 0
-    window = whole_number("window", window, 1, 2**40)
-    return window // 2 if position is None else whole_number("position", position, 0, window - 1)
-
-
 def tokenize_variants(
     tok: DNATokenizerFast,
     genome: Genome,
@@ -134,32 +118,32 @@ def tokenize_variants(
     if return_tensors not in ("pt", "np", None):
         raise ValueError(f'return_tensors must be "pt", "np" or None, not {return_tensors!r}')
     contigs, table = genome.contigs, as_table(variants)
-    sites = read_sites(table, contigs, window, _position(window, position))
+    sites = read_sites(table, contigs, window, position)
     sites, kept, skipped = valid_sites(sites, contigs, skip_invalid)
     reverse = read_strands(reverse_complement, len(table))
     reverse = reverse if isinstance(reverse, bool) else reverse[kept]
 
     bases, offsets = contigs.read(sites.contigs, sites.starts, sites.ends)
     ref, ref_span = _encode(tok, encoder, from_ranges(bases, offsets[:-1], offsets[1:]), reverse)
-    alt, alt_span = _encode(
-        tok, encoder, from_ranges(*alternate_windows(sites, contigs, keep_length)), reverse
-    )
-    narrow(ref[IDS], ref_span, alt[IDS], alt_span)
+    alt_windows = from_ranges(*alternate_windows(sites, contigs, keep_length))
+    alt, alt_span = _encode(tok, encoder, alt_windows, reverse)
+    masked = ref[IDS].copy()
+    narrow(masked, ref_span, alt[IDS], alt_span, tok.mask_token_id or 0)
+    device = tok.device if return_tensors == "pt" else "cpu"
 
-    form = (return_tensors, tok.device if return_tensors == "pt" else "cpu")
-    masked = None
-    if tok.mask_token is not None:
-        masked = _encoding(ref | {IDS: filled(ref[IDS], ref_span, tok.mask_token_id)}, *form)
-    spans = convert([ref_span, alt_span], *form)
-    rows = table.take(kept) if skipped else table
-    return VariantBatch(
-        _encoding(ref, *form), _encoding(alt, *form), spans[0], spans[1], rows, skipped, masked
-    )
+    def encoding(inputs: Arrays) -> BatchEncoding:
+        data = dict(zip(inputs, convert(list(inputs.values()), return_tensors, device), strict=True))
+        return batch_encoding(data, on_gpu=device != "cpu")
+
+    ref_span, alt_span = convert([ref_span, alt_span], return_tensors, device)
+    rows = table.filter(kept) if skipped else table
+    with_mask = None if tok.mask_token is None else encoding(ref | {IDS: masked})
+    return VariantBatch(encoding(ref), encoding(alt), ref_span, alt_span, rows, skipped, with_mask)
 
 
 @jit
-def narrow(ref: np.ndarray, ref_spans: np.ndarray, alt: np.ndarray, alt_spans: np.ndarray) -> None:
-    """Take from each pair of spans their longest common prefix, and then their longest common suffix."""
+def narrow(ref: np.ndarray, ref_spans: np.ndarray, alt: np.ndarray, alt_spans: np.ndarray, mask: int) -> None:
+    """Take from each pair of spans their common prefix and then their common suffix, and mask `ref`'s."""
     for row in range(len(ref)):
         r, r_end, a, a_end = ref_spans[row, 0], ref_spans[row, 1], alt_spans[row, 0], alt_spans[row, 1]
         while r < r_end and a < a_end and ref[row, r] == alt[row, a]:
@@ -167,12 +151,5 @@ def narrow(ref: np.ndarray, ref_spans: np.ndarray, alt: np.ndarray, alt_spans: n
         while r < r_end and a < a_end and ref[row, r_end - 1] == alt[row, a_end - 1]:
             r_end, a_end = r_end - 1, a_end - 1
         ref_spans[row, 0], ref_spans[row, 1], alt_spans[row, 0], alt_spans[row, 1] = r, r_end, a, a_end
-
-
-def filled(ids: np.ndarray, spans: np.ndarray, value: int) -> np.ndarray:
-    """Return a copy of `ids` with `value` in each row's span."""
-    sizes = spans[:, 1] - spans[:, 0]
-    rows = np.arange(len(ids)).repeat(sizes)
-    copy = ids.copy()
-    copy[rows, np.arange(len(rows)) + (spans[:, 1] - sizes.cumsum())[rows]] = value
-    return copy
+        for place in range(r, r_end):
+            ref[row, place] = mask

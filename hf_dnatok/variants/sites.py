@@ -1,6 +1,6 @@
 """Variants in a genome: their columns, their windows, the checks that they must pass, and their bases."""
 
-from collections.abc import Callable
+from reprlib import repr as shortened
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ import pyarrow as pa
 from hf_dnatok.files import coordinates
 from hf_dnatok.files.batch import flat_bytes
 from hf_dnatok.genome.contigs import Contigs
+from hf_dnatok.genome.windows import whole_number
 
 VARIANT_COLUMNS = {
     "chrom": coordinates.CONTIG,
@@ -43,7 +44,6 @@ def not_plain(alleles: pa.LargeStringArray) -> np.ndarray:
 _COLUMNS = {**VARIANT_COLUMNS, "start": ("start",), "end": ("end",)}
 # Upper-cases a letter and turns U into T, to compare REF with the genome.
 _BASE = np.frombuffer(bytes(range(256)).upper().replace(b"U", b"T"), np.uint8)
-_SHOWN = 30  # bases of an allele in an error
 
 
 class Sites(NamedTuple):
@@ -58,114 +58,68 @@ class Sites(NamedTuple):
     starts: np.ndarray
     ends: np.ndarray
 
-    def without(self, flags: np.ndarray) -> "Sites":
-        kept = ~flags
-        return Sites._make(
-            field[kept] if isinstance(field, np.ndarray) else field.filter(kept) for field in self
-        )
 
-
-def read_sites(table: pa.Table, contigs: Contigs, window: int | None, position: int) -> Sites:
+def read_sites(table: pa.Table, contigs: Contigs, window: int | None, position: int | None) -> Sites:
     """Place each variant at `position` in a `window`, or else between the columns `start` and `end`."""
     found = coordinates.require_columns(table.column_names, _COLUMNS, REQUIRED_COLUMNS, "variants")
     place = coordinates.numbered("variants", range(len(table)), "row")
-    names, refs, alts = (
-        coordinates.without_nulls(coordinates.as_text(table[found[role]])) for role in ("chrom", "ref", "alt")
-    )
+    names, refs, alts = (coordinates.as_text(table[found[role]]) for role in ("chrom", "ref", "alt"))
     places = coordinates.whole_numbers(table[found["pos"]], "pos", place) - 1
     if window is not None:
+        window = whole_number("window", window, 1, 2**40)
+        position = window // 2 if position is None else whole_number("position", position, 0, window - 1)
         starts, ends = places - position, places + (window - position)
+    elif position is not None:
+        raise ValueError("position is an index into the window, so it needs window=")
     elif "start" in found and "end" in found:
-        starts, ends = (
-            coordinates.whole_numbers(table[found[role]], role, place) for role in ("start", "end")
-        )
+        starts, ends = (coordinates.whole_numbers(table[found[r]], r, place) for r in ("start", "end"))
     else:
         raise ValueError("give window=, or variants with the columns start and end")
-    return Sites(
-        names,
-        refs,
-        alts,
-        contigs.find_all(names),
-        places,
-        places + np.diff(flat_bytes(refs)[1]),
-        starts,
-        ends,
-    )
+    stops = places + np.diff(flat_bytes(refs)[1])
+    return Sites(names, refs, alts, contigs.find_all(names), places, stops, starts, ends)
 
 
-def _shown(allele: str) -> str:
-    return repr(allele) if len(allele) <= _SHOWN else f"{allele[:_SHOWN]!r}... ({len(allele)} bases)"
-
-
-def _differs(sites: Sites, contigs: Contigs) -> np.ndarray:
-    """Return whether each REF differs from the genome."""
-    bases, offsets = contigs.read(sites.contigs, sites.places, sites.stops)
-    outside = (sites.places < 0) | (sites.stops > contigs.lengths[sites.contigs])
-    return outside | rows_with(_BASE.take(bases) != _BASE.take(flat_bytes(sites.refs)[0]), offsets)
-
-
-def _difference(sites: Sites, contigs: Contigs, row: int) -> str:
-    """Return the message for a REF that differs from the genome."""
-    contig, place, stop = sites.contigs[[row]], sites.places[[row]], sites.stops[[row]]
-    length, found = contigs.lengths[contig[0]], contigs.sequences(contig, place, stop)[0].as_py().upper()
-    inside = 0 <= place[0] < stop[0] <= length
-    there = f"the genome has {_shown(found)}" if inside else f"the contig has {length} bases"
+def _reason(sites: Sites, contigs: Contigs, row: int, cause: str) -> str:
+    """Return the message for a row that is invalid for `cause`."""
+    name, ref, alt = (cells[row].as_py() for cells in sites[:3])
+    contig, place, stop, start, end = (numbers[row] for numbers in sites[3:])
+    if cause == "unknown_contig":
+        return contigs.not_found(name)
+    if cause == "not_sequence":
+        return f"REF {shortened(ref)} and ALT {shortened(alt)} must each be one or more of ACGTUN"
+    if cause == "ref_outside_window":
+        return f"REF covers {place}-{stop}, which does not fit the window {start}-{end} (from 0, half-open)"
+    there = f"the contig has {contigs.lengths[contig]} bases"
+    if place >= 0 and stop <= contigs.lengths[contig]:
+        there = f"the genome has {shortened(contigs.read_one(contig, place, stop).upper())}"
     return (
-        f"REF is {_shown(sites.refs[row].as_py())}, but {there}. The variants may be for another build "
-        "of the genome, or have 0-based positions, where pos counts from 1"
+        f"REF is {shortened(ref)}, but {there}. The variants may be for another build of the genome, or have "
+        "0-based positions, where pos counts from 1"
     )
-
-
-class _SiteCheck(NamedTuple):
-    """`fails` flags the rows that are invalid for this `cause`, and `reason` words the error for one."""
-
-    cause: str
-    fails: Callable[[Sites, Contigs], np.ndarray]
-    reason: Callable[[Sites, Contigs, int], str]
-
-
-# Each check sees only the rows that passed those before it.
-_CHECKS = (
-    _SiteCheck(
-        "unknown_contig",
-        lambda sites, _: sites.contigs < 0,
-        lambda sites, contigs, row: contigs.not_found(sites.names[row].as_py()),
-    ),
-    _SiteCheck(
-        "not_sequence",
-        lambda sites, _: not_plain(sites.refs) | not_plain(sites.alts),
-        lambda sites, _, row: (
-            f"REF {_shown(sites.refs[row].as_py())} and ALT {_shown(sites.alts[row].as_py())} must each be "
-            "one or more of A, C, G, T, U and N"
-        ),
-    ),
-    _SiteCheck("ref_differs", _differs, _difference),
-    _SiteCheck(
-        "ref_outside_window",
-        lambda sites, _: (sites.places < sites.starts) | (sites.stops > sites.ends),
-        lambda sites, _, row: (
-            f"REF covers {sites.places[row]}-{sites.stops[row]}, which does not fit the window "
-            f"{sites.starts[row]}-{sites.ends[row]} (from 0, half-open)"
-        ),
-    ),
-)
 
 
 def valid_sites(sites: Sites, contigs: Contigs, skip: bool) -> tuple[Sites, np.ndarray, dict[str, int]]:
-    """Return the sites that pass every check, their rows, and with `skip` how many failed for each cause."""
-    rows, skipped = np.arange(len(sites.places)), {}
-    for check in _CHECKS:
-        if not (failed := check.fails(sites, contigs)).any():
-            continue
-        if not skip:
-            row = int(failed.argmax())
-            raise ValueError(
-                f"variants, row {row} ({sites.names[row].as_py()}:{sites.places[row] + 1}): "
-                f"{check.reason(sites, contigs, row)}. This holds for {failed.sum()} of {len(failed)} rows; "
-                "skip_invalid=True drops them"
-            )
-        sites, rows, skipped[check.cause] = sites.without(failed), rows[~failed], int(failed.sum())
-    return sites, rows, skipped
+    """Return the valid sites, a flag for each site that is one, and with `skip` the others by cause."""
+    bases, offsets = contigs.read(known := sites.contigs.clip(0), sites.places, sites.stops)
+    differs = rows_with(_BASE.take(bases) != _BASE.take(flat_bytes(sites.refs)[0]), offsets)
+    faults = {  # A row counts under its first.
+        "unknown_contig": sites.contigs < 0,
+        "not_sequence": not_plain(sites.refs) | not_plain(sites.alts),
+        "ref_differs": differs | (sites.places < 0) | (sites.stops > contigs.lengths[known]),
+        "ref_outside_window": (sites.places < sites.starts) | (sites.stops > sites.ends),
+    }
+    kept, skipped = np.ones(len(known), bool), {}
+    for cause, flags in faults.items():
+        if len(rows := np.flatnonzero(flags & kept)):
+            if not skip:
+                raise ValueError(
+                    f"variants, row {rows[0]} ({sites.names[rows[0]]}:{sites.places[rows[0]] + 1}): "
+                    f"{_reason(sites, contigs, rows[0], cause)}. This holds for {len(rows)} of {len(kept)} "
+                    "rows; skip_invalid=True drops them"
+                )
+            kept[rows], skipped[cause] = False, len(rows)
+    valid = Sites._make(column.take(np.flatnonzero(kept)) for column in sites) if skipped else sites
+    return valid, kept, skipped
 
 
 def alternate_windows(

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from hf_dnatok.files import batch, column_types, coordinates, delimited, formats
 from hf_dnatok.files.coordinates import Place
-from hf_dnatok.files.source import FormatError, TextBlocks, open_bytes, require_utf8
+from hf_dnatok.files.source import FormatError, TextBlocks, open_bytes
 from hf_dnatok.variants.sites import REQUIRED_COLUMNS, VARIANT_COLUMNS, not_plain
 
 _TEXT = pa.large_string()
@@ -31,80 +31,59 @@ _KINDS = {
 }
 
 
-def _count_kinds(
-    alleles: pa.Array, rows: np.ndarray, what: str, place: Place, left_out: Counter[str]
-) -> None:
-    """Add alleles that are not plain sequence to `left_out`, by kind. `rows` says where each is from."""
-    for kind, pattern in _KINDS.items():
-        other = ~pc.match_substring_regex(alleles, pattern).to_numpy(zero_copy_only=False)
-        left_out[kind] += len(other) - int(other.sum())
-        alleles, rows = alleles.filter(other), rows[other]
-    if len(rows):
-        raise FormatError(f"{place(rows[0])}: {what} is not an allele: {alleles[0].as_py()[:40]!r}")
-
-
 def _tidied(cells: pa.ChunkedArray) -> pa.Array:
-    return pc.ascii_upper(pc.ascii_trim_whitespace(coordinates.without_nulls(coordinates.as_text(cells))))
+    return pc.ascii_upper(pc.ascii_trim_whitespace(coordinates.as_text(cells)))
 
 
 def _alleles(table: pa.Table, place: Place, left_out: Counter[str]) -> tuple[pa.Array, pa.Array, np.ndarray]:
-    """Return the pairs of REF and ALT that are plain sequence, and the row that each is from."""
+    """Return the pairs of REF and ALT that are plain sequence, and the row of each. Count the others."""
     refs, lists = _tidied(table["ref"]), pc.split_pattern(_tidied(table["alt"]), ",")
     alts, rows = pc.ascii_trim_whitespace(lists.flatten()), pc.list_parent_indices(lists).to_numpy()
     refs = refs.take(rows) if len(rows) > len(refs) else refs
-    odd_refs, odd_alts = not_plain(refs), not_plain(alts)
-    if (odd := odd_refs | odd_alts).any():
-        _count_kinds(refs.filter(odd_refs), rows[odd_refs], "REF", place, left_out)
-        odd_alts &= ~odd_refs
-        _count_kinds(alts.filter(odd_alts), rows[odd_alts], "ALT", place, left_out)
-        refs, alts, rows = refs.filter(~odd), alts.filter(~odd), rows[~odd]
-    return refs, alts, rows
+    odd_refs = not_plain(refs)
+    if not (odd := odd_refs | not_plain(alts)).any():
+        return refs, alts, rows
+    alleles, unnamed = pc.if_else(odd_refs, refs, alts), np.flatnonzero(odd)
+    for kind, pattern in _KINDS.items():
+        matches = np.array(pc.match_substring_regex(alleles.take(unnamed), pattern))
+        left_out[kind], unnamed = left_out[kind] + int(matches.sum()), unnamed[~matches]
+    for index in unnamed:
+        what = "REF" if odd_refs[index] else "ALT"
+        raise FormatError(f"{place(rows[index])}: {what} is not an allele: {alleles[index].as_py()[:40]!r}")
+    return refs.filter(~odd), alts.filter(~odd), rows[~odd]
 
 
 def _variants(table: pa.Table, place: Place, first: int, left_out: Counter[str]) -> pa.Table:
     """Expand records, whose first five columns are those of a VCF, to alleles. They count from `first`."""
     names = coordinates.contig_names(table["chrom"], place)
     positions = coordinates.whole_numbers(table["pos"], "the position", place)
-    if positions.min(initial=0) < 0:
-        raise FormatError(f"{place(int((positions < 0).argmax()))}: the position is negative")
+    for row in np.flatnonzero(positions < 0):
+        raise FormatError(f"{place(row)}: the position is negative")
     ids = pc.ascii_trim_whitespace(coordinates.as_text(table["id"]))
-    ids = pc.if_else(pc.or_(pc.equal(ids, "."), pc.equal(ids, "")), None, ids)
+    ids = pc.if_else(coordinates.among(ids, [".", ""]), None, ids)
     refs, alts, rows = _alleles(table, place, left_out)
-    records = pa.table(
-        [names, positions, ids, *table.columns[5:]], [*SCHEMA.names[:3], *table.column_names[5:]]
-    )
+    columns = [names, positions, ids, *table.columns[5:]]
     if not np.array_equal(rows, np.arange(len(table))):
-        records = records.take(rows)
-    return (
-        records.add_column(3, "ref", refs)
-        .add_column(4, "alt", alts)
-        .add_column(5, "record", pa.array(first + rows))
-    )
+        columns = [cells.take(rows) for cells in columns]
+    columns[3:3] = refs, alts, first + rows
+    return pa.table(columns, SCHEMA.names + table.column_names[5:])
 
 
 def _split(path: Path, table: pa.Table) -> tuple[dict[str, pa.Array], pa.Table]:
     """Split a table into a VCF's first five columns and the others."""
     found = coordinates.require_columns(table.column_names, VARIANT_COLUMNS, REQUIRED_COLUMNS, str(path))
-    absent = pa.nulls(len(table), _TEXT)
-    own = {role: table[found[role]] if role in found else absent for role in VARIANT_COLUMNS}
+    own = {role: table[found[role]] if role in found else pa.nulls(len(table)) for role in VARIANT_COLUMNS}
     for role in ("ref", "alt"):  # R and ClinVar write NA where there is no allele.
-        cells = _tidied(own[role])
-        own[role] = pc.if_else(pc.equal(cells, "NA"), pa.scalar(".", _TEXT), cells)
+        own[role] = pc.if_else(pc.equal(cells := _tidied(own[role]), "NA"), pa.scalar(".", _TEXT), cells)
     others = table.drop_columns(list(found.values()))
     names = [f"source_{name}" if name in SCHEMA.names else name for name in others.column_names]
     return own, others.rename_columns(names)
 
 
-def _other_columns(path: Path) -> Iterator[tuple[Path, pa.Table]]:
-    for table, _, _, unit in coordinates.read_table(path, VARIANT_COLUMNS, REQUIRED_COLUMNS):
-        yield path, _split(path, table)[1]
-        if unit == "row":  # Parquet and Arrow state their types.
-            return
-
-
 def _table_records(path: Path) -> Iterator[tuple[pa.Table, Place]]:
     """Yield the records of a table. It is read twice, so that every batch has the same types."""
-    schema = column_types.schema_of(_other_columns(path))
+    sample = column_types.sample(coordinates.read_table(path, VARIANT_COLUMNS, REQUIRED_COLUMNS))
+    schema = column_types.schema_of((path, _split(path, table)[1]) for table in sample)
     for table, numbers, _, unit in coordinates.read_table(path, VARIANT_COLUMNS, REQUIRED_COLUMNS):
         own, others = _split(path, table)
         if typed := column_types.conform(path, others, len(table), schema):
@@ -133,35 +112,20 @@ def _vcf_header(path: Path, lines: Iterable[bytes]) -> tuple[int, int] | None:
     raise FormatError(f"{path}: there is neither a header nor a variant in it")
 
 
-def _vcf_records(
-    path: Path, blocks: Iterable[bytes], line: int, width: int
-) -> Iterator[tuple[pa.Table, Place]]:
-    """Yield the first five columns of a VCF's records, as text. Only those have to be UTF-8."""
-    for block in blocks:
-        try:
-            columns, widths, lines, line = delimited.parse(block, line, "\t", width, kept=5)
-        except pa.ArrowInvalid:
-            require_utf8(path, block, line)
-            raise
-        table = pa.table(columns, _VCF_COLUMNS[:5])
-        kept = np.array(pc.and_not(pc.ascii_is_decimal(columns[1]), pc.starts_with(columns[0], "#")))
-        for row in np.flatnonzero(~kept):  # Drop blank lines, and the headers of files that were joined.
-            chrom, pos = columns[0][row].as_py(), columns[1][row].as_py()
-            kept[row] = bool((chrom + pos).strip()) and not chrom.startswith("#")
-        if len(ragged := np.flatnonzero(kept & (widths != width))):
-            raise FormatError(
-                f"{path}, line {lines[ragged[0]]}: the header has {width} columns, separated by tabs, "
-                f"but this line has {widths[ragged[0]]}"
-            )
-        yield table if kept.all() else table.filter(kept), coordinates.numbered(path, lines[kept], "line")
-
-
 def _records(path: Path) -> Iterator[tuple[pa.Table, Place]]:
+    """Yield the records of a table, or the first five columns of a VCF's as text."""
     if formats.table_format(path).reader == "delimited":
         with open_bytes(path) as stream:
             text = TextBlocks(stream, batch.BASES // 2)
             if header := _vcf_header(path, text.top()):
-                yield from _vcf_records(path, text.blocks(header[0]), header[0] + 1, header[1])
+                line, width = header
+                for columns, widths, lines in delimited.parse_tabbed(path, text.blocks(line), line, width, 5):
+                    for row in np.flatnonzero(widths != width):
+                        raise FormatError(
+                            f"{path}, line {lines[row]}: the header has {width} columns, separated by tabs, "
+                            f"but this line has {widths[row]}"
+                        )
+                    yield pa.table(columns, _VCF_COLUMNS[:5]), coordinates.numbered(path, lines, "line")
                 return
     yield from _table_records(path)
 
