@@ -43,12 +43,6 @@ def on_stack(typing_context: Any, value: Any) -> Any:
     return intp(value), generate
 
 
-def _entry_type() -> Any:
-    from llvmlite import ir
-
-    return ir.FunctionType(ir.IntType(64), [ir.IntType(64)] * 4)
-
-
 @intrinsic
 def entry_of(typing_context: Any, kernel: Any, arguments: Any) -> Any:
     """Return the address of a function that runs `kernel` on a tuple like `arguments`. `enter` calls it."""
@@ -58,7 +52,7 @@ def entry_of(typing_context: Any, kernel: Any, arguments: Any) -> Any:
     call = kernel.get_call_type(typing_context, (int64, int64, int64, *arguments), {})
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        entry = ir.Function(builder.module, _entry_type(), "entry")
+        entry = ir.Function(builder.module, ir.FunctionType(ir.IntType(64), [ir.IntType(64)] * 4), "entry")
         entry.linkage = "internal"
         body = ir.IRBuilder(entry.append_basic_block())
         *leading, address = entry.args
@@ -74,9 +68,11 @@ def entry_of(typing_context: Any, kernel: Any, arguments: Any) -> Any:
 @intrinsic
 def enter(typing_context: Any, entry: Any, first: Any, last: Any, thread: Any, arguments: Any) -> Any:
     """Run a kernel, given its `entry_of` and the address of its arguments. Return 1 if it raised."""
+    from llvmlite import ir
     from numba import int64
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.call(builder.inttoptr(values[0], _entry_type().as_pointer()), values[1:])
+        kind = ir.FunctionType(values[0].type, [value.type for value in values[1:]])
+        return builder.call(builder.inttoptr(values[0], kind.as_pointer()), values[1:])
 
     return int64(int64, int64, int64, int64, int64), generate

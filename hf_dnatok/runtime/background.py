@@ -28,10 +28,8 @@ def interpreter() -> str:
 
 def why_ended(status: int, errors: bytes) -> str:
     """Say why a child process failed, given its exit status and its stderr."""
-    last_line = errors.decode(errors="replace").strip().rpartition("\n")[2]
-    return (
-        f"it was ended by signal {-status}" if status < 0 else last_line or f"it ended with status {status}"
-    )
+    reason = errors.decode(errors="replace").strip().rpartition("\n")[2] or f"it ended with status {status}"
+    return f"it was ended by signal {-status}" if status < 0 else reason
 
 
 class Process:
@@ -42,30 +40,21 @@ class Process:
     """
 
     def __init__(self, job: dict[str, Any], **environment: str) -> None:
-        self.parent, self._outcome = os.getpid(), ""
         owner = (multiprocessing.parent_process() or multiprocessing.current_process()).pid
-        environment |= {
-            "HF_DNATOK_CACHE": str(cache.folder().absolute()),
-            "HF_DNATOK_WAIT": "1",
-            "OPENBLAS_NUM_THREADS": "1",
-            "TOKENIZERS_PARALLELISM": "false",
-        }
         command = [interpreter(), "-P", str(cache.PACKAGE / "runtime" / "warmup" / "__main__.py")]
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (it is closed when the process has ended)
+        self._log = log = tempfile.TemporaryFile()  # noqa: SIM115 (it is closed when the process has ended)
+        parent, self._outcome = os.getpid(), ""
         with tempfile.TemporaryFile("w+") as orders:  # a pipe would make us wait for the child to read
-            json.dump(job | {"parent": self.parent, "owner": owner, "path": list(map(str, sys.path))}, orders)
+            json.dump(job | {"parent": parent, "owner": owner, "path": list(map(str, sys.path))}, orders)
             orders.seek(0)
             # Its own process group keeps Ctrl-C from it. Its own session would make Linux ignore `nice`.
             self.popen = subprocess.Popen(
-                command,
-                stdin=orders,
-                stdout=self._log,
-                stderr=self._log,
-                env=os.environ | environment,
-                process_group=0,
+                command, stdin=orders, stdout=log, stderr=log, env=os.environ | environment, process_group=0
             )
-        if owner == self.parent:
+        if owner == parent:
             atexit.register(self.stop)
+        if hasattr(os, "register_at_fork"):  # a fork must neither wait for the process nor kill it
+            os.register_at_fork(after_in_child=lambda: setattr(self.popen, "returncode", BUSY))
 
     def failure(self) -> str:
         """Return why the process ended without finishing its job, or ""."""
@@ -76,12 +65,8 @@ class Process:
         return self._outcome
 
     def stop(self) -> None:
-        """Kill the process. In a fork of its parent, only forget it."""
-        if self.parent == os.getpid():
-            self.popen.kill()
-            self.popen.wait()
-        else:
-            self.popen.returncode = BUSY
+        self.popen.kill()
+        self.popen.wait()
         self._log.close()
 
 
@@ -97,7 +82,7 @@ class Background:
 
     def start(self) -> None:
         """Start the process, unless one is running or an earlier one failed."""
-        if self.failure() or _status(Background._latest) is None:
+        if self.failure() or (Background._latest and Background._latest.popen.poll() is None):
             return
         try:
             with cache.lock(LOCK).acquire(blocking=False):
@@ -110,20 +95,12 @@ class Background:
             self.give_up(str(error))
 
     def ended(self) -> bool:
-        return _status(self._process) == 0
+        return self._process is not None and self._process.popen.poll() == 0
 
     def give_up(self, reason: str) -> None:
         self._reason = self._reason or reason
 
     @shielded
     def failure(self) -> str:
-        if self._process and _status(self._process) is not None:
-            self.give_up(self._process.failure())
+        self.give_up(self._process.failure() if self._process else "")
         return self._reason and f"the kernels could not be compiled in the background: {self._reason}"
-
-
-def _status(process: Process | None) -> int | None:
-    """Return the exit status, None while it runs, or BUSY if this process never started it."""
-    if process and process.parent != os.getpid():
-        process.stop()
-    return process.popen.poll() if process else BUSY

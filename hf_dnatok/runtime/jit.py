@@ -20,7 +20,7 @@ import numpy as np
 
 from hf_dnatok.runtime import cache, numba_internals
 from hf_dnatok.runtime.numba_internals import njit_callee, njit_entry
-from hf_dnatok.runtime.threads import imported, shielded, undisturbed
+from hf_dnatok.runtime.threads import imported, shielded
 
 _X86_64_V3 = ("avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe", "xsave")
 
@@ -47,9 +47,6 @@ class Deferred:
     def __init__(self, make: Callable[[], Any], function: Any = None) -> None:
         self.for_numba, self.function = functools.cache(make), function
 
-    def __call__(self, *arguments: Any) -> Any:
-        raise TypeError("only compiled code can call this")
-
 
 class Compiled(functools.partial):
     """The result of `jit`. It is a `partial`, so that a call reaches Numba with no Python frame between."""
@@ -71,8 +68,7 @@ class Compiled(functools.partial):
     def _start(self) -> "Compiled":
         """Make the dispatcher, and point this `partial` at it."""
         if not self.dispatcher:
-            with undisturbed():
-                self.dispatcher = dispatcher = _dispatcher(njit_entry, self.function, self.options)
+            self.dispatcher = dispatcher = _dispatcher(njit_entry, self.function, self.options)
             dispatcher.compile = functools.partial(_load_or_compile, self, dispatcher.compile)
             self.__setstate__((dispatcher, (), None, vars(self)))  # type: ignore[attr-defined]
         return self
@@ -151,25 +147,20 @@ def _unless_moved() -> Iterator[None]:
         why_uncached = f"the private names of Numba {imported('numba').__version__} have moved: {error}"
 
 
-def _dispatcher(njit: Callable[..., Any], function: Any, options: dict[str, Any]) -> Any:
-    linked = _linked(function)
-    with _unless_moved():
-        return njit(linked, **options)
-    return numba_internals.njit(linked, **options)
-
-
 def _globals_of(function: Any) -> dict[str, Any]:
     scope = function.__globals__
     return {name: scope[name] for name in function.__code__.co_names if name in scope}
 
 
-def _linked(function: Any) -> Any:
-    """Copy `function`, with the Numba forms of the functions that it calls among its globals."""
+def _dispatcher(njit: Callable[..., Any], function: Any, options: dict[str, Any]) -> Any:
+    """Apply `njit` to a copy of `function`, whose globals have the Numba forms of what it calls."""
     used = _globals_of(function).items()
     scope = function.__globals__ | {n: v.for_numba() for n, v in used if isinstance(v, Compiled | Deferred)}
     linked = types.FunctionType(function.__code__, scope, None, function.__defaults__, function.__closure__)
     linked.__qualname__ = function.__qualname__
-    return linked
+    with _unless_moved():
+        return njit(linked, **options)
+    return numba_internals.njit(linked, **options)
 
 
 def _dependencies(function: Any) -> Iterator[Any]:
@@ -188,24 +179,20 @@ def _dependencies(function: Any) -> Iterator[Any]:
 @shielded
 def _load_or_compile(source: Compiled, compile: Callable[[Any], Any], signature: Any) -> Any:
     """Replace a dispatcher's `compile`, which Numba calls for each new signature, with a cached one."""
-    with undisturbed():
-        dispatcher, function, numba = source.dispatcher, source.function, imported("numba")
-        tools = (
-            numba.__version__,
-            imported("llvmlite").__version__,
-            np.__version__,
-            numba.config.BOUNDSCHECK,
-        )
-        name = (function.__module__, function.__qualname__, source.options, str(signature))
-        key = repr((name, source.sources, *_dependencies(function), tools))
-        if signature not in dispatcher.overloads and not _load(dispatcher, key):
-            announce_wait()
-            # The background process takes no lock, since nobody should wait for it at its low priority.
-            with contextlib.nullcontext() if filling_cache else cache.turn(key):
-                if not _load(dispatcher, key):
-                    compile(signature)
-                    _store(dispatcher, key, signature)
-        return dispatcher.overloads[signature].entry_point
+    dispatcher, function = source.dispatcher, source.function
+    tools = (imported("llvmlite").__version__, np.__version__, imported("numba").config.BOUNDSCHECK)
+    name = (function.__module__, function.__qualname__, source.options, str(signature))
+    key = repr((name, source.sources, *_dependencies(function), tools))  # the cache adds Numba's version
+    if signature not in dispatcher.overloads and not _load(dispatcher, key):
+        announce_wait()
+        # The background process takes no lock, since nobody should wait for it at its low priority.
+        with contextlib.nullcontext() if filling_cache else cache.turn(key):
+            if not _load(dispatcher, key):
+                compile(signature)
+                with _unless_moved():
+                    if not why_uncached and (code := numba_internals.machine_code(dispatcher, signature)):
+                        cache.store(f"{key}{numba_internals.target(dispatcher)}", code)
+    return dispatcher.overloads[signature].entry_point
 
 
 def _load(dispatcher: Any, key: str) -> bool:
@@ -216,9 +203,3 @@ def _load(dispatcher: Any, key: str) -> bool:
                 numba_internals.install(dispatcher, code)
                 return True
     return False
-
-
-def _store(dispatcher: Any, key: str, signature: Any) -> None:
-    with _unless_moved():
-        if not why_uncached and (code := numba_internals.machine_code(dispatcher, signature)):
-            cache.store(f"{key}{numba_internals.target(dispatcher)}", code)

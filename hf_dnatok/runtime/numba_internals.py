@@ -26,8 +26,12 @@ def njit(function: Any, *, allocates: bool = False, **options: Any) -> Any:
     return dispatcher
 
 
-@functools.cache
-def _entry_compiler() -> type:
+def njit_entry(function: Any, **options: Any) -> Any:
+    """Return a dispatcher for calls from Python, which runs no Python code to return an array.
+
+    Numba would unpickle the class `ndarray` each time. A signal handler can raise in that code, and Numba
+    carries on, so Ctrl-C would end as a `SystemError` or a crash. Here the class is a constant.
+    """
     from numba.core.compiler import Compiler
     from numba.core.pythonapi import PythonAPI
 
@@ -48,26 +52,21 @@ def _entry_compiler() -> type:
         def __init__(self, *arguments: Any) -> None:
             super().__init__(*arguments)
             context = self.state.targetctx
-            self.state.targetctx = context.subtarget(
-                get_python_api=functools.partial(ConstantArrayType, context)
-            )
+            python_api = functools.partial(ConstantArrayType, context)
+            self.state.targetctx = context.subtarget(get_python_api=python_api)
 
-    return EntryCompiler
+    return njit(function, pipeline_class=EntryCompiler, **options)
 
 
-def njit_entry(function: Any, **options: Any) -> Any:
-    """Return a dispatcher for calls from Python, which runs no Python code to return an array.
+def njit_callee(function: Any, **options: Any) -> Any:
+    """Return a dispatcher that only compiled code can call, and that is quicker to compile than `njit`'s.
 
-    Numba would unpickle the class `ndarray` each time. A signal handler can raise in that code, and Numba
-    carries on, so Ctrl-C would end as a `SystemError` or a crash. Here the class is a constant.
+    It is optimized only as part of its callers, which saves a fifth of the time. It is also compiled once
+    for all constants of a type; LLVM still folds them when it inlines.
     """
-    return njit(function, pipeline_class=_entry_compiler(), **options)
-
-
-@functools.cache
-def _callee_compiler() -> type:
     from numba.core.codegen import JITCodeLibrary
     from numba.core.compiler import Compiler
+    from numba.types import unliteral
 
     class UnoptimizedLibrary(JITCodeLibrary):
         codegen = types.SimpleNamespace(set_env=lambda name, environment: None)
@@ -83,18 +82,7 @@ def _callee_compiler() -> type:
             library = UnoptimizedLibrary(target_context.codegen(), "callee")
             super().__init__(typing_context, target_context, library, *others)
 
-    return CalleeCompiler
-
-
-def njit_callee(function: Any, **options: Any) -> Any:
-    """Return a dispatcher that only compiled code can call, and that is quicker to compile than `njit`'s.
-
-    It is optimized only as part of its callers, which saves a fifth of the time. It is also compiled once
-    for all constants of a type; LLVM still folds them when it inlines.
-    """
-    from numba.types import unliteral
-
-    dispatcher = njit(function, no_cpython_wrapper=True, pipeline_class=_callee_compiler(), **options)
+    dispatcher = njit(function, no_cpython_wrapper=True, pipeline_class=CalleeCompiler, **options)
     template = dispatcher.get_call_template
     dispatcher.get_call_template = lambda arguments, named: template(tuple(map(unliteral, arguments)), named)
     return dispatcher

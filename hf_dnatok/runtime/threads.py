@@ -5,7 +5,6 @@ import functools
 import gc
 import importlib
 import os
-import queue
 import sys
 import threading
 from collections import deque
@@ -23,12 +22,12 @@ T = TypeVar("T")
 NO_FORK = threading.RLock()
 _SHIELD = threading.RLock()  # held by a `shielded` call, which may outlast a caller that was interrupted
 _SHIELD_THREAD = "hf_dnatok-shield"
-_held: list[Any] = []  # the locks that a fork in progress has taken
+_held = contextlib.ExitStack()  # the locks that a fork in progress has taken
 
 
 def _no_fork() -> contextlib.AbstractContextManager[Any]:
     """Return the lock by which this thread blocks forks. A shield's thread leaves NO_FORK to its caller."""
-    return _SHIELD if threading.current_thread().name == _SHIELD_THREAD else NO_FORK
+    return _SHIELD if threading.current_thread().name.startswith(_SHIELD_THREAD) else NO_FORK
 
 
 @functools.cache
@@ -38,48 +37,34 @@ def imported(name: str) -> Any:
         return importlib.import_module(name)
 
 
-@contextlib.contextmanager
-def undisturbed() -> Iterator[None]:
-    """Block forks, and pause garbage collection, which would take 15 to 50% of Numba's time."""
-    with _no_fork():
-        collecting = gc.isenabled()
-        try:
-            gc.disable()
-            yield
-        finally:
-            if collecting:
-                gc.enable()
-
-
 def shielded(function: Callable[P, T]) -> Callable[P, T]:
     """Make `function` run to its end, with forks blocked and out of reach of signal handlers.
 
     A handler raises in the main thread, at any line. Numba would swallow that exception, or be left half set
     up, and our own `except` clauses would take it for a cache miss. So the main thread only waits, while
     another makes the call. `function` must not take NO_FORK.
+
+    Garbage collection is paused meanwhile, since it would take 15 to 50% of Numba's time.
     """
+
+    def run(*arguments: P.args, **named: P.kwargs) -> T:
+        with _SHIELD, contextlib.ExitStack() as afterwards:
+            if gc.isenabled():
+                afterwards.callback(gc.enable)
+                gc.disable()
+            return function(*arguments, **named)
 
     @functools.wraps(function)
     def call(*arguments: P.args, **named: P.kwargs) -> T:
-        outcome: queue.SimpleQueue[Any] = queue.SimpleQueue()
-
-        def run() -> None:
-            try:
-                with _SHIELD:
-                    outcome.put((function(*arguments, **named), None))
-            except BaseException as error:  # noqa: BLE001 (the caller raises it)
-                outcome.put((None, error))
-
         with _no_fork():
             main = threading.main_thread()
             if threading.current_thread() is not main or not main.is_alive():  # no thread can start at exit
-                with _SHIELD:
-                    return function(*arguments, **named)
-            threading.Thread(target=run, name=_SHIELD_THREAD).start()
-            result, error = outcome.get()
-        if error:
-            raise error
-        return result
+                return run(*arguments, **named)
+            thread = ThreadPoolExecutor(1, _SHIELD_THREAD)
+            try:
+                return thread.submit(run, *arguments, **named).result()
+            finally:
+                thread.shutdown(wait=False)
 
     return call
 
@@ -87,14 +72,11 @@ def shielded(function: Callable[P, T]) -> Callable[P, T]:
 def _before_fork() -> None:
     # If the user's own code held Numba's lock, the child could never load a kernel.
     for get in (lambda: NO_FORK, lambda: _SHIELD, compiler_lock):
-        if lock := get():
-            lock.acquire()
-            _held.append(lock)
+        _held.enter_context(get() or contextlib.nullcontext())
 
 
 def _after_fork() -> None:
-    for _ in range(len(_held)):
-        _held.pop().release()
+    _held.pop_all().close()  # another thread may begin a fork as soon as the locks are free
 
 
 if hasattr(os, "register_at_fork"):

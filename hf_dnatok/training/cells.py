@@ -8,7 +8,7 @@ each word.
 import mmap
 import sys
 from collections import Counter, deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,7 @@ from hf_dnatok.runtime.jit import jit
 HOLE = 0  # Left where a merge removed a token, until the array is compacted.
 BREAK = 1  # Stands before and after every word.
 FIRST = 2
+LEFT, RIGHT = 0, 1  # The sides of a pair.
 WORD_END = b"\xff"  # UTF-8 never uses this byte.
 END_BYTE, _END_CODE = WORD_END[0], sys.maxunicode + 1
 _PIECE = 1 << 21  # The fewest bytes of text that are worth a thread.
@@ -25,15 +26,12 @@ _PIECE = 1 << 21  # The fewest bytes of text that are worth a thread.
 Cells = NDArray[np.unsignedinteger]
 Integers = NDArray[np.int64]
 Bytes = NDArray[np.uint8]
+Blocks = Iterable[bytes | memoryview]
 
 
 @jit
 def pair_key(left: int, right: int) -> np.int64:
     return np.int64(left) << 32 | np.int64(right)
-
-
-def pair_cells(key: int) -> tuple[int, int]:
-    return key >> 32, key & 0xFFFFFFFF
 
 
 @jit
@@ -89,11 +87,12 @@ def _into_pieces(blocks: list[bytes | memoryview]) -> list[Bytes]:
     return pieces
 
 
-def split_among_threads(blocks: Iterable[bytes | memoryview], threads: int) -> list[deque[Bytes]]:
+def split_among_threads(blocks: Blocks, threads: int, on_read: Callable[[int], object]) -> list[deque[Bytes]]:
     """Read blocks of whole words, and return a share for each thread, as equal as the words allow."""
     pieces, waiting, size = [], [], 0
     for block in blocks:
         waiting.append(block)
+        on_read(len(block))
         if (size := size + len(block)) >= _PIECE:
             pieces += _into_pieces(waiting)
             waiting, size = [], 0

@@ -12,9 +12,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from hf_dnatok.runtime.jit import allocating, jit
-from hf_dnatok.training.cells import BREAK, FIRST, Cells, Integers, pair_key, slot_of
+from hf_dnatok.training.cells import BREAK, FIRST, LEFT, RIGHT, Cells, Integers, pair_key, slot_of
 
-LEFT, RIGHT = 0, 1
 # The table of counts is an open-addressed hash table, at most half full. Key 0 marks a free row.
 _KEY, _COUNT = 0, 1
 _MIN_ROWS = 1 << 16
@@ -49,11 +48,6 @@ def _row(table: Integers, key: int) -> np.uint64:
     while table[row, _KEY] != key and table[row, _KEY] != 0:
         row = (row if row else np.uint64(len(table))) - np.uint64(1)
     return row
-
-
-@jit
-def _get(table: Integers, key: int) -> int:
-    return table[_row(table, key), _COUNT]
 
 
 @jit
@@ -126,14 +120,6 @@ def _filter(pairs: Integers, least: int, lengths: Integers, length_limit: int) -
     return kept
 
 
-@jit
-def _admit(table: Integers, pairs: Integers, floor: int, least: int, lengths: Integers, limit: int) -> tuple:
-    """Insert the pairs that reach `floor`, and move those that reach `least` to the front. Count both."""
-    added = _filter(pairs, floor, lengths, limit)
-    _insert(table, pairs[:added])
-    return added, _filter(pairs[:added], least, lengths, limit)
-
-
 class PairCounts:
     """The count of every pair that may be merged and occurs at least `floor` times."""
 
@@ -142,22 +128,22 @@ class PairCounts:
         self._lengths, self._keep = lengths, keep
         # Rust wants a token to be shorter than the limit, but does not check pairs of two characters.
         self._length_limit = 2**62 if length_limit is None else max(length_limit, 3)
-        self.min_count = self.floor = min_count  # Once `floor` is higher, some pairs have been forgotten.
+        self._min_count = self.floor = min_count
+        self.complete = False  # whether the pairs have been counted, and none forgotten since
         self._rebuild(np.empty((0, 2), np.int64))
 
     def __getitem__(self, key: int) -> int:
-        return _get(self._table, key)
+        return self._table.item(_row(self._table, key), _COUNT)
 
     def recount(self, corpus: list[Cells], table_bytes: int) -> None:
         """Count again from cells that have no holes, in a table of about `table_bytes`."""
-        self.floor = self.min_count
+        self.floor, self.complete = self._min_count, True
         pairs = np.empty((0, 2), np.int64)
         present = int(np.count_nonzero(self._lengths))
         # A part can shrink to one pair for each token and no further, so the table must hold those.
         rows = max(_MIN_ROWS, 2 * present, min(2 * present**2, table_bytes // 16))
         for part in _count_in_parts(corpus, rows):
-            kept = _filter(part, self.floor, self._lengths, self._length_limit)
-            pairs = self._drop_rare(np.concatenate((pairs, part[:kept])))
+            pairs = self._drop_rare(np.concatenate((pairs, self._reaching(part, self.floor))))
         self._rebuild(pairs)
 
     def best(self, most: int) -> tuple[Integers, Integers]:
@@ -173,9 +159,13 @@ class PairCounts:
         formed = _apply_merge(self._table, neighbours, left, right, made)
         if self._room < len(formed):
             self._rebuild(self._drop_rare(self._pairs()), len(formed))
-        added, frequent = _admit(self._table, formed, self.floor, least, self._lengths, self._length_limit)
-        self._room -= added
-        return formed[:frequent].tolist() if frequent else []
+        formed = self._reaching(formed, self.floor)
+        _insert(self._table, formed)
+        self._room -= len(formed)
+        return self._reaching(formed, least).tolist()
+
+    def _reaching(self, pairs: Integers, least: int) -> Integers:
+        return pairs[: _filter(pairs, least, self._lengths, self._length_limit)]
 
     def _pairs(self) -> Integers:
         return self._table[self._table[:, _COUNT] >= self.floor]
@@ -186,6 +176,7 @@ class PairCounts:
         if len(pairs) > self._keep:
             first_dropped = np.partition(counts, -self._keep - 1)[-self._keep - 1]
             self.floor = max(self.floor, int(min(first_dropped + 1, counts.max())))
+            self.complete = self.floor == self._min_count
         return pairs[counts >= self.floor]
 
     def _rebuild(self, pairs: Integers, needed: int = 0) -> None:

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tokenizers import Tokenizer
-from tokenizers.models import BPE
 
 from hf_dnatok.compiler.stages import ASCII, Run, read_normalizer, read_pre_tokenizer
 from hf_dnatok.errors import Unsupported
@@ -37,6 +36,10 @@ class WordSplitter:
 
     def __init__(self, backend: Any) -> None:
         definition = json.loads(backend.to_str())
+        if (model := definition["model"])["type"] != "BPE":
+            raise Unsupported(f"a {model['type']} model")
+        if model["continuing_subword_prefix"] or model["end_of_word_suffix"]:
+            raise Unsupported("a subword prefix or an end-of-word suffix")
         self._normalizer, self._pre_tokenizer = backend.normalizer, backend.pre_tokenizer
         self._steps = steps = read_normalizer(definition["normalizer"])
         splitting = read_pre_tokenizer(definition["pre_tokenizer"])
@@ -53,9 +56,8 @@ class WordSplitter:
                 if not isinstance(text, str):
                     raise TypeError(f"training texts must be str, not {type(text).__name__}")
                 mapped = text.encode().translate(self._table)
-                yield (
-                    self._split_ascii(mapped) if mapped.isascii() else self._split_in_rust(text)
-                ) + WORD_END
+                words = self._split_ascii(mapped) if mapped.isascii() else self._split_in_rust(text)
+                yield words + WORD_END
 
     def _split_ascii(self, text: bytes) -> bytes:
         steps = self._steps
@@ -74,15 +76,6 @@ class WordSplitter:
         if self._pre_tokenizer is None:
             return text.encode()
         return WORD_END.join(word.encode() for word, _ in self._pre_tokenizer.pre_tokenize_str(text))
-
-
-def _check_covered(model: Any, options: dict[str, Any]) -> None:
-    if not isinstance(model, BPE):
-        raise Unsupported(f"a {type(model).__name__} model")
-    if model.continuing_subword_prefix or model.end_of_word_suffix:
-        raise Unsupported("a subword prefix or an end-of-word suffix")
-    if unknown := options.keys() - _COVERED:
-        raise Unsupported(f"the options {sorted(unknown)}")
 
 
 def _untrained_arguments(stock: Any, **arguments: Any) -> dict[str, Any]:
@@ -117,7 +110,8 @@ def train_like(
     arguments = kwargs | {"vocab_size": vocab_size, "length": length}
     arguments |= {"new_special_tokens": new_special_tokens, "special_tokens_map": special_tokens_map}
     try:
-        _check_covered(stock.backend_tokenizer.model, kwargs)
+        if unknown := kwargs.keys() - _COVERED:
+            raise Unsupported(f"the options {sorted(unknown)}")
         splitter = WordSplitter(stock.backend_tokenizer)
         untrained = _untrained_arguments(stock, **arguments)
     except Unsupported as reason:

@@ -14,15 +14,8 @@ from numpy.typing import NDArray
 
 from hf_dnatok.files.batch import offsets_of
 from hf_dnatok.runtime.jit import allocating, emit_prefetch, intrinsic, jit
-from hf_dnatok.training.cells import HOLE, Cells, Integers, pair_cells, pair_key, slot_of
-from hf_dnatok.training.counts import (
-    LEFT,
-    RIGHT,
-    PairCounts,
-    add_neighbour,
-    empty_neighbours,
-    move_neighbours,
-)
+from hf_dnatok.training.cells import HOLE, LEFT, RIGHT, Cells, Integers, pair_key, slot_of
+from hf_dnatok.training.counts import PairCounts, add_neighbour, empty_neighbours, move_neighbours
 
 Buckets = NDArray[np.uint16]
 # (anchor, other, step, made): `anchor` becomes `made` if the next token in the direction `step` is `other`.
@@ -132,16 +125,12 @@ class Partition:
         _merge(self.cells, places, not bucket, rule, neighbours)
 
 
-@allocating
-def _assign_buckets(keys: Integers, bucket_of: Buckets) -> Integers:
-    """Give each key's slot a bucket, and return the keys' buckets. Keys that collide share one."""
-    buckets = np.empty(len(keys), np.int64)
-    for at in range(len(keys)):
-        slot = slot_of(keys[at], len(bucket_of))
-        if bucket_of[slot] == 0:
-            bucket_of[slot] = at + 1
-        buckets[at] = bucket_of[slot]
-    return buckets
+@jit
+def _assign_bucket(key: int, bucket_of: Buckets, unused: int) -> int:
+    """Return the bucket of `key`: that of an earlier key in the same slot, or else the `unused` one."""
+    slot = slot_of(key, len(bucket_of))
+    bucket_of[slot] = bucket_of[slot] or unused
+    return bucket_of[slot]
 
 
 class Merger:
@@ -152,17 +141,16 @@ class Merger:
         self._counts, self._pool, self._size = counts, pool, sum(map(len, corpus))
         self._queue: list[tuple[int, int]] = []  # A heap of (-count, key). A count may have fallen since.
         self._last = (0, 0)  # The batch's worst pair at its start. All pairs outside it rank lower.
-        self._pair_buckets: dict[tuple[int, int], int] = {}
+        self._pair_buckets: dict[int, int] = {}
         self._token_buckets: dict[int, int] = {}  # The buckets of the tokens that this batch has made.
 
     def __iter__(self) -> Iterator[tuple[int, int, int]]:
-        self._recount()
         while self._start_batch():
             while self._queue:
                 queued, key = heapq.heappop(self._queue)
                 count = self._counts[key]
                 if count == -queued and count >= self._counts.floor:
-                    yield *pair_cells(key), count
+                    yield *divmod(key, 1 << 32), count
                 else:
                     self._enqueue(key, count)
 
@@ -172,7 +160,8 @@ class Merger:
         # anchoring on its new token, in that token's bucket.
         buckets = self._token_buckets
         rule = (right, left, -1, made) if right in buckets and left not in buckets else (left, right, 1, made)
-        bucket = buckets[made] = buckets[rule[0]] if rule[0] in buckets else self._pair_buckets[left, right]
+        bucket = buckets[rule[0]] if rule[0] in buckets else self._pair_buckets[left << 32 | right]
+        buckets[made] = bucket
         neighbours = self._parts[0].neighbours
         if count < _THREADED_COUNT:
             for part in self._parts:
@@ -198,8 +187,8 @@ class Merger:
         """Pass over the corpus to find the places of the best pairs. Return False if no pair is left."""
         remaining = self.compact()
         keys, counts = self._counts.best(_MAX_BATCH)
-        if not len(keys) and self._counts.floor > self._counts.min_count:
-            self._recount()
+        if not len(keys) and not self._counts.complete:
+            self._counts.recount([part.cells for part in self._parts], table_bytes=self._size // 2)
             keys, counts = self._counts.best(_MAX_BATCH)
         if not len(keys):
             return False
@@ -207,21 +196,17 @@ class Merger:
         # A place takes 4 bytes, so these come to half a byte for each character read.
         most_places = min(self._size // 8, remaining // 3)
         size = int(np.sum((counts.cumsum() <= most_places) & (counts * _COUNT_SPREAD >= counts[0])))
+        batch = keys[: max(size, 1)].tolist()
         if size:
-            keys = keys[:size].copy()
             bucket_of = np.zeros(max(_SLOTS_PER_PAIR * size, _MIN_SLOTS), np.uint16)
-            buckets = _assign_buckets(keys, bucket_of).tolist()
+            self._pair_buckets = {key: _assign_bucket(key, bucket_of, n) for n, key in enumerate(batch, 1)}
             self._in_parallel(lambda part: part.locate(bucket_of, size + 1))
         else:  # The best pair has too many places to list.
-            keys, buckets = keys[:1], [0]
-        self._pair_buckets = dict(zip(map(pair_cells, keys.tolist()), buckets, strict=True))
+            self._pair_buckets = {batch[0]: 0}
         self._token_buckets = {}
-        self._queue = list(zip((-counts[: len(keys)]).tolist(), keys.tolist(), strict=True))
+        self._queue = list(zip((-counts[: len(batch)]).tolist(), batch, strict=True))
         self._last = self._queue[-1]
         return True
-
-    def _recount(self) -> None:
-        self._counts.recount([part.cells for part in self._parts], table_bytes=self._size // 2)
 
     def _in_parallel(self, work: Callable[[Partition], None]) -> None:
         others = self._pool.map(work, self._parts[1:])

@@ -1,7 +1,7 @@
 """BPE training with the result of the Rust `BpeTrainer`, ties included."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -22,13 +22,6 @@ def _alphabet(counts: Counter[str], initial: Iterable[str], limit: int | None) -
     return sorted(ranked[:limit])
 
 
-def _with_progress(blocks: Iterable[bytes | memoryview]) -> Iterator[bytes | memoryview]:
-    with tqdm(desc="Reading", unit="b", unit_scale=True) as progress:
-        for block in blocks:
-            progress.update(len(block))
-            yield block
-
-
 def train_bpe(
     blocks: Iterable[bytes | memoryview],
     vocab_size: int,
@@ -44,7 +37,8 @@ def train_bpe(
 
     Return the vocabulary, the merges, and the number of tokens that the words became.
     """
-    shares = split_among_threads(_with_progress(blocks) if show_progress else blocks, thread_count())
+    with tqdm(desc="Reading", unit="b", unit_scale=True, disable=not show_progress) as progress:
+        shares = split_among_threads(blocks, thread_count(), progress.update)
     with ThreadPoolExecutor(thread_count(), "hf_dnatok_training") as pool:
         characters = sum(pool.map(count_characters, shares), Counter[str]())
         alphabet = _alphabet(characters, initial_alphabet, limit_alphabet)

@@ -175,7 +175,7 @@ def test_it_runs_uncached_if_private_names_are_gone_or_behave_otherwise(folder, 
 
 def test_callees_compile_without_private_names(folder, monkeypatch):
     monkeypatch.setattr(jit_module, "why_uncached", "")
-    monkeypatch.setattr(numba_internals, "_callee_compiler", lambda: importlib.import_module("numba.moved"))
+    monkeypatch.setattr(jit_module, "njit_callee", lambda *_, **__: importlib.import_module("numba.moved"))
     monkeypatch.setitem(globals(), "times", jit(times.function))
     assert compiled_afresh()
     assert "private names" in jit_module.why_uncached

@@ -4,7 +4,6 @@ It is run by its path, so that it can skip the package's `__init__`, which loads
 """
 
 import contextlib
-import functools
 import gc
 import json
 import os
@@ -63,22 +62,22 @@ def rest_if_busy(parent_clock: Callable[[], float], cpus: int, worked: float) ->
 
 def _give_way_to(parent: int) -> None:
     """Call `rest_if_busy` after every `_WORK_SECONDS` of CPU time."""
+    began = time.process_time()
 
-    def pause(began: float, *_: object) -> None:
+    def pause(*_: object) -> None:
+        nonlocal began
+        cpus, worked = len(os.sched_getaffinity(0)), time.process_time() - began
         with contextlib.suppress(OSError):
-            rest_if_busy(parent_clock, len(os.sched_getaffinity(0)), time.process_time() - began)
-        resume()
+            rest_if_busy(lambda: time.clock_gettime(~parent << 3 | 2), cpus, worked)  # clock_getcpuclockid
+        began = time.process_time()
 
-    def resume() -> None:
-        signal.signal(signal.SIGPROF, functools.partial(pause, time.process_time()))
-        signal.setitimer(signal.ITIMER_PROF, _WORK_SECONDS)
-
-    parent_clock = functools.partial(time.clock_gettime, ~parent << 3 | 2)  # Linux's clock_getcpuclockid
-    resume()
+    signal.signal(signal.SIGPROF, pause)
+    signal.setitimer(signal.ITIMER_PROF, _WORK_SECONDS, _WORK_SECONDS)
 
 
 def main() -> None:
     job = json.load(sys.stdin)
+    os.environ.update(HF_DNATOK_WAIT="1", OPENBLAS_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false")
     if os.name == "posix":
         with contextlib.suppress(OSError):
             os.nice(job["niceness"])
