@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 
 from hf_dnatok.compiler.definition import Definition
 from hf_dnatok.core.checks import probes, random_bases
+from hf_dnatok.hf.calls import text_encoder
 from hf_dnatok.runtime import background, cache, jit
 from hf_dnatok.runtime.background import Background
 from hf_dnatok.runtime.gate import ANY_MARK, LISTS, LISTS_MARK, Gate, has_mark
@@ -164,7 +165,7 @@ def warned(call):
 
 
 @given(
-    rows=st.lists(st.sampled_from(probes(["[MASK]"], 50)), min_size=1, max_size=4),
+    data=st.data(),
     options=st.fixed_dictionaries(
         {},
         optional={
@@ -179,11 +180,13 @@ def warned(call):
     flat=st.booleans(),
 )
 @pytest.mark.parametrize("name", ["bpe-gaps", "kmers", "spaced-kmers", "byte-level"])
-def test_rust_gives_the_results_and_warnings_of_the_kernels(load, name, rows, options, flat):
+def test_rust_gives_the_results_and_warnings_of_the_kernels(load, name, data, options, flat):
     def call(tok):
         return warned(lambda: tok.encode_flat(rows)._asdict() if flat else tok(rows, **options))
 
     early, late = load(name), load(name)
+    texts = st.sampled_from(probes(text_encoder(late).reference, 50))
+    rows = data.draw(st.lists(texts, min_size=1, max_size=4))
     expected = call(late)
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("HF_DNATOK_WAIT")
