@@ -26,6 +26,7 @@ def check(
         from hf_dnatok import DNATokenizerFast, MismatchError, UnknownBasesWarning
         from hf_dnatok.engines.devices import card_name
         from hf_dnatok.hf import check as checking
+        from hf_dnatok.hf.calls import describe_threshold
 
     warnings.filterwarnings("ignore", "the kernels (failed|could not)")  # which is this command's error
     warnings.simplefilter("ignore", UnknownBasesWarning)  # the generated text is full of them
@@ -38,6 +39,8 @@ def check(
         on_gpu = before.engine != "cpu"
         typer.echo(f"engine: {before.engine}" + (f", {card_name(before.engine)}" if on_gpu else ""))
         typer.echo(f"kernel: {before.kernel}")
+        for threshold in before.gpu_thresholds.items():
+            typer.echo(describe_threshold(*threshold))
         compared += checking.compare(tokenizer, checking.from_files(inputs or [], column))
         for reason, count in tokenizer.explain().reasons.items():
             if count > before.reasons.get(reason, 0):

@@ -98,8 +98,6 @@ def in_passes(
     plan = plan_windows(tokens.counts, request.pair, template.added, shape)
     wide = request.tensors is not None and not request.flat
     planes = lay_out_planes(engine, tokens, plan, template, shape, keys, wide=wide)
-    if RANGES in keys:
-        planes[RANGES] = window_ranges(engine, tokens, plan)
     if derived := [key for key in DERIVED if key in keys]:
         source = untrimmed if request.bases is None else _oriented(engine, reference, request.bases, request)
         # Spans count characters, so the kernels need one byte for each. A character of several bytes has its
@@ -111,6 +109,10 @@ def in_passes(
             source = Rows(tokens.text, tokens.starts, tokens.starts + source.stops - source.starts)
         source = to_engine(engine, source)
         planes |= derive(engine, source, request.reverse, tokens, plan, template, shape, derived)
+    if request.tensors in (None, "np") and not engine.on_host:
+        planes = dict(zip(planes, engine.download_all(*planes.values()), strict=True))
+    if RANGES in keys:
+        planes[RANGES] = window_ranges(engine, tokens, plan)
     data = deliver(planes, plan, request, device)
     return Result(data, plan, bool(tokens.flags & SUSPECT), rust_rows=len(refused), program=program)
 

@@ -14,8 +14,6 @@ from hf_dnatok.passes.rows import Rows
 
 Texts = tuple[str, ...] | Rows
 
-GPU_THRESHOLD = 1 << 20  # an estimate: no GPU has been timed
-
 
 @dataclass(slots=True)
 class Request:
@@ -33,7 +31,7 @@ class Request:
     labels: dict[str, FlatColumn] | None = None  # for each base, to be turned into labels for each token
     bases: Rows | None = None  # for rows that hold tags: the same rows in their first case, tags blanked
     device: str = "cpu"
-    gpu_threshold: int = GPU_THRESHOLD  # the bytes of text from which a GPU is worth the trip
+    gpu_threshold: float | None = None  # the bytes of text from which to use a GPU; None to measure that
     validate: float = 0  # the share of rows to check
     own_class: Callable[[tuple[str, ...], "Request"], list[list[int]]] | None = None  # to check them against
     live_model: Any = None  # a Rust model that may differ from the definition's, and so must give the ids

@@ -126,10 +126,6 @@ def _to_lists(plane: Array, bounds: list[int], rectangular: bool) -> list[list[A
     return [plane[start:stop].tolist() for start, stop in pairwise(bounds)]
 
 
-def _on_host(plane: Array) -> Array:
-    return plane if isinstance(plane, np.ndarray | list) else plane.get()
-
-
 def _as_lists(planes: dict[str, Array], plan: Plan, request: Request) -> dict[str, Any]:
     data, bounds = {}, plan.bounds.tolist()
     for key in request.keys:
@@ -141,9 +137,9 @@ def _as_lists(planes: dict[str, Array], plan: Plan, request: Request) -> dict[st
         elif key == ATTENTION and request.shape.pad_to == NO_PADDING:
             data[key] = [[1] * (stop - start) for start, stop in pairwise(bounds)]
         elif OUTPUTS[key].per == PER_BASE:
-            data[key] = _to_lists(_on_host(plane), plan.base_bounds.tolist(), False)
+            data[key] = _to_lists(plane, plan.base_bounds.tolist(), False)
         else:
-            data[key] = _to_lists(_on_host(plane), bounds, plan.rectangular)
+            data[key] = _to_lists(plane, bounds, plan.rectangular)
     return data
 
 
@@ -152,14 +148,14 @@ def _as_rows(plane: Array, bounds: Array, tensors: str) -> Any:
     lengths = np.diff(bounds)
     if len(plane) and lengths.min() == lengths.max():
         return plane.reshape(len(lengths), -1, *plane.shape[1:])
-    plane, edges = _on_host(plane), bounds.tolist()
+    plane, edges = plane if isinstance(plane, np.ndarray) else plane.get(), bounds.tolist()
     if tensors == "np" and lengths.all():
         return np.fromiter((plane[start:stop] for start, stop in pairwise(edges)), object, len(lengths))
     return _to_lists(plane, edges, False)  # transformers converts these, with its own errors and types
 
 
 def deliver(planes: dict[str, Array], plan: Plan, request: Request, device: str) -> dict[str, Any]:
-    """Return the keys of `request` in its form. Tensors go to `device`, wherever the planes are."""
+    """Return the keys of `request` in its form. Planes on a GPU can only become tensors there."""
     tensors = request.tensors
     if tensors is None:
         return _as_lists(planes, plan, request)
@@ -182,8 +178,6 @@ def deliver(planes: dict[str, Array], plan: Plan, request: Request, device: str)
     elif tensors == "cupy":
         with engine_on(device).session(cupy_output=True) as engine:
             data = {key: engine.xp.asarray(plane) for key, plane in data.items()}
-    elif device != "cpu":
-        data = {key: _on_host(plane) for key, plane in data.items()}
     return {key: (data | lists)[key] for key in request.keys} if lists else data
 
 

@@ -1,21 +1,25 @@
 """Which driver a request goes to, and the check of each before its first result.
 
 A route is "cuda:N", ONE_CALL or "cpu". One that fails its check, or whose device fails, is not taken again.
+A GPU that is out of memory is passed over for that call alone.
 """
 
 import contextlib
+import functools
+import math
 import warnings
 
 from hf_dnatok.compiler.program import MergeProgram, ScanProgram
-from hf_dnatok.core import checks, drivers
+from hf_dnatok.core import break_even, checks, drivers
 from hf_dnatok.core.reference import Reference
 from hf_dnatok.core.request import Request, Texts, size_of
 from hf_dnatok.core.results import Result
 from hf_dnatok.engines.base import DeviceError
 from hf_dnatok.engines.devices import device_of, engine_on
+from hf_dnatok.engines.tensors import memory_errors
 from hf_dnatok.errors import MismatchError, Unsupported
-from hf_dnatok.passes.outputs import BEYOND_RUST, NEED_SPANS
-from hf_dnatok.passes.plan import Shape
+from hf_dnatok.passes.outputs import ATTENTION, BEYOND_RUST, IDS, NEED_SPANS
+from hf_dnatok.passes.plan import LONGEST, Shape
 from hf_dnatok.passes.rows import Rows
 from hf_dnatok.passes.small_batch import MAX_ROWS, fits_small
 from hf_dnatok.runtime.gate import Gate
@@ -35,6 +39,7 @@ class Routes:
         self._scans = isinstance(self.program, ScanProgram)
         self.faults: dict[str, str] = {}  # why each route that failed is no longer taken
         self._passed: set[tuple[str, str | None, bool]] = set()  # routes, each with a form of output
+        self._thresholds: dict[tuple[str, str, bool], float] = {}  # for each GPU and form of output
 
     def run(self, texts: Texts, request: Request, device: str) -> Result:
         """Return the result from the first route that can give it, or raise `Unsupported`."""
@@ -55,6 +60,8 @@ class Routes:
                     return result
             except DeviceError as error:
                 self._drop(route, error)
+            except memory_errors(route):
+                continue
         raise Unsupported(self.faults["cpu"])
 
     def working(self, device: str) -> str | None:
@@ -73,9 +80,44 @@ class Routes:
             return on_host
         if isinstance(texts, Rows) and not texts.on_host:
             return (device_of(texts.text) or device, *on_host)
-        size = size_of(texts) if request.gpu_threshold else 0
-        read = request.shape.enough(request.pair) * _BYTES_PER_TOKEN * len(texts) or size
-        return (device, *on_host) if min(size, read) >= request.gpu_threshold else on_host
+        size, threshold = size_of(texts), request.gpu_threshold
+        size = min(size, request.shape.enough(request.pair) * _BYTES_PER_TOKEN * len(texts) or size)
+        if threshold is None:
+            small = size < break_even.SIZES[0]
+            threshold = math.inf if small else self.threshold(device, request.tensors, request.flat)
+        return (device, *on_host) if size >= threshold else on_host
+
+    def threshold(self, device: str, tensors: str | None, flat: bool = False) -> float:
+        """Return the bytes of text from which `device` beats the CPU. It is measured once for each form."""
+        # Lists are made on the host from flat arrays, in the same time whichever engine filled those.
+        form = (device, tensors, flat) if tensors else (device, "np", True)
+        with NO_FORK:
+            if form not in self._thresholds:
+                keys = (IDS,) if form[2] else (IDS, ATTENTION)
+                shape = Shape() if form[2] else Shape(pad_to=LONGEST, pad_id=0)
+                request = Request(shape, keys, *form[1:])
+                try:
+                    if self._check(device, request) and self._check("cpu", request):
+                        self._thresholds[form] = self._measure(device, request)
+                except Unsupported:
+                    self._thresholds[form] = math.inf
+                except DeviceError as error:
+                    self._drop(device, error)
+                except memory_errors(device):
+                    pass
+        return self._thresholds.get(form, math.inf)
+
+    def _measure(self, device: str, request: Request) -> float:
+        def run(route: str, texts: tuple[str, ...]) -> None:
+            self._take(route, texts, request, device)
+            with engine_on(device).session(cupy_output=request.tensors == "cupy") as engine:
+                engine.wait()
+
+        runs = [functools.partial(run, route) for route in (device, "cpu")]
+        rows = break_even.sample_rows(self._reference)
+        for warm_up in runs:  # which also waits for the caller's own work on the GPU
+            warm_up(rows)
+        return break_even.break_even(runs[0], runs[1], rows)
 
     def _take(self, route: str, texts: Texts, request: Request, device: str) -> Result | None:
         """Return the result by one route, or None if the batch is not small enough for ONE_CALL."""
@@ -97,6 +139,8 @@ class Routes:
                     self._passed.add((route, request.tensors, request.flat))
                 except (MismatchError, DeviceError) as error:
                     self._drop(route, error)
+                except memory_errors(route):
+                    return False
                 if {ONE_CALL, "cpu"} <= {passed[0] for passed in self._passed}:
                     self._gate.probed()
         return route not in self.faults

@@ -62,6 +62,17 @@ class Engine(abc.ABC):
         """Upload several arrays in one copy."""
         return arrays
 
+    def download_all(self, *arrays: Array) -> Sequence[Array]:
+        """Download several arrays in one copy."""
+        return arrays
+
+    def send(self, staged: Array, target: Array) -> None:
+        """Start to copy a part of a `staging` buffer, which the caller keeps until it has waited."""
+        target[:] = staged
+
+    def wait(self) -> None:  # noqa: B027
+        """Wait for all the work that was started."""
+
     def staging(self, size: int) -> Array:
         """Return a host buffer that `upload` can send without copying it first."""
         return np.empty(size, np.uint8)

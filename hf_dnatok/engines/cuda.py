@@ -13,12 +13,15 @@ from cupy.cuda import driver, runtime
 from cupy.cuda.compiler import CompileException
 
 from hf_dnatok.engines.base import GPU_GEOMETRY, DeviceError, Engine, Function, Geometry, Tables
-from hf_dnatok.engines.tensors import loaded_torch, pack, packed_size
+from hf_dnatok.engines.cpu import CPU
+from hf_dnatok.engines.tensors import loaded_torch, pack, packed_offsets, packed_size
 from hf_dnatok.engines.translation import THREADS_PER_BLOCK, threads_per_item, translate
 from hf_dnatok.kernels.fields import Array
+from hf_dnatok.runtime.threads import shielded
 
 _SCRATCH_THREADS = 1 << 16  # each has about 3 KB of scratch
 _THREADS = 1 << 20
+_OUT_OF_MEMORY = 2  # the status, in both the runtime and the driver
 
 
 class _TorchMemory(cupy.cuda.UnownedMemory):
@@ -55,6 +58,12 @@ def _ordered_with(own: Any, other: Any) -> Iterator[None]:
         yield
     finally:
         own.wait_event(other.record())
+
+
+def _failure(error: Exception, what: str) -> Exception:
+    """Return the exception to raise for one of CuPy's. A lack of memory may pass, so it is no DeviceError."""
+    kind = MemoryError if getattr(error, "status", None) == _OUT_OF_MEMORY else DeviceError
+    return kind(f"CuPy {what}: {error}")
 
 
 def _flatten(arguments: Sequence[Any], values: list[Any]) -> tuple[Any, ...]:
@@ -114,7 +123,7 @@ class CudaEngine(Engine):
                     ):
                         yield self
         except (runtime.CUDARuntimeError, driver.CUDADriverError, CompileException) as error:
-            raise DeviceError(f"CuPy failed on {self.name}: {error}") from error
+            raise _failure(error, f"failed on {self.name}") from error
 
     def _allocate(self, torch: Any, size: int) -> Any:
         tensor = torch.empty(size, dtype=torch.uint8, device=self.name)
@@ -154,12 +163,14 @@ class CudaEngine(Engine):
         threads = team or min(values[0] * threads_per_item(kernel), _THREADS)
         return functools.partial(function, (-(-threads // THREADS_PER_BLOCK),), (THREADS_PER_BLOCK,), values)
 
+    @shielded
     def _compile(self, kernel: Function, signature: tuple[Any, ...]) -> Any:
         try:
             function = cupy.RawKernel(*translate(kernel, signature))
-            function.compile()
+            with _selected(self.index):
+                function.compile()
         except Exception as error:  # missing headers and libraries raise several kinds
-            raise DeviceError(f"CuPy could not compile {kernel.__name__} for {self.name}: {error}") from error
+            raise _failure(error, f"could not compile {kernel.__name__} for {self.name}") from error
         return function
 
     def staging(self, size: int) -> Array:
@@ -170,14 +181,27 @@ class CudaEngine(Engine):
 
     def upload_all(self, *arrays: Array) -> Sequence[Array]:
         staged = self.staging(packed_size(arrays))
-        offsets = pack(arrays, staged)
+        pack(arrays, staged)
         start = self.upload(staged).data
-        return [
-            cupy.ndarray(a.shape, a.dtype, start + offset) for a, offset in zip(arrays, offsets, strict=True)
-        ]
+        return [cupy.ndarray(a.shape, a.dtype, start + offset) for a, offset in packed_offsets(arrays)]
+
+    def send(self, staged: Array, target: Array) -> None:
+        target.set(staged, cupy.cuda.get_current_stream())
+
+    def wait(self) -> None:
+        cupy.cuda.get_current_stream().synchronize()
 
     def download(self, array: Array) -> Array:
         return array.get()
+
+    def download_all(self, *arrays: Array) -> Sequence[Array]:
+        size = packed_size(arrays)
+        block, staged, kept = self.empty(size, np.uint8), self.staging(size), CPU.empty(size, np.uint8)
+        for array, offset in packed_offsets(arrays):
+            cupy.copyto(cupy.ndarray(array.shape, array.dtype, block.data + offset), array)
+        # The caller may keep the result for long, or fork with it, so it must not stay in pinned memory.
+        kept[:] = block.get(out=staged)
+        return [np.ndarray(a.shape, a.dtype, kept, offset) for a, offset in packed_offsets(arrays)]
 
     def resident(self, tables: Tables) -> Tables:
         return type(tables)(*[self._uploaded(t) if isinstance(t, np.ndarray) else t for t in tables])
@@ -185,7 +209,7 @@ class CudaEngine(Engine):
     def _uploaded(self, table: Array) -> Array:
         if id(table) not in self._tables:
             copy = self.upload(table)
-            cupy.cuda.get_current_stream().synchronize()  # other streams will read it
+            self.wait()  # other streams will read it
             self._tables.setdefault(id(table), copy)
             weakref.finalize(table, self._tables.pop, id(table), None)
         return self._tables[id(table)]

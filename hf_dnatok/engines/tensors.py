@@ -34,6 +34,14 @@ def loaded_torch() -> Any:
     return torch if torch and (torch.cuda.is_initialized() or torch.cuda.is_available()) else None
 
 
+def memory_errors(device: str) -> tuple[type[Exception], ...]:
+    """Return the exceptions that mean that `device` is full, if it is a GPU. CuPy's is a `MemoryError`."""
+    if not device.startswith("cuda"):
+        return ()
+    torch = sys.modules.get("torch")
+    return (MemoryError, torch.cuda.OutOfMemoryError) if torch else (MemoryError,)
+
+
 def chosen_gpu(default: int) -> int:
     """Return the index of torch's current GPU, or `default` if the program has not chosen one."""
     torch = sys.modules.get("torch")
@@ -60,14 +68,18 @@ def packed_size(arrays: Sequence[Array]) -> int:
     return sum([array.nbytes + -array.nbytes % _PACKING for array in arrays])
 
 
-def pack(arrays: Sequence[Array], into: Array) -> list[int]:
-    """Copy host arrays end to end into an array of bytes. Return where each starts."""
-    offsets, offset = [], 0
+def packed_offsets(arrays: Sequence[Array]) -> Iterator[tuple[Array, int]]:
+    """Yield each array with the byte at which it starts, when they lie end to end in one block."""
+    offset = 0
     for array in arrays:
-        np.ndarray(array.shape, array.dtype, into, offset)[...] = array
-        offsets.append(offset)
+        yield array, offset
         offset += array.nbytes + -array.nbytes % _PACKING
-    return offsets
+
+
+def pack(arrays: Sequence[Array], into: Array) -> None:
+    """Copy host arrays end to end into an array of bytes."""
+    for array, offset in packed_offsets(arrays):
+        np.ndarray(array.shape, array.dtype, into, offset)[...] = array
 
 
 @functools.cache
@@ -81,10 +93,10 @@ def _send(torch: Any, arrays: Sequence[Array], device: str) -> list[Any]:
         staged = torch.empty(
             packed_size(arrays) or _PACKING, dtype=torch.uint8, device="cpu", pin_memory=True
         )
-        offsets = pack(arrays, staged.numpy())
+        pack(arrays, staged.numpy())
         block = staged.to(device, non_blocking=True)
     tensors = []
-    for array, offset in zip(arrays, offsets, strict=True):
+    for array, offset in packed_offsets(arrays):
         tensor = block[offset : offset + array.nbytes].view(_torch_dtype(array.dtype)).view(array.shape)
         # torch.save refuses tensors of two dtypes over one block.
         tensors.append(tensor if array.dtype == arrays[0].dtype else tensor.clone())

@@ -4,7 +4,10 @@ import io
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import gb_io
+try:
+    import gb_io
+except ImportError as error:
+    raise ImportError("GenBank files need gb-io: pip install 'hf-dnatok[genbank]'") from error
 
 from hf_dnatok.files import tables
 from hf_dnatok.files.batch import Batch

@@ -1,5 +1,6 @@
 """How a tokenizer's calls reach the core. The collator and the other takers of sequence start here too."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -254,9 +255,11 @@ class Explanation:
     early_rows: int  # which Rust answered while the kernels were not ready
     faults: list[str]  # why an engine is no longer used, or why compiling in the background failed
     notes: list[str]  # on what else makes calls slower than they could be
+    gpu_thresholds: dict[str, float]  # the bytes of text from which "pt" and "np" are made on the GPU
 
     def __repr__(self) -> str:
         lines = [f"engine: {self.engine}", f"kernel: {self.kernel}"]
+        lines += [describe_threshold(*threshold) for threshold in self.gpu_thresholds.items()]
         lines += [f"rows on the kernels: {self.kernel_rows:,}", f"rows in Rust: {self.rust_rows:,}"]
         lines += [f"  {count:,}: {reason}" for reason, count in self.reasons.items()]
         if self.early_rows:
@@ -264,9 +267,16 @@ class Explanation:
         return "\n".join([*lines, *map("fault: {}".format, self.faults), *map("note: {}".format, self.notes)])
 
 
+def describe_threshold(tensors: str, size: float) -> str:
+    """Say from which size a GPU makes the output `tensors`."""
+    when = "never, as the CPU is faster" if size == math.inf else f"from {size:,.0f} bytes of text"
+    return f"GPU for output on the {'GPU' if tensors == 'pt' else 'host'}: {when}"
+
+
 def explain(tokenizer: Any) -> Explanation:
     """Do the work of `DNATokenizerFast.explain`."""
     backend, device, notes = tokenizer._backend, tokenizer.device, []
+    given, thresholds = tokenizer._gpu_threshold, {}
     try:
         encoder = backend.encoder()
         routes = encoder.routes
@@ -275,6 +285,8 @@ def explain(tokenizer: Any) -> Explanation:
     else:
         route = routes.working(device)
         engine = route or "cpu"
+        for tensors in ("pt", "np") if engine != "cpu" else ():
+            thresholds[tensors] = routes.threshold(device, tensors) if given is None else given
         kernel = routes.program.kernel if route else f"none, so Rust ({routes.faults['cpu']})"
         faults = [fault for fault in (*routes.faults.values(), encoder.gate.failure) if fault]
     if reason := why_cpu(tokenizer._device):
@@ -283,4 +295,4 @@ def explain(tokenizer: Any) -> Explanation:
         notes.append("the backend was fetched, so calls look for edits; from_tokenizer makes a faster copy")
     tally, reasons = backend.tally, dict(backend.tally.rust_rows)
     counts = tally.kernel_rows, tally.rust_rows.total()
-    return Explanation(engine, kernel, *counts, reasons, tally.early_rows, faults, notes)
+    return Explanation(engine, kernel, *counts, reasons, tally.early_rows, faults, notes, thresholds)

@@ -10,7 +10,6 @@ from hf_dnatok.compiler.definition import Definition
 from hf_dnatok.core.checks import probes, require_same
 from hf_dnatok.core.preparation import ADJACENT, OVERLAPPING, Preparation
 from hf_dnatok.core.reference import Reference
-from hf_dnatok.core.request import GPU_THRESHOLD
 from hf_dnatok.core.sequence import prove
 from hf_dnatok.engines.devices import check_device
 from hf_dnatok.families.published import overlaps
@@ -34,14 +33,14 @@ def adopt(
     tokenizer: Any,
     stock: Any,
     device: Any = "cpu",
-    gpu_threshold: int = GPU_THRESHOLD,
+    gpu_threshold: float | None = None,
     validate: float = False,
     **steps: Any,
 ) -> Any:
     """Give a new `tokenizer` the state of `stock`, which nobody else may use, and the load options."""
     if not 0 <= validate <= 1:
         raise ValueError(f"validate must be True or a share of the rows from 0 to 1, not {validate!r}")
-    if not gpu_threshold >= 0:
+    if gpu_threshold is not None and not gpu_threshold >= 0:
         raise ValueError(f"gpu_threshold must be a number of bytes from 0, not {gpu_threshold!r}")
     state = vars(tokenizer)
     state.update(

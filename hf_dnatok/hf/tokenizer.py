@@ -83,7 +83,7 @@ class DNATokenizerFast(Stock):
 
     Args:
         device: "cpu", "cuda", "cuda:N" or "auto". On a GPU, "pt" output is made there and stays there.
-        gpu_threshold: The bytes of text from which a batch goes to that GPU.
+        gpu_threshold: The bytes of text from which a batch goes to that GPU. By default it is measured.
         validate: The share of rows to check against Rust, or True for all. A difference raises.
         raw_sequence: Take strings as sequence too: in any case, as DNA or RNA, and not cut or spaced.
         molecule: "dna", "rna", "protein" or "text", where the vocabulary does not show what that sequence is.
@@ -99,7 +99,7 @@ class DNATokenizerFast(Stock):
 
     _backend: Backend
     _device: str
-    _gpu_threshold: float
+    _gpu_threshold: float | None
     _validate: float
     _subclassed = False  # if so, every call goes through the stock methods, whose hooks it may override
 

@@ -15,6 +15,7 @@ from hf_dnatok.passes.rows import NO_COMPLEMENTS, Rows
 from hf_dnatok.runtime.jit import jit
 
 SHORT_SPANS = 2**31 - 2**11  # rows shorter than this have int32 spans
+UPLOAD_SLICE = 2 << 20  # bytes; a shorter copy would not fill the bus
 _bisect = for_cpu(bisect)
 
 
@@ -127,15 +128,21 @@ def _measure_rows(
     return chunks, slots, total, longest
 
 
-def _upload(engine: Engine, table: Array, rows: Rows, size: int) -> tuple[Array, Array]:
-    """Send the row table and the packed text to the device in one copy. Return both."""
-    head, block = table.nbytes, CPU.geometry.block
-    staged = engine.staging(head + size)
+def _upload(engine: Engine, table: Array, rows: Rows, staged: Array) -> tuple[Array, Array]:
+    """Send the row table and the packed text through `staged`. Return both, on the device.
+
+    A long text goes in slices, so that each is packed while the one before it travels.
+    """
+    head, block, size = table.nbytes, CPU.geometry.block, len(staged) - table.nbytes
+    sent, marks = engine.empty(len(staged), np.uint8), np.zeros(len(rows), np.uint8)
     np.ndarray(table.shape, np.int64, staged)[...] = table
-    bounds, marks = table[chunk.ROW_START], np.zeros(len(rows), np.uint8)
-    arguments = (block, rows.text, rows.starts, bounds, NO_COMPLEMENTS, staged[head:], marks)
-    CPU.run(gather_rows, -(-size // block), size // 2, *arguments)
-    sent = engine.upload(staged)
+    step = max(UPLOAD_SLICE, -(-size // 16))
+    for start in range(0, size or 1, step):
+        text, bounds = staged[head + start :][:step], table[chunk.ROW_START] - start
+        arguments = (block, rows.text, rows.starts, bounds, NO_COMPLEMENTS, text, marks)
+        CPU.run(gather_rows, -(-len(text) // block), len(text) // 2, *arguments)
+        part = slice(start and head + start, head + start + step)
+        engine.send(staged[part], sent[part])
     return sent[:head].view(np.int64).reshape(table.shape), sent[head:]
 
 
@@ -160,9 +167,13 @@ class Chunks:
         self.count, self.slots, total, self.longest_row = _measure_rows(
             rows.starts, cuts, rows.stops, size, growth, packed, self._table
         )
-        table, self.text = (
-            _upload(engine, self._table, rows, total) if packed else (engine.upload(self._table), rows.text)
-        )
+        if packed:
+            self._staged = engine.staging(
+                self._table.nbytes + total
+            )  # the copy reads it until `tokens` waits
+            table, self.text = _upload(engine, self._table, rows, self._staged)
+        else:
+            table, self.text = engine.upload(self._table), rows.text
         self.row_chunks = table[chunk.FIRST_CHUNK]
         self.records = engine.matrix(self.count, chunk.CHUNK_FIELDS, np.int64)
         arguments = (table, self.row_chunks, size, warm, growth, int(dirty), self.records)

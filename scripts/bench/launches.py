@@ -40,10 +40,11 @@ def _stubbed(download: Any) -> Iterator[None]:
 
     stream, empty = SimpleNamespace(ptr=0, cuda_stream=0, synchronize=list), torch.empty
     stubs = {
-        "hf_dnatok.engines.devices._survey": lambda: (1, True),
+        "hf_dnatok.engines.devices._survey": lambda: (1, ""),
         "cupy.RawKernel": kernel,
         "cupy.asarray": lambda array: cupy.ndarray(array.shape, array.dtype),
         "cupy.ndarray.get": lambda array: download,
+        "cupy.ndarray.set": lambda array, source, stream: None,
         "cupy.cuda.get_current_stream": lambda: stream,
         "cupyx.empty_pinned": np.empty,
         "torch.empty": lambda size, dtype, device: empty(size, dtype=dtype),

@@ -6,6 +6,7 @@ import hashlib
 import itertools
 import os
 import subprocess
+import weakref
 import zlib
 from pathlib import Path
 from types import SimpleNamespace
@@ -79,7 +80,8 @@ class EmulatedCupy:
         patch(cuda, "Stream", SimpleNamespace(from_external=self.external_stream))
         patch(cupy, "RawKernel", self.raw_kernel)
         patch(cupy, "asarray", self.asarray)
-        patch(cupyx, "empty_pinned", lambda size, dtype: (machine.use_device(), np.empty(size, dtype))[1])
+        patch(cupy, "copyto", self.copyto)
+        patch(cupyx, "empty_pinned", self.empty_pinned)
         for name in FUNCTIONS.split():
             patch(cupy, name, self.lifted(getattr(np, name)))
         for name in (*METHODS.split(), *(f"__{name}__" for name in OPERATORS.split())):
@@ -88,7 +90,8 @@ class EmulatedCupy:
             patch(array, name, lambda array, name=name: getattr(self.get(array), name)())
         ravel = array.ravel
         patch(array, "ravel", lambda array: ravel(array if array.flags.c_contiguous else array.copy()))
-        patch(array, "get", lambda array: self.get(array))
+        patch(array, "get", lambda array, out=None: self.get(array, out))
+        patch(array, "set", lambda array, source, stream: self.set(array, source, stream))
         patch(array, "__getitem__", self.indexer(array.__getitem__))
         patch(array, "__cuda_array_interface__", None)
         patch(array, "__dlpack_device__", lambda array: (2, array.device.id))
@@ -126,6 +129,7 @@ class EmulatedCupy:
             return value
         if isinstance(value, np.ndarray):
             self.machine.uploads += value.size > 0
+            self.machine.spend("byte", value.nbytes)
             return self.on_device(value)
         storage, size = value.untyped_storage(), value.element_size()  # a tensor, whose memory is shared
         memory = cupy.cuda.UnownedMemory(storage.data_ptr(), storage.nbytes(), value, value.device.index)
@@ -133,11 +137,43 @@ class EmulatedCupy:
         dtype = str(value.dtype).removeprefix("torch.")
         return cupy.ndarray(tuple(value.shape), dtype, start, tuple(size * s for s in value.stride()))
 
-    def get(self, array):
+    def empty_pinned(self, size, dtype):
+        self.machine.use_device()
+        array = np.empty(size, dtype)
+        self.machine.pinned.add(array.ctypes.data)
+        weakref.finalize(array, self.machine.pinned.discard, array.ctypes.data)
+        return array
+
+    def copyto(self, target, source):
+        self.access([source], [target])
+        contents(target)[...] = contents(source)
+
+    def set(self, array, source, stream):
+        """Copy from a slice of pinned memory, which must then live until the host has waited."""
+        machine = self.machine
+        assert source.base.ctypes.data in machine.pinned
+        assert stream is self.stream()
+        self.access(writes=[array])
+        contents(array)[...] = source
+        machine.uploads += 1
+        machine.spend("byte", source.nbytes)
+
+        def freed(tick=stream.clock[stream]):
+            if machine.seen.get(stream, 0) < tick and not machine.interrupted:
+                machine.faults.append("pinned memory was freed during a copy from it")
+
+        weakref.finalize(source.base, freed)
+
+    def get(self, array, out=None):
         if array.size:  # CuPy returns early, without waiting
             self.access([array])
             self.stream().synchronize()
-        return contents(array).copy()
+            self.machine.spend("byte", array.nbytes)
+            self.machine.downloads.append(out is not None and out.ctypes.data in self.machine.pinned)
+        if out is None:
+            return contents(array).copy()
+        out[...] = contents(array)
+        return out
 
     def lifted(self, function, writes_first=False):
         """Wrap a NumPy function to work on emulated arrays, and record what it reads and writes."""
@@ -203,3 +239,4 @@ class EmulatedCupy:
                 contents(arrays[i])[...] ^= 1
         self.access(arrays, [arrays[i] for i in changed])
         self.machine.launched.append(name)
+        self.machine.spend("launch")

@@ -156,6 +156,7 @@ class EmulatedTorch:
             return tensor if tensor.index == self.index(device) else self.on_device(tensor.cpu(), device)
         copy = self.on_device(tensor, device)
         self.machine.uploads += 1
+        self.machine.spend("byte", tensor.nbytes)
         if not (non_blocking and _address(tensor) in self.machine.pinned):
             self.current_stream(device).synchronize()
         return copy

@@ -45,6 +45,7 @@ class Stream:
 
     def synchronize(self):
         self.machine.waits += 1
+        self.machine.spend("wait")
         merge(self.machine.seen, self.clock)
 
     def __enter__(self):
@@ -82,14 +83,22 @@ class Machine:
         self.contexts, self.pinned, self.blocks, self.faults = set(), set(), {}, []
         self.streams = {(index, 0): Stream(self, index, 0) for index in range(gpus)}
         self.torch_started = self.compiler_broken = False
+        self.interrupted = False  # a test breaks a call off, whose copies then feed nothing that is read
         self.corrupted, self.sources = {}, set()
+        self.allocation_errors = iter(())  # what each of the next allocations raises, or None
+        # The clock moves only by these costs, in seconds: for each launch, wait and byte on the bus.
+        self.clock, self.costs = 0.0, {"launch": 10e-6, "wait": 20e-6, "byte": 40e-12}
         self._handles = itertools.count(100)
         self.reset()
 
     def reset(self):
         """Start counting again."""
         self.uploads = self.waits = self.operations = 0  # operations are launches of CuPy's own kernels
+        self.downloads = []  # whether each went into pinned memory
         self.launched, self.allocated = [], {"torch": 0, "cupy": 0}
+
+    def spend(self, cost, count=1):
+        self.clock += self.costs[cost] * count
 
     def break_compiler(self):
         self.compiler_broken = True
@@ -121,6 +130,8 @@ class Machine:
 
     def allocate(self, size, stream, library):
         self.contexts.add(stream.index)
+        if error := next(self.allocation_errors, None):
+            raise error
         self.allocated[library] += size
         memory = np.empty(size or 1, np.uint8)
         memory[: 1 << 26] = 0x55

@@ -1,5 +1,6 @@
 """Whatever is wrong with CUDA, the caller gets the right ids where they were asked for, or an error."""
 
+import itertools
 import sys
 import warnings
 
@@ -53,6 +54,7 @@ def test_the_hand_over_to_torch_is_wrong(machine, load, monkeypatch):
 
 def test_cupy_cannot_compile(machine, load):
     machine.break_compiler()
+    machine.interrupted = True
     falls_back(load("bpe", device="cuda", gpu_threshold=0), load("bpe"), "Failed to find CUDA headers")
 
 
@@ -71,10 +73,47 @@ def test_a_launch_fails_after_the_probe(machine, on_gpu, load, monkeypatch):
     def refuse(*arguments):
         raise sys.modules["cupy"].cuda.runtime.CUDARuntimeError(701)
 
-    tok = on_gpu("bpe")
+    tok, machine.interrupted = on_gpu("bpe"), True
     monkeypatch.setattr(machine.cupy, "launch", refuse)
     devices.engine_on("cuda:0")._functions.clear()
     falls_back(tok, load("bpe"), "cudaErrorLaunchOutOfResources")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("probed", [False, True])
+@pytest.mark.parametrize("library", ["torch", "cupy", "cuda"])
+def test_a_full_gpu_is_passed_over_for_one_call(library, probed, machine, load):
+    import cupy
+    import torch
+
+    error = {
+        "torch": torch.OutOfMemoryError("CUDA out of memory"),
+        "cupy": cupy.cuda.memory.OutOfMemoryError(1, 1),
+        "cuda": cupy.cuda.runtime.CUDARuntimeError(2),
+    }[library]
+    expected, machine.interrupted = outcome(load("bpe"), BATCH, **PADDED), True
+    for earlier in range(5):
+        tok = load("bpe", device="cuda", gpu_threshold=0)
+        if probed:
+            tok(BATCH, **PADDED)
+        machine.allocation_errors = iter([None] * earlier + [error])
+        result = tok(BATCH, **PADDED)
+        assert not list(machine.allocation_errors)
+        assert result["input_ids"].is_cuda
+        assert outcome(dict, result) == expected
+        machine.reset()
+        assert outcome(tok, BATCH, **PADDED) == expected
+        assert "lay_out" in machine.launched
+
+
+def test_no_room_for_the_result_is_torchs_error(machine, on_gpu):
+    import torch
+
+    tok, machine.interrupted = on_gpu("bpe"), True
+    machine.allocation_errors = itertools.repeat(torch.OutOfMemoryError("CUDA out of memory"))
+    with pytest.raises(torch.OutOfMemoryError):
+        tok(BATCH, **PADDED)
+    assert not tok.explain().faults
 
 
 def test_validate_reads_the_tensors(machine, on_gpu):
@@ -121,4 +160,5 @@ def test_the_check_command(broken, machine, folder_of, monkeypatch):
     result = CliRunner().invoke(app, ["check", folder_of("bpe"), "--device", "cuda"])
     assert result.exit_code == broken
     assert ("failed their check on cuda:0" if broken else "cuda:0, Emulated GPU") in result.output
+    assert ("GPU for output on the host" in result.output) != broken
     assert ("Mbp/s" in result.output) != broken

@@ -5,7 +5,6 @@ import random
 import numpy as np
 import pytest
 
-from hf_dnatok import DNATokenizerFast
 from hf_dnatok.engines import devices
 from hf_dnatok.kernels.chunk import CHUNK_FIELDS, PENDING
 from tests.checkpoints import dna
@@ -49,8 +48,8 @@ def test_two_uploads_and_one_wait(name, options, machine, on_gpu, load):
 
 
 @pytest.mark.parametrize("name", KINDS)
-def test_a_small_batch_is_one_copy_and_no_wait(name, machine, load, folder_of):
-    tok, host = DNATokenizerFast.from_pretrained(folder_of(name), device="cuda"), load(name)
+def test_a_small_batch_is_one_copy_and_no_wait(name, machine, load):
+    tok, host = load(name, device="cuda", gpu_threshold=1 << 20), load(name)
     tok.explain()
     for batch in (rows(4, 50), rows(250, 4000)):
         trips(machine, tok, host, batch)
@@ -58,6 +57,27 @@ def test_a_small_batch_is_one_copy_and_no_wait(name, machine, load, folder_of):
         assert not machine.launched
     trips(machine, tok, host, rows(280, 4000))
     assert "lay_out" in machine.launched
+
+
+@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize("tensors", [None, "np"])
+def test_output_for_the_host_is_one_pinned_copy(name, tensors, machine, on_gpu, load):
+    tok, batch = on_gpu(name), rows(9, 3000)
+    options = {"padding": True, "return_tensors": tensors, "return_offsets_mapping": True}
+    tok(batch, **options)
+    with on_kernels(tok):
+        machine.reset()
+        result = tok(batch, **options)
+        assert (machine.downloads, machine.waits) == ([False, True], 2)  # the first is the counts of tokens
+    assert outcome(lambda: result) == outcome(load(name), batch, **options)
+    assert not machine.pinned
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_a_large_batch_is_sent_while_it_is_packed(name, machine, on_gpu, load, monkeypatch):
+    monkeypatch.setattr("hf_dnatok.passes.tokens.UPLOAD_SLICE", 10_000)
+    batch = ["", dna(10_000), "", "", dna(25_001), "A", dna(4999), ""]
+    assert trips(machine, on_gpu(name), load(name), batch) == (1 + 5, 1)
 
 
 @pytest.mark.parametrize("unit", ["A", "AC", "CAT", "TTAGGG", "AAAG"])

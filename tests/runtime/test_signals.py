@@ -11,6 +11,8 @@ import pytest
 from hf_dnatok.compiler.definition import Definition
 from hf_dnatok.engines import devices
 from hf_dnatok.runtime import cache, gate, jit, numba_internals, threads
+from tests.checkpoints import dna
+from tests.equivalence import on_kernels
 from tests.runtime.helpers import python
 
 _send_signal = jit.c_function("raise", "intc", "intc")
@@ -123,3 +125,17 @@ def test_a_fork_waits_for_the_work_of_a_caller_that_was_interrupted():
 def test_a_shielded_call_passes_on_its_own_exception():
     with pytest.raises(ZeroDivisionError):
         threads.shielded(divmod)(1, 0)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_at_any_moment_of_a_first_call(raised, load):
+    batch, expected = [dna(3000)] * 40, load("bpe")([dna(3000)] * 40)
+    for delay in np.geomspace(1e-4, 0.02, 8):
+        tok = load("bpe")
+        timer = threading.Timer(delay, signal.pthread_kill, (threading.main_thread().ident, signal.SIGUSR1))
+        with pytest.raises(raised, match="from the handler"):
+            timer.start()
+            tok(batch)
+            timer.join()
+        with on_kernels(tok):
+            assert tok(batch) == expected
