@@ -1,4 +1,4 @@
-"""Unaligned BAM, single or paired, read with pysam."""
+"""The reads of a BAM file as they were sequenced, once each, as `samtools fasta` gives them."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,10 +19,12 @@ def _reads(path: Path, file: BinaryIO) -> Iterator[tuple[str, str]]:
         if not reads.is_bam:  # htslib would also open CRAM, and fetch its reference.
             raise ValueError("it has another format")
         for number, read in enumerate(reads.fetch(until_eof=True), 1):
-            if not read.is_unmapped:
+            if read.flag & (pysam.FSECONDARY | pysam.FSUPPLEMENTARY):
+                continue
+            if not read.is_unmapped and ("H" in (read.cigarstring or "") or not read.query_length):
                 raise FormatError(
-                    f"{path}, record {number}: {read.query_name!r} is aligned. An aligned BAM may repeat, "
-                    "clip and flip its reads; convert it with `samtools fastq`"
+                    f"{path}, record {number}: the aligner left out bases of {read.query_name!r}. "
+                    "To read what remains, convert the file with `samtools fastq`"
                 )
             yield read.query_name or "", read.get_forward_sequence() or ""
 

@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hf_dnatok.files import batch, formats, tables
-from hf_dnatok.files.header import MISSING, Wanted, find_column
+from hf_dnatok.files.header import NO_VALUE, Wanted, find_column
 from hf_dnatok.files.source import FormatError, refuse_pipe
 
-_MISSING = batch.texts(list(MISSING))
+_MISSING = batch.texts(list(NO_VALUE))
 # Leading zeros and long runs of digits mark an identifier, which must stay text.
 _NUMBERS = {
     pa.int64(): r"^(0|-?[1-9]\d{0,17})$",

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from hf_dnatok.files import batch
 from hf_dnatok.files.header import Wanted
 from hf_dnatok.files.source import FormatError, NoSequenceError, refuse_pipe
-from hf_dnatok.files.tables import first_row, read_runs
+from hf_dnatok.files.tables import read_runs
 
 Place = Callable[[Any], str]  # names the row at an index for an error, as in "a.bed, line 7"
 ColumnNames = Mapping[str, Sequence[str]]  # for each role, such as "pos", the names of its column, best first
@@ -85,24 +85,29 @@ def among(cells: pa.Array, values: Sequence[str]) -> np.ndarray:
     return np.array(pc.is_in(cells, batch.texts(list(values))))
 
 
-def contig_names(values: Any, place: Place) -> pa.LargeStringArray:
-    names = pc.ascii_trim_whitespace(as_text(values))
-    if (row := first_row(pc.equal(pc.binary_length(names), 0))) >= 0:
-        raise FormatError(f"{place(row)}: the contig's name is missing")
-    return names
+def trimmed(values: Any) -> pa.LargeStringArray:
+    """Convert a column to text with no white space around it."""
+    return pc.ascii_trim_whitespace(as_text(values))
+
+
+def numbers_or_nan(values: Any) -> np.ndarray:
+    """Convert a column of numbers or text to floats, with NaN for whatever is not a whole number."""
+    cells = as_array(values)
+    if not (pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)):
+        text = trimmed(cells) if not pa.types.is_nested(cells.type) else pa.nulls(len(cells), pa.string())
+        if pc.all(pc.and_(pc.ascii_is_decimal(text), pc.less(pc.binary_length(text), 16))).as_py():
+            return text.cast(pa.int64()).to_numpy().astype(np.float64)
+        cells = pc.if_else(pc.match_substring_regex(text, _WHOLE), text, None).cast(pa.float64())
+    numbers = cells.to_numpy(zero_copy_only=False).astype(np.float64)
+    numbers[(np.abs(numbers) >= FARTHEST) | (numbers != numbers.round())] = np.nan
+    return numbers
 
 
 def whole_numbers(values: Any, what: str, place: Place) -> np.ndarray:
     """Convert a column of positions, given as numbers or text, to int64."""
-    cells = parsed = as_array(values)
-    if not (pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)):
-        text = pc.ascii_trim_whitespace(as_text(cells))
-        if pc.all(pc.and_(pc.ascii_is_decimal(text), pc.less(pc.binary_length(text), 16))).as_py():
-            return text.cast(pa.int64()).to_numpy().copy()
-        parsed = pc.if_else(pc.match_substring_regex(text, _WHOLE), text, None).cast(pa.float64())
-    numbers = parsed.to_numpy(zero_copy_only=False)
-    for row in np.flatnonzero(~(np.abs(numbers) < FARTHEST) | (numbers != numbers.round())):
-        found = cells[row].as_py()
+    numbers = numbers_or_nan(values)
+    for row in np.isnan(numbers).nonzero()[0]:
+        found = as_array(values)[row].as_py()
         raise FormatError(f"{place(row)}: {what} must be a whole number in plain digits, not {found!r}")
     return numbers.astype(np.int64)
 

@@ -12,14 +12,15 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from hf_dnatok.files import batch
-from hf_dnatok.files.header import MISSING, Header, Wanted, find_header
+from hf_dnatok.files.header import NO_VALUE, Header, Wanted, find_header
 from hf_dnatok.files.source import FormatError, TextBlocks, open_bytes, require_utf8, share_read
 
 _TOP_LINES, _TOP_BYTES = 100, 1 << 18  # The header is looked for in these.
 _LONG_RUN = re.compile(rb"(?<![A-Za-z])([A-Za-z]{1000})[A-Za-z]+")  # A cell may be a chromosome.
 _LONGEST_OPEN_QUOTE = 1 << 26  # Without a limit, a stray quote would pull the whole file into memory.
 # Words that would pass as sequence, but stand for a missing value or a row of totals.
-_NO_VALUES = (*MISSING, "None", "Total", "total", "TOTAL", "Totals", "Sum", "Mean", "Average")
+_NOT_SEQUENCE = (*NO_VALUE, "None", "Total", "total", "TOTAL", "Totals", "Sum", "Mean", "Average")
+_WORKBOOKS = (b"PK\3\4", b"\xd0\xcf\x11\xe0")  # how .xlsx and .ods start, and .xls
 _WRAPPED_WIDTHS = (50, 60, 70, 80)
 _EMPTY, _NA = batch.texts(["", "NA"])
 
@@ -31,6 +32,13 @@ class Parsed(NamedTuple):
     widths: np.ndarray  # the number of cells in each row
     lines: np.ndarray  # the line on which each row starts
     next_line: int
+
+
+def require_text(path: Path, line: bytes, number: int) -> None:
+    """Raise unless the line with this number, at the top of a table, is UTF-8."""
+    if number == 1 and line.startswith(_WORKBOOKS):
+        raise FormatError(f"{path}: this is a spreadsheet or a zip archive; save the table as CSV")
+    require_utf8(path, line, number)
 
 
 def parse(
@@ -114,6 +122,19 @@ def _unpadded(cells: pa.Array) -> pa.Array:
     return pc.if_else(missing, pa.NA, cells) if missing.true_count else cells
 
 
+def _with_quoted_words(block: bytes, edges: bytes) -> bytes:
+    """Quote each cell that only starts with a quoted word, such as `"Big" gene`, to keep it as typed."""
+    text, is_plain = np.frombuffer(block, np.uint8), np.ones(256, bool)
+    is_plain[list(edges + b'"')] = False
+    quotes = np.flatnonzero(text == ord('"'))
+    if not (is_plain[text[quotes - 1]] & is_plain[text[quotes + 1]]).any():
+        return block
+    cell = rb'(?<![^%b])(?:"(?:[^"]++|"")*+(?:" *+(?![^%b])|\Z)|("[^"%b]*+"[^%b]*+))' % ((edges,) * 4)
+    return re.sub(
+        cell, lambda found: b'"%b"' % found[1].replace(b'"', b'""') if found[1] else found[0], block
+    )
+
+
 def _paired_end(block: bytes, edges: bytes) -> int:
     """Return where the first row with a stray or open quote starts, or the end of `block` if none has."""
     # A pair of quotes must enclose a cell. A quote inside a bare cell, as in 5" end, is a plain character.
@@ -136,6 +157,7 @@ def _parse_blocks(path: Path, blocks: Iterable[bytes], header: Header) -> Iterat
         if spaced and (separator == " " or b'"' in block):
             block = re.sub(rb'([%b]) *+((?:"[^"]*+"?)*+)' % edges, rb"\1\2", b"\n" + block)[1:]
             spaced = False
+        block = _with_quoted_words(block, edges) if b'"' in block else block
         rows = parse(block, line, separator, width, quotes=True)
         # Arrow lets a quote run over any number of lines, so a stray one would swallow rows.
         if rows.next_line > line + len(rows.lines) and (end := _paired_end(block, edges)) < len(block):
@@ -161,7 +183,7 @@ def _checked_rows(
     least = max((i for i, name in enumerate(names, 1) if name), default=len(names))
     key, passed = sequence or 0, np.ones(len(rows.lines), bool)
     # Python looks only at the rows that may be blank, a header, or wrong.
-    odd = pc.is_in(pc.utf8_trim_whitespace(columns[key]), batch.texts([names[key], *_NO_VALUES]))
+    odd = pc.is_in(pc.utf8_trim_whitespace(columns[key]), batch.texts([names[key], *_NOT_SEQUENCE]))
     for cells in columns[len(names) :]:
         odd = pc.or_(odd, pc.not_equal(cells, _EMPTY))
     flagged = np.from_dlpack(pc.indices_nonzero(odd)).astype(np.int64)
@@ -176,7 +198,7 @@ def _checked_rows(
         if rows.widths[row] < least or any(cells[len(names) :]):
             raise FormatError(f"{where}: {rows.widths[row]} cells, but the {model} has {least}")
         # NA that Arrow did not make null was in quotes, so it is the bases N and A.
-        if sequence is not None and cells[key] in _NO_VALUES and rows.columns[key][row].as_py() != "NA":
+        if sequence is not None and cells[key] in _NOT_SEQUENCE and rows.columns[key][row].as_py() != "NA":
             label = names[key] or f"column_{key + 1}"
             raise FormatError(f"{where}: {label!r} has no value" + f", but {cells[key]}" * bool(cells[key]))
     table = pa.Table.from_arrays(columns[: len(names)], names)
@@ -203,12 +225,13 @@ def _unless_wrapped(path: Path, runs: Iterable[batch.RowBlock]) -> Iterator[batc
 
 def _top(path: Path, text: TextBlocks) -> list[str]:
     """Return enough lines to find the header in, with long cells cut short, or none if the file is blank."""
-    top, filled, size = [], 0, 0
+    top, filled, notes, size = [], 0, 0, 0
     for number, line in enumerate(text.top(), 1):
-        require_utf8(path, line, number)
+        require_text(path, line, number)
         top.append(_LONG_RUN.sub(rb"\1", line).decode().rstrip("\r\n"))
         filled, size = filled + bool(top[-1].strip(' \t,;"')), size + len(line)
-        if filled >= (_TOP_LINES if size < _TOP_BYTES else 4):
+        notes += line.startswith(b"##")  # A table that was made from a VCF may have thousands.
+        if filled - notes >= (_TOP_LINES if size < _TOP_BYTES else 4):
             break
     return top if filled else []
 

@@ -4,6 +4,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 COMPRESSED = (".gz", ".bgz", ".bgzf", ".zst", ".zstd", ".bz2", ".xz")
+# The files of a GenBank release start with their own name, such as GBBCT1.SEQ.
+_DIVISIONS = b"BCT CON ENV EST GSS HTC HTG INV MAM PAT PHG PLN PRI ROD STS SYN TSA UNA VRL VRT"
 
 
 class Format(NamedTuple):
@@ -12,7 +14,7 @@ class Format(NamedTuple):
     name: str
     reader: str
     suffixes: str
-    mark: bytes = b""
+    mark: bytes | tuple[bytes, ...] = b""
     table: bool = False
 
 
@@ -23,8 +25,13 @@ FORMATS = (
     FASTA,
     Format("FASTQ", "fastx", ".fq .fastq", b"@"),
     Format("2bit", "twobit", ".2bit"),
-    Format("GenBank", "genbank", ".gb .gbk .gbff .genbank", b"LOCUS "),
-    Format("unaligned BAM", "bam", ".bam .ubam", b"BAM\1"),
+    Format(
+        "GenBank",
+        "genbank",
+        ".gb .gbk .gbff .genbank",
+        (b"LOCUS ", *(b"GB" + name for name in _DIVISIONS.split())),
+    ),
+    Format("BAM", "bam", ".bam .ubam", b"BAM\1"),
     TEXT,
     Format("CSV", "delimited", ".csv", table=True),
     Format("TSV", "delimited", ".tsv .tab", table=True),

@@ -16,8 +16,10 @@ from hf_dnatok.files.source import FormatError, open_bytes
 
 def _entries(lines: Iterable[str]) -> Iterator[bytes]:
     """Yield each record's text as gb-io needs it: with no blank lines, and keywords padded to 12 columns."""
-    entry = []
+    entry: list[str] = []
     for line in filter(None, map(str.rstrip, lines)):
+        if line.startswith("LOCUS ") and entry and entry[0].endswith("Genetic Sequence Data Bank"):
+            entry = []  # That was the banner of a release file.
         if line != "//":
             entry.append(line.ljust(12))
         else:

@@ -10,7 +10,7 @@ from hf_dnatok.files.alphabet import TAGS
 from hf_dnatok.files.formats import format_suffix
 from hf_dnatok.files.source import FormatError, NoSequenceError
 
-MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL")
+NO_VALUE = ("", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL")
 _SEQUENCE_COLUMNS = ("sequence", "seq", "sequences", "text")
 _SEPARATORS = {".csv": ",\t;|", ".tsv": "\t,;|"}
 _LONGEST_NAME = 30
@@ -101,13 +101,13 @@ def _mostly_bases(text: str) -> bool:
 
 def _is_bases(cell: str) -> bool:
     """Return whether `cell` is nucleotides, perhaps with spaces, tags or a few other letters."""
-    text = _ANY_TAG.sub("", cell)[:1000] if cell not in MISSING else ""
+    text = _ANY_TAG.sub("", cell)[:1000] if cell not in NO_VALUE else ""
     return bool(re.fullmatch(r"[.*? -]*[A-Za-z][A-Za-z.*? -]*", text)) and _mostly_bases(text)
 
 
 def _is_sequence(cell: str) -> bool:
     """Return whether `cell` could be nucleotides or protein."""
-    letters = cell not in MISSING and cell.strip("*").isalpha()
+    letters = cell not in NO_VALUE and cell.strip("*").isalpha()
     return _is_bases(cell) or (letters and (cell.isupper() or len(cell) > _LONGEST_NAME))
 
 
@@ -117,15 +117,30 @@ def _starts_with_header(columns: list[list[str]], sequence: int) -> bool | None:
     if len(cell) > _LONGEST_NAME or (len(cell) >= 8 and _mostly_bases(cell)):
         return False
     if not _is_sequence(cell) or (not cell.isupper() and below and all(map(str.isupper, below))):
-        return cell not in MISSING
+        return cell not in NO_VALUE
     for top, *values in columns:  # A word above numbers, as in `TAG,count`.
-        numeric = {bool(_NUMERAL.fullmatch(value)) for value in values if value not in MISSING} == {True}
-        if numeric and top not in MISSING and not _NUMERAL.fullmatch(top) and any(map(str.isalpha, top)):
+        numeric = {bool(_NUMERAL.fullmatch(value)) for value in values if value not in NO_VALUE} == {True}
+        if numeric and top not in NO_VALUE and not _NUMERAL.fullmatch(top) and any(map(str.isalpha, top)):
             return True
     if _is_bases(cell):  # Columns are called TAG and AA, and a motif such as GATA may head longer cells.
         return False if len(cell) > 3 and len(cell) >= min(map(len, below), default=0) else None
     # A short word above nucleotides is a name, such as DNA. A longer one may be full of IUPAC codes.
     return True if len(cell) < 6 and below and all(map(_is_bases, below)) else None
+
+
+def _has_row_names(header: list[str], below: list[list[str]], wanted: Wanted) -> bool:
+    """Return whether each row starts with a name that the header has no cell for, as R writes a table."""
+    rows = [cells for cells in below if any(cells)]
+    if {len(cells) for cells in rows} != {len(header) + 1} or not any(cells[-1] for cells in rows):
+        return False
+    columns = _columns(rows)
+    if len(set(columns[0])) < len(columns[0]):
+        return False
+    # The cell that is too many could also be the last, so the columns must not fit the header as they are.
+    if wanted.is_header is not None:
+        return not any(re.fullmatch(r"(?i)chr\w+", cell) for cell in columns[0])
+    index = header.index(wanted.named(header) or "")
+    return all(map(_is_sequence, columns[index + 1])) and not all(map(_is_sequence, columns[index]))
 
 
 def _by_name(rows: list[list[str]], separator: str, wanted: Wanted) -> Header | None:
@@ -140,18 +155,26 @@ def _by_name(rows: list[list[str]], separator: str, wanted: Wanted) -> Header | 
             tops = [column for column in _columns(rows[index:]) if all(map(_is_bases, column[:2]))]
             found &= not any(len(top) > (5 if top == name else 3) for top, *_ in tops)
         if found:
-            return Header(separator, index + 1, cells)
+            return Header(
+                separator, index + 1, [""] * _has_row_names(cells, rows[index + 1 :], wanted) + cells
+            )
     return None
+
+
+def _width(rows: list[list[str]]) -> int:
+    """Return the number of cells in a typical row."""
+    filled = [cells for cells in rows if any(cells)]
+    filled = [cells for cells in filled if not cells[0].startswith("##")] or filled
+    return len(filled[len(filled) // 2])
 
 
 def _after_title(rows: list[list[str]]) -> int:
     """Return the index of the first row that holds bases, or is as wide as the table and no comment."""
-    filled = [index for index, cells in enumerate(rows) if any(cells)]
-    width = len(rows[filled[len(filled) // 2]])
+    filled, width = [index for index, cells in enumerate(rows) if any(cells)], _width(rows)
     for index in filled:
         cells = rows[index]
         wide = len(cells) >= width and sum(map(bool, cells)) >= min(width, 2)
-        if (wide and not cells[0].startswith("#")) or any(map(_is_bases, cells)):
+        if (wide and not cells[0].startswith("#")) or (any(map(_is_bases, cells)) and cells[0][:2] != "##"):
             return index
     return filled[0]
 
@@ -192,13 +215,15 @@ def find_header(path: Path, lines: list[str], wanted: Wanted) -> Header:
     named = [found for separator, rows in grids.items() if (found := _by_name(rows, separator, wanted))]
     # Split at spaces, a title with the word "sequence" in it looks like a header, so spaces come last.
     named.sort(key=lambda found: (found.separator == " ", found.lines, -len(found.names)))
-    if named and named[0].separator != " ":
+    if named and (named[0].separator != " " or not named[0].names[0]):  # No title has row names under it.
         return named[0]
     for separator, rows in grids.items() if wanted.is_header is None else ():
         if found := _by_content(path, rows, separator, wanted):
             return found
     if named and all(len(cells) == len(named[0].names) for cells in grids[" "][named[0].lines :][:1]):
         return named[0]
-    tops = [(rows[index := _after_title(rows)], index) for s, rows in grids.items() if s != " "]
-    cells, index = max(tops, key=lambda top: len(top[0]), default=([], 0))
-    raise wanted.not_found(cells, f"{path}, line {index + 1}")
+    rows = max(grids.values(), key=lambda rows: (_width(rows) > 1, rows is not grids.get(" "), _width(rows)))
+    index = _after_title(rows)
+    if index and rows[index - 1][0].startswith("#") and len(rows[index - 1]) == len(rows[index]) > 1:
+        index -= 1  # The header is a comment, as in ClinVar's tables.
+    raise wanted.not_found(rows[index], f"{path}, line {index + 1}")

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hf_dnatok.files import batch, column_types, coordinates, delimited, formats
-from hf_dnatok.files.coordinates import Place, among, as_text
-from hf_dnatok.files.source import FormatError, TextBlocks, open_bytes, require_utf8
+from hf_dnatok.files.coordinates import Place, among
+from hf_dnatok.files.source import FormatError, TextBlocks, open_bytes
 
 _INTERVAL_COLUMNS = {
     "chrom": (*coordinates.CONTIG, "region", "sequencename", "name"),
@@ -22,7 +22,20 @@ _INTERVAL_COLUMNS = {
 }
 _BED3 = ("chrom", "start", "end")
 _BED_COLUMNS = (*_BED3, "name", "score", "strand")
-_BED_STRANDS = ("+", "-", ".", "")
+_BED_STRANDS = ("+", "-", ".")
+_PERHAPS_MINUS = ("-1", "-1.0", "\u2212", "\u2013", "minus", "rev", "reverse", "neg", "negative", "antisense")
+_INTERVAL = re.compile(r"(?!#)[^\t]*(\t\d[\d.e+]*){2}(\t|$)")
+# A line with tabs is cut at spaces too if only that gives it a start and an end, or a score and a strand.
+_MIXED = re.compile(
+    rb"(?![^\t]*+(?:\t *+\d\S*+ *+){2}(?:\t|\s*$))\s*+\S++\s++\d"
+    rb"|(?!(?:[^\t]*+\t){5})(?:\S++\s++){4}[\d.]++\s++[-+](?!\S)"
+)
+# The headers of HOMER, SAF, MACS and MAF, whose positions count from 1.
+_FROM_ONE = re.compile(
+    r"(^|\t)(#?(PeakID|name \(cmd).*\tchr\tstart\tend|GeneID\tchr\tstart\tend\tstrand"
+    r"|abs_summit|Tumor_Seq_Allele2)(\t|$)",
+    re.IGNORECASE,
+)
 _OPENING_LINES = 1000
 _NOTE = re.compile(r"#|(track|browser)(\s|$)")  # a comment, or a setting for a genome browser
 _OTHER_FORMATS = {
@@ -47,8 +60,8 @@ class Intervals(NamedTuple):
 
 
 def _tabbed(line: bytes) -> bytes:
-    """Return a line of BED with tabs between its cells. With fewer than two tabs, spaces separate them."""
-    return line if line.count(b"\t") > 1 else b"\t".join(line.split())
+    """Return a line of BED with tabs between its cells. Where tabs alone separate them, they keep spaces."""
+    return line if line.count(b"\t") > 1 and not _MIXED.match(line) else b"\t".join(line.split())
 
 
 def _is_bed_header(cells: list[str]) -> bool:
@@ -67,6 +80,12 @@ def _table_separator(line: str) -> str | None:
     return None
 
 
+def _follows_row_name(header: list[str], cells: list[str]) -> bool:
+    """Return whether an interval starts at the second of `cells`, as where R has written row names."""
+    shifted = not header[0].startswith("#") and all(map(str.isdecimal, cells[2:4]))
+    return shifted and int(cells[2]) <= int(cells[3]) and not cells[0].lower().startswith("chr")
+
+
 def _bed_header(path: Path, opening: Iterable[bytes]) -> tuple[int, list[str], int] | None:
     """Return (line number of BED's header or 0, its cells, the number of cells in the first interval).
 
@@ -75,12 +94,14 @@ def _bed_header(path: Path, opening: Iterable[bytes]) -> tuple[int, list[str], i
     header: list[str] = []
     header_line, separator = 0, None
     for number, raw in enumerate(opening, 1):
-        require_utf8(path, raw, number)
+        delimited.require_text(path, raw, number)
         line, cells = raw.decode(), [cell.strip().strip('"') for cell in _tabbed(raw).decode().split("\t")]
         for name, pattern in _OTHER_FORMATS.items():
             if pattern.match(line):
                 raise FormatError(f"{path}, line {number}: this is {name}")
-        if re.fullmatch(r"(?!#)[^\t]*(\t\d[\d.e+]*){2}", "\t".join(cells[:3])):
+        if header and len(cells) == len(header) + 1 and _follows_row_name(header, cells):
+            return None
+        if _INTERVAL.match("\t".join(cells)):
             # Column 6 is the strand, whatever a header calls it.
             if header[5:] and cells[5:6] in (["+"], ["-"], ["."]) and "strand" not in map(str.lower, header):
                 header[5] = "strand"
@@ -98,8 +119,20 @@ def _column_name(index: int, header: list[str]) -> str:
     return _BED_COLUMNS[index] if standard or index < 3 else f"bed_{index + 1}"
 
 
+def _refuse_stray_strands(path: Path, columns: list[pa.Array], lines: np.ndarray) -> None:
+    """Raise if a row of BED has no strand in column 6, but has what may be one there or elsewhere."""
+    lacking = ~among(columns[5], _BED_STRANDS) if columns[5:] else np.ones(len(lines), bool)
+    for number, cells in enumerate(columns[3:] if lacking.any() else (), 4):
+        stray = among(pc.utf8_lower(cells), _PERHAPS_MINUS) if number == 6 else among(cells, "+-")
+        for row in np.flatnonzero(lacking & stray):
+            raise FormatError(
+                f"{path}, line {lines[row]}: the strand belongs in column 6, as + or - or . but column "
+                f"{number} has {cells[row].as_py()!r}. Add a header that names the columns"
+            )
+
+
 def _bed_runs(
-    path: Path, blocks: Iterable[bytes], skipped: int, header: list[str], width: int
+    path: Path, blocks: Iterable[bytes], skipped: int, header: list[str], width: int, stranded: bool
 ) -> Iterator[batch.RowBlock]:
     """Yield the columns of BED that hold anything, under their names."""
     tabbed = (b"\n".join([*map(_tabbed, b.splitlines()), b""]) if b" " in b else b for b in blocks)
@@ -115,52 +148,78 @@ def _bed_runs(
                         f"or a header that names the columns chrom, start and end; found {found[:60]!r}"
                     )
             columns, lines = [cells.filter(is_interval) for cells in columns], lines[is_interval]
-        if not header and len(columns) > 3:  # Overlooking a misplaced strand would give the wrong sequence.
-            wrong = among(columns[3], "+-") | among(columns[:5][-1], "+-")
-            if len(columns) > 5:
-                wrong = wrong & among(columns[5], [""]) | ~among(columns[5], _BED_STRANDS)
-            for row in np.flatnonzero(wrong):
-                raise FormatError(
-                    f"{path}, line {lines[row]}: the strand belongs in column 6, as + or - or . "
-                    "For another order, add a header that names the columns"
+        names = [_column_name(index, header) for index in range(len(columns))]
+        if stranded and not header[3:]:
+            _refuse_stray_strands(path, columns, lines)
+        if names[5:6] == ["strand"] and not header[5:]:  # Many files keep something else there.
+            is_strand = among(columns[5], [*_BED_STRANDS, "*"])
+            if not is_strand.all():
+                columns[5:6] = (
+                    pc.if_else(is_strand, columns[5], None),
+                    pc.if_else(is_strand, None, columns[5]),
                 )
+                names.insert(6, "bed_6")
         columns[4:] = [pc.if_else(among(cells, [".", ""]), None, cells) for cells in columns[4:]]
         kept = [i for i, cells in enumerate(columns) if i < 3 or pc.max(pc.binary_length(cells)).as_py()]
-        table = pa.table([columns[i] for i in kept], [_column_name(i, header) for i in kept])
-        yield from batch.RowBlock(table, lines, 0).split()
+        yield from batch.RowBlock(pa.table(columns, names).select(kept), lines, 0).split()
 
 
-def _runs(path: Path) -> Iterator[batch.RowBlock]:
+def _runs(path: Path, stranded: bool) -> Iterator[batch.RowBlock]:
     """Yield the cells of a BED file, or of any other table of intervals."""
     if formats.table_format(path).reader == "delimited":
         with open_bytes(path) as stream:
             text = TextBlocks(stream, batch.BASES // 4)
             if found := _bed_header(path, itertools.islice(text.top(), _OPENING_LINES)):
-                yield from _bed_runs(path, text.blocks(found[0]), *found)
+                yield from _bed_runs(path, text.blocks(found[0]), *found, stranded)
                 return
     yield from coordinates.read_table(path, _INTERVAL_COLUMNS, _BED3)
 
 
-def from_table(table: pa.Table, place: Place, source: str) -> Intervals:
-    """Return the intervals of a table with named columns. `source` and `place` are for errors."""
+def _as_written(table: pa.Table, place: Place, source: str, stranded: bool) -> Intervals:
+    """Return the intervals of a table with named columns, whose starts may still count from 1."""
     found = coordinates.require_columns(table.column_names, _INTERVAL_COLUMNS, _BED3, source)
     starts = coordinates.whole_numbers(table[found["start"]], "the start", place)
     ends = coordinates.whole_numbers(table[found["end"]], "the end", place)
-    if {"seqnames", "width"} <= set(table.column_names):  # Bioconductor's, which counts from 1
-        starts -= as_text(table["width"]) == as_text(ends - starts + 1)
-    for row in np.flatnonzero((starts < 0) | (starts > ends)):
-        raise FormatError(f"{place(row)}: expected 0 <= start <= end, not {starts[row]} and {ends[row]}")
-    names = coordinates.contig_names(table[found["chrom"]], place)
-    minus = np.zeros(len(table), bool)
-    if "strand" in found:
-        strands = pc.ascii_trim_whitespace(as_text(table[found["strand"]]))
+    names, minus = coordinates.trimmed(table[found["chrom"]]), np.zeros(len(table), bool)
+    for row in np.flatnonzero(among(names, [""])):
+        raise FormatError(f"{place(row)}: the contig's name is missing")
+    if stranded and "strand" in found:
+        strands = coordinates.trimmed(table[found["strand"]])
         minus = among(strands, ["-", "-1"])
-        for row in np.flatnonzero(~among(strands, [*_BED_STRANDS, "*", "1", "+1", "-1"])):
-            raise FormatError(
-                f"{place(row)}: the strand must be + or - or . and not {strands[row].as_py()!r}"
-            )
+        for row in np.flatnonzero(~among(strands, [*_BED_STRANDS, "", "*", "1", "+1", "-1"])):
+            raise FormatError(f"{place(row)}: the strand must be + or - or . and not '{strands[row]}'")
     others = table.drop_columns(list(found.values()))
     return Intervals(names, starts, ends, minus, others if others.num_columns else None, place)
+
+
+def _counts_from_one(intervals: Intervals, header: list[str]) -> bool:
+    """Return whether a column of lengths or, failing that, the header shows that starts count from 1."""
+    others = intervals.columns or pa.table({})
+    for name in coordinates.find_columns(others.column_names, {n: [n] for n in ("width", "length")}).values():
+        surplus = coordinates.numbers_or_nan(others[name]) - (intervals.ends - intervals.starts)
+        for first in (0, 1):
+            if 2 * np.count_nonzero(surplus == first) > len(surplus):
+                return bool(first)
+    return bool(_FROM_ONE.search("\t".join(header)))
+
+
+def _from_zero(intervals: Intervals, header: list[str], one_based: bool | None) -> Intervals:
+    """Return the intervals with starts that count from 0, and check their bounds."""
+    first = int(_counts_from_one(intervals, header) if one_based is None else one_based)
+    starts, ends = intervals.starts - first, intervals.ends
+    for row in np.flatnonzero((starts < 0) | (starts > ends)):
+        raise FormatError(
+            f"{intervals.place(row)}: expected {first} <= start <= end, not {starts[row] + first} and "
+            f"{ends[row]}" + ". If the table counts from 0, give one_based=False (--no-one-based)" * first
+        )
+    return intervals._replace(starts=starts)
+
+
+def from_table(
+    table: pa.Table, place: Place, source: str, *, one_based: bool | None = None, stranded: bool = True
+) -> Intervals:
+    """Return a table's intervals, as `read_intervals` would. `source` and `place` are for errors."""
+    return _from_zero(_as_written(table, place, source, stranded), table.column_names, one_based)
 
 
 def _other_columns(path: Path, parts: list[Intervals]) -> pa.Table | None:
@@ -176,15 +235,20 @@ def _other_columns(path: Path, parts: list[Intervals]) -> pa.Table | None:
     return table.rename_columns([marked.get(name, name) for name in schema.names])
 
 
-def read_intervals(path: Path) -> Intervals:
-    """Read BED3 or wider, separated by tabs or spaces; or any table that names its chrom, start and end."""
+def read_intervals(path: Path, *, one_based: bool | None = None, stranded: bool = True) -> Intervals:
+    """Read BED3 or wider, separated by tabs or spaces; or any table that names its chrom, start and end.
+
+    `one_based` says whether starts count from 1 and ends are included. By default that is so only if the
+    table shows it. Without `stranded`, strands are neither read nor checked.
+    """
     parts, numbers = [], []
-    for table, places, _, unit in _runs(path):
+    for table, places, _, unit in _runs(path, stranded):
         numbers.append(np.array(places, np.int64))
-        parts.append(from_table(table, coordinates.numbered(path, numbers[-1], unit), str(path)))
+        parts.append(_as_written(table, coordinates.numbered(path, numbers[-1], unit), str(path), stranded))
     if not parts:
         raise FormatError(f"{path}: there is no interval in it")
     names, *fields, _, _ = zip(*parts, strict=True)
     starts, ends, minus, lines = map(np.concatenate, (*fields, numbers))
     place = coordinates.numbered(path, lines, unit)
-    return Intervals(pa.concat_arrays(names), starts, ends, minus, _other_columns(path, parts), place)
+    joined = Intervals(pa.concat_arrays(names), starts, ends, minus, _other_columns(path, parts), place)
+    return _from_zero(joined, table.column_names, one_based)

@@ -1,6 +1,7 @@
 """A genome on disk, from which any region can be fetched."""
 
 import collections
+import functools
 import operator
 import os
 import stat
@@ -11,15 +12,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from hf_dnatok.core.vocabulary import AMINO_ACIDS, DNA, PROTEIN, RNA
 from hf_dnatok.files.batch import strings
 from hf_dnatok.files.coordinates import FARTHEST, as_text
 from hf_dnatok.files.source import FormatError
-from hf_dnatok.genome.contigs import Contigs, open_in_place
+from hf_dnatok.genome.contigs import AliasSource, Contigs, open_in_place, read_aliases
 from hf_dnatok.genome.copies import open_unpacked
 from hf_dnatok.genome.identity import GenomeFile
 from hf_dnatok.runtime import cache
 
 _INTEGERS = (int, np.int32, np.int64)
+_LETTERS = {DNA: "ACGT", RNA: "ACGU", PROTEIN: AMINO_ACIDS}
 
 
 def _positions(values: Any, what: str) -> np.ndarray:
@@ -39,6 +42,8 @@ class Genome:
     Args:
         path: The file. One that is compressed or has uneven lines is unpacked once, and the copy is read.
         cache_dir: The folder for that copy. By default it is `genomes` in the package's cache.
+        aliases: Other names of the contigs: a dict such as `{"1": "NC_000001.11"}`, in either direction, or
+            the path of UCSC's chromAlias file or of NCBI's assembly report.
 
     Attributes:
         lengths: The number of bases in each contig, in the file's order.
@@ -50,17 +55,23 @@ class Genome:
         {'chr1': 12, 'chr2': 4}
     """
 
-    def __init__(self, path: str | os.PathLike[str], cache_dir: str | os.PathLike[str] | None = None) -> None:
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        cache_dir: str | os.PathLike[str] | None = None,
+        aliases: AliasSource = None,
+    ) -> None:
         self.path = Path(path).expanduser().absolute()
         self.cache_dir = None if cache_dir is None else Path(cache_dir).expanduser().absolute()
         if not stat.S_ISREG(self.path.stat().st_mode):
             raise FormatError(f"{self.path}: a genome must be a file, not a folder or a pipe")
+        self.aliases = read_aliases(aliases)
         self.file = GenomeFile.open(self.path)
         self.unpacked_path: Path | None = None
         if (opened := open_in_place(self.file)) is None:
             folder = self.cache_dir or cache.folder() / "genomes"
             opened, self.unpacked_path = open_unpacked(self.file, folder)
-        self.contigs = Contigs([opened])
+        self.contigs = Contigs([opened], [self.aliases])
         self.lengths: Mapping[str, int] = dict(zip(opened.names, opened.lengths.tolist(), strict=True))
         if not opened.names:
             raise FormatError(f"{self.path}: there is no contig in it")
@@ -72,7 +83,9 @@ class Genome:
         # The device is left out: each machine numbers a shared file system differently, and `datasets`
         # finds its cached results by a hash of the pickle.
         self.file.intact()
-        return type(self), (self.path, self.cache_dir), (self.file.identity[1:], self.file.checksum)
+        aliases = {alias: names[0] for alias, names in sorted(self.aliases.items())}
+        arguments = (self.path, self.cache_dir, aliases) if aliases else (self.path, self.cache_dir)
+        return type(self), arguments, (self.file.identity[1:], self.file.checksum)
 
     def __setstate__(self, state: tuple[tuple[int, ...], str]) -> None:
         """Accept the file that was pickled or, as on another machine, one with the same bytes."""
@@ -84,6 +97,14 @@ class Genome:
 
     def __repr__(self) -> str:
         return f"Genome({str(self.path)!r})"
+
+    @functools.cached_property
+    def protein(self) -> bool:
+        """Whether the file holds proteins, as the letters at the start of its first contigs show."""
+        ends = self.contigs.lengths[:64].clip(max=1024)
+        letters, _ = self.contigs.read(np.arange(len(ends)), np.zeros_like(ends), ends)
+        # These are no codes for bases, and they make up over a quarter of a typical protein.
+        return 20 * sum(map(letters.tobytes().upper().count, b"EFLPQ")) > len(letters)
 
     def _find(self, names: Any) -> np.ndarray:
         """Return the contig number of a name, or the numbers of a column of names."""
@@ -130,26 +151,34 @@ class Genome:
         bases, offsets = self.contigs.read(contigs, starts, ends)
         return strings(bases, offsets) if sizes else str(bases.data, "ascii")
 
-    def substitutions(self, name: str, start: int, end: int) -> pa.Table:
-        """List every single-base substitution in a window, for saturation mutagenesis.
+    def substitutions(
+        self, name: str, start: int = 0, end: int | None = None, *, molecule: str | None = None
+    ) -> pa.Table:
+        """List every substitution of one base or residue in a window, for saturation mutagenesis.
 
         Args:
-            name: The contig.
+            name: The contig or protein.
             start: The window's first position, from 0.
-            end: The position after its last.
+            end: The position after its last, by default the contig's end.
+            molecule: "dna", "rna" or "protein". By default the letters of the file decide.
 
         Returns:
             A table of `chrom`, `pos` (from 1), `ref`, `alt`, `start` and `end`, for `tokenize_variants`.
-            Each A, C, G and T (or U, in RNA) gives three rows. Other letters give none.
+            Each A, C, G and T (or U, in RNA) gives three rows or, in a protein, each of the 20 amino acids
+            gives 19. Other letters give none.
 
         Example:
             >>> _ = Path("genome.fa").write_text(">chr1\\nGATTACA\\n")
             >>> hf_dnatok.Genome("genome.fa").substitutions("chr1", 0, 1)["alt"].to_pylist()
             ['A', 'C', 'T']
         """
-        start, end = operator.index(start), operator.index(end)
+        if molecule not in (None, *_LETTERS):
+            raise ValueError(f"molecule must be one of {tuple(_LETTERS)}, not {molecule!r}")
+        start = operator.index(start)
+        end = operator.index(self.contigs.lengths[self._find(name)] if end is None else end)
         window = self.fetch(name, start, end).upper().encode()
-        letters = np.frombuffer(b"ACGU" if b"U" in window and b"T" not in window else b"ACGT", np.uint8)
+        shown = PROTEIN if self.protein else RNA if b"U" in window and b"T" not in window else DNA
+        letters = np.frombuffer(_LETTERS[molecule or shown].encode(), np.uint8)
         bases = np.frombuffer(window, np.uint8)
         places, choices = np.nonzero(np.isin(bases, letters)[:, None] & (bases[:, None] != letters))
         count, offsets = len(places), np.arange(len(places) + 1)

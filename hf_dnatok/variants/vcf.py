@@ -55,7 +55,9 @@ def _alleles(table: pa.Table, place: Place, left_out: Counter[str]) -> tuple[pa.
 
 def _variants(table: pa.Table, place: Place, first: int, left_out: Counter[str]) -> pa.Table:
     """Expand records, whose first five columns are those of a VCF, to alleles. They count from `first`."""
-    names = coordinates.contig_names(table["chrom"], place)
+    names = coordinates.trimmed(table["chrom"])
+    for row in np.flatnonzero(coordinates.among(names, [""])):
+        raise FormatError(f"{place(row)}: the contig's name is missing")
     positions = coordinates.whole_numbers(table["pos"], "the position", place)
     for row in np.flatnonzero(positions < 0):
         raise FormatError(f"{place(row)}: the position is negative")

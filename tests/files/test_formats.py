@@ -76,8 +76,6 @@ def test_bam(tmp_path):
     for damaged in (path.read_bytes()[:-28], path.read_bytes()[:50], b">a\nACGT\n"):
         with pytest.raises(ValueError, match=r"cut\.bam: .* damaged"):
             read(tmp_path, "cut.bam", damaged)
-    with pytest.raises(ValueError, match=r"record 2: 'b' is aligned.*samtools fastq"):
-        list(read_sequences(bam(path, [("a", "GAT", 4), ("b", "GAT", 0)])))
 
 
 @pytest.mark.parametrize("new", [pa.ipc.new_file, pa.ipc.new_stream])

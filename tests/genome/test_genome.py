@@ -202,6 +202,15 @@ def test_substitutions(folder):
     assert genome_of(folder, {"a": "uG"}).substitutions("a", 0, 2)["alt"].to_pylist() == list("ACGACU")
 
 
+def test_substitutions_in_a_protein(folder):
+    genome = genome_of(folder, {"ubiquitin": "MQIFVKTLTGKXU", "peptide": "GA"})
+    table = genome.substitutions("ubiquitin")
+    assert (genome.protein, len(table), set(table["end"].to_pylist())) == (True, 19 * 11, {13})
+    assert "".join(genome.substitutions("peptide", 0, 1)["alt"].to_pylist()) == "ACDEFHIKLMNPQRSTVWY"
+    doubtful = genome_of(folder, {"a": "GARYN"})
+    assert [len(doubtful.substitutions("a", molecule=kind)) for kind in (None, "protein")] == [6, 95]
+
+
 @needs_shared
 @pytest.mark.parametrize(
     "name",
