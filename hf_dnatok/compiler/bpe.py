@@ -8,6 +8,7 @@ finite memory: the last token found, and the tokens that are partly matched and 
 
 import contextlib
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from functools import reduce
 from itertools import groupby
 
@@ -15,8 +16,9 @@ import numpy as np
 from tokenizers import models
 
 from hf_dnatok.compiler.models import Machine, Model, explore, group_chars
-from hf_dnatok.compiler.stages import ASCII, Run, Splitting
+from hf_dnatok.compiler.stages import ASCII, AddedToken, Run, Splitting
 from hf_dnatok.errors import Unsupported
+from hf_dnatok.kernels import merge as kernel
 from hf_dnatok.kernels.fields import (
     GLUE,
     ID_BITS,
@@ -29,7 +31,6 @@ from hf_dnatok.kernels.fields import (
     Array,
     AutomatonTables,
 )
-from hf_dnatok.kernels.merge import POSITION_BITS, MergeTables, extend_key, hash_key, with_size
 
 MAX_TOKENS = 1 << 16  # for n tokens, the sets of compatible ones take up to 3/8 n^2 bytes
 MAX_LETTERS = 32  # letters that take part in merges; each needs a column of the table
@@ -195,20 +196,22 @@ def bpe_machine(model: Model, splitting: Splitting, merges: Merges) -> Machine:
     )
 
 
-MAX_MERGES = (1 << (31 - POSITION_BITS)) - 1
+MAX_MERGES = (1 << (31 - kernel.POSITION_BITS)) - 1
 _ACGT = frozenset("ACGT")
 
 
-def _hash_table(entries: dict[int, int]) -> Array:
-    """Build a table with linear probing, at most half full. Earlier entries take fewer probes."""
-    size = 2 << len(entries).bit_length()
-    slots = [(-1, -1)] * size
-    for key, value in entries.items():
-        slot = hash_key(key)
-        while slots[slot % size][0] >= 0:
-            slot += 1
-        slots[slot % size] = key, value
-    return np.array(slots, np.int64).ravel()
+def hash_table(keys: Sequence[int], values: Sequence[int]) -> Array:
+    """Build a table with linear probing, at most a third full. A key may occur more than once."""
+    entries, slots = np.array([keys, values], np.int64).T, 3 * len(keys) + 2 * kernel.TABLE_TAIL
+    while True:
+        homes = kernel.first_slot(entries[:, 0], 2 * slots) // 2
+        order, numbers = homes.argsort(kind="stable"), np.arange(len(keys))
+        places = np.maximum.accumulate(homes[order] - numbers) + numbers
+        if places.max(initial=0) < slots - 1:  # so every search ends at an empty slot
+            table = np.full((slots, 2), -1, np.int64)
+            table[places] = entries[order]
+            return table.ravel()
+        slots += slots // 8
 
 
 def _dna_automaton(model: Model, merges: Merges, worth_trying: bool) -> AutomatonTables:
@@ -225,7 +228,15 @@ def _dna_automaton(model: Model, merges: Merges, worth_trying: bool) -> Automato
     return AutomatonTables(np.zeros(0, np.int32), columns, np.zeros(0, np.int32), 0)
 
 
-def merge_tables(model: Model, merges: Merges, *, tried_whole: bool) -> tuple[MergeTables, AutomatonTables]:
+def _word_key(token: str) -> int:
+    return kernel.with_size(
+        reduce(kernel.extend_key, token[: kernel.KEY_REACH].encode("latin-1")), len(token)
+    )
+
+
+def merge_tables(
+    model: Model, merges: Merges, added: Sequence[AddedToken] = (), *, tried_whole: bool
+) -> tuple[kernel.MergeTables, AutomatonTables]:
     """Return the kernel's tables and DNA automaton. `tried_whole` says that `merges` gave no automaton."""
     vocab = model.vocab
     if len(merges) > MAX_MERGES:
@@ -234,17 +245,23 @@ def merge_tables(model: Model, merges: Merges, *, tried_whole: bool) -> tuple[Me
     pairs = {
         vocab[a] << ID_BITS | vocab[b]: rank << ID_BITS | vocab[a + b] for rank, (a, b) in enumerate(merges)
     }
-    tokens = [*(chr(byte) for byte in np.flatnonzero(letter_ids >= 0)), *(a + b for a, b in merges)]
-    reference = models.BPE(vocab, merges)
-    words: dict[int, int] = {}
-    spelled = [""] * (max(vocab.values()) + 1)
-    for token in tokens:
-        spelled[vocab[token]] = token
-        if [piece.value for piece in reference.tokenize(token)] == [token]:
-            # If two tokens have the same key, the later one is found by merging instead.
-            words.setdefault(with_size(reduce(extend_key, token.encode("latin-1")), len(token)), vocab[token])
+    made = {*(chr(byte) for byte in np.flatnonzero(letter_ids >= 0)), *(a + b for a, b in merges)}
+    tokens = sorted(filter(None, vocab if model.ignore_merges else made), key=vocab.__getitem__)
+    tokenize = models.BPE(vocab, merges).tokenize
+    merged = {token for token in made if [piece.id for piece in tokenize(token)] == [vocab[token]]}
+    words = tokens if model.ignore_merges else [token for token in tokens if token in merged]
+    word_ids = [vocab[word] | kernel.ONLY_WHOLE * (word not in merged) for word in words]
+
+    by_id = {token.id: token.content.encode().decode("latin-1") for token in added} | {
+        vocab[t]: t for t in tokens
+    }
+    spelled = [by_id.get(id, "") for id in range(max(by_id, default=0) + 1)]
     bounds = np.cumsum([0, *map(len, spelled)]).astype(np.int32)
-    spellings = np.frombuffer("".join(spelled).encode("latin-1"), np.uint8).copy()
-    of_bases = [(a, b) for a, b in merges if set(a + b) <= _ACGT]
+    spellings = np.frombuffer("".join(spelled).encode("latin-1") + b"\0", np.uint8).copy()
+    inside = spellings & 0xC0 == 0x80
+    widths = 2 * np.diff(np.append(0, (~inside).cumsum())[bounds]) + inside[bounds[:-1]]
+
+    of_bases = [(a, b) for a, b in merges if not (a + b).strip("ACGT")]
     dna = _dna_automaton(model, of_bases, not tried_whole or len(of_bases) < len(merges))
-    return MergeTables(letter_ids, _hash_table(pairs), _hash_table(words), bounds, spellings), dna
+    tables = hash_table([*pairs], [*pairs.values()]), hash_table([*map(_word_key, words)], word_ids)
+    return kernel.MergeTables(letter_ids, *tables, bounds, spellings, widths.astype(np.int32)), dna

@@ -23,6 +23,7 @@ class Model:
     unknown: int | None  # the unknown id, or None if rows with unknown characters are left to Rust
     fuse_unknown: bool
     largest_id: int
+    ignore_merges: bool  # a word that is in the vocabulary is one token, whatever the merges would make
 
 
 def byte_spellings() -> dict[str, str]:
@@ -48,7 +49,7 @@ def read_model(stage: Json, *, byte_level: bool) -> Model:
         vocab = {token: id for token, id in vocab.items() if len(token) <= stage["max_input_chars_per_word"]}
     merges = None
     if kind == "BPE":
-        for option in ("dropout", "continuing_subword_prefix", "end_of_word_suffix", "ignore_merges"):
+        for option in ("dropout", "continuing_subword_prefix", "end_of_word_suffix"):
             if stage.get(option):
                 raise Unsupported(f"model: BPE with {option}")
         merges = [(left, right) for left, right in stage["merges"] if left and right]
@@ -62,7 +63,9 @@ def read_model(stage: Json, *, byte_level: bool) -> Model:
         if merges:
             spelled = (merge for merge in merges if spellings.keys() >= set("".join(merge)))
             merges = [(a.translate(table), b.translate(table)) for a, b in spelled]
-    return Model(vocab, merges, unknown, bool(stage.get("fuse_unk")), largest_id)
+    return Model(
+        vocab, merges, unknown, bool(stage.get("fuse_unk")), largest_id, bool(stage.get("ignore_merges"))
+    )
 
 
 @dataclass

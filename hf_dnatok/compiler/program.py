@@ -2,13 +2,13 @@
 
 import json
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from hf_dnatok.compiler.automaton import Automaton, add_lookup_tables, build_automaton
 from hf_dnatok.compiler.bpe import Merges, bpe_machine, merge_tables, merges_within_words
-from hf_dnatok.compiler.byte_level import splits_like_gpt2, word_tables
+from hf_dnatok.compiler.byte_level import splits_text, word_tables
 from hf_dnatok.compiler.context import Context, build_context
 from hf_dnatok.compiler.definition import Definition
 from hf_dnatok.compiler.models import Machine, Model, read_model
@@ -29,9 +29,9 @@ from hf_dnatok.compiler.stages import (
     read_pre_tokenizer,
 )
 from hf_dnatok.errors import Unsupported
-from hf_dnatok.kernels.byte_level import WordTables
-from hf_dnatok.kernels.fields import GLUE, ID_MASK, SILENT, WHOLE_TOKEN, WORD_BREAK, AutomatonTables
+from hf_dnatok.kernels.fields import GLUE, ID_MASK, SILENT, WHOLE_TOKEN, WORD_BREAK, Array, AutomatonTables
 from hf_dnatok.kernels.merge import MergeTables
+from hf_dnatok.kernels.words import WordTables
 
 
 @dataclass(eq=False)
@@ -47,12 +47,13 @@ class ScanProgram:
 
 @dataclass(eq=False)
 class MergeProgram:
-    """The tables of a tokenizer whose lexer makes symbols, which the merge kernel turns into ids."""
+    """The tables of a tokenizer whose lexer finds words, which the merge kernel turns into ids."""
 
     kernel: str
     lexer: Automaton | WordTables
     merges: MergeTables
     dna: AutomatonTables
+    idle_caches: list[Array] = field(default_factory=list, kw_only=True)  # of words seen; never stored
 
 
 Program = ScanProgram | MergeProgram
@@ -141,12 +142,16 @@ def _phrase_program(definition: Json, phrases: list[Phrase], overlap: int) -> Sc
 
 def _compile(definition: Json, overlap: int) -> Program:
     added = read_added_tokens(definition)
-    if splits_like_gpt2(definition["pre_tokenizer"]):
+    if splits_text(definition["pre_tokenizer"]):
         model = read_model(definition["model"], byte_level=True)
         if model.merges is None:
             raise Unsupported("model: not BPE, with a byte-level pre-tokenizer")
-        lexer, tables = word_tables(definition, added), merge_tables(model, model.merges, tried_whole=False)
-        return MergeProgram("byte-level merge kernel", lexer, *tables)
+        lexer = word_tables(definition, added, model)
+        return MergeProgram(
+            "byte-level merge kernel", lexer, *merge_tables(model, model.merges, added, tried_whole=False)
+        )
+    if definition["model"].get("ignore_merges"):
+        raise Unsupported("model: BPE with ignore_merges, without a byte-level pre-tokenizer")
 
     if phrases := read_phrases(definition["pre_tokenizer"]):
         return _phrase_program(definition, phrases, overlap)

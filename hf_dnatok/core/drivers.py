@@ -10,7 +10,7 @@ from hf_dnatok.core.request import Request, Texts, strings_of
 from hf_dnatok.core.results import Result, deliver
 from hf_dnatok.engines.base import Engine
 from hf_dnatok.engines.cpu import CPU
-from hf_dnatok.kernels.fields import SUSPECT, Array
+from hf_dnatok.kernels.fields import MULTIBYTE, SUSPECT, Array
 from hf_dnatok.passes.layout import derive, lay_out_planes, split_block, window_ranges
 from hf_dnatok.passes.outputs import (
     BASE_TO_TOKEN,
@@ -101,9 +101,9 @@ def in_passes(
     if derived := [key for key in DERIVED if key in keys]:
         source = untrimmed if request.bases is None else _oriented(engine, reference, request.bases, request)
         # Spans count characters, so the kernels need one byte for each. A character of several bytes has its
-        # row refused, unless truncation left it unread.
+        # row refused or flagged, unless truncation left it unread.
         unread = BASE_TO_TOKEN in keys and shape.strategy and source.on_host
-        if refused or (unread and not all_ascii(source)):
+        if refused or tokens.flags & MULTIBYTE or (unread and not all_ascii(source)):
             source = from_strings([text.encode("ascii", "replace").decode() for text in source.strings()])
         elif not engine.on_host and request.bases is None:  # the text is on the GPU already
             source = Rows(tokens.text, tokens.starts, tokens.starts + source.stops - source.starts)

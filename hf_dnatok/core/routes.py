@@ -9,7 +9,8 @@ import functools
 import math
 import warnings
 
-from hf_dnatok.compiler.program import MergeProgram, ScanProgram
+from hf_dnatok.compiler.program import ScanProgram
+from hf_dnatok.compiler.stages import steps_of
 from hf_dnatok.core import break_even, checks, drivers
 from hf_dnatok.core.reference import Reference
 from hf_dnatok.core.request import Request, Texts, size_of
@@ -37,6 +38,8 @@ class Routes:
         """Fetch the tables, or raise `Unsupported` if there can be none."""
         self._reference, self._gate, self.program = reference, gate, gate.program()
         self._scans = isinstance(self.program, ScanProgram)
+        steps = steps_of(reference.stages["post_processor"], "processors")
+        self._trims_offsets = not self._scans and any(step.get("trim_offsets") for step in steps)
         self.faults: dict[str, str] = {}  # why each route that failed is no longer taken
         self._passed: set[tuple[str, str | None, bool]] = set()  # routes, each with a form of output
         self._thresholds: dict[tuple[str, str, bool], float] = {}  # for each GPU and form of output
@@ -45,8 +48,8 @@ class Routes:
         """Return the result from the first route that can give it, or raise `Unsupported`."""
         if request.split_special_tokens:
             raise Unsupported("split_special_tokens")
-        if isinstance(self.program, MergeProgram) and not NEED_SPANS.isdisjoint(request.keys):
-            raise Unsupported("the merge kernel gives no offsets")
+        if self._trims_offsets and not NEED_SPANS.isdisjoint(request.keys):
+            raise Unsupported("post-processor: trim_offsets")
         for route in self._in_order(texts, request, device):
             if route == "cpu" and self._scans and _none_is_ascii(texts):
                 raise Unsupported(REFUSED_ROW)

@@ -10,6 +10,7 @@ import numpy as np
 
 from hf_dnatok.engines.base import Engine, Function, Geometry, Rebuilder
 from hf_dnatok.engines.pointers import entry_of, on_stack
+from hf_dnatok.engines.vectors import INTRINSICS
 from hf_dnatok.engines.workers import WORKERS, run_job
 from hf_dnatok.kernels.fields import Array
 from hf_dnatok.runtime import threads
@@ -54,7 +55,7 @@ def _drive(seats: int, workers: int, items: int, team: int, *arguments: Any) -> 
     return run_job(job, seats, workers)
 
 
-for_cpu = Rebuilder(inlined, WIDTH=1, LANES=LANES, fill_eight=_fill_eight)
+for_cpu = Rebuilder(inlined, WIDTH=1, LANES=LANES, fill_eight=_fill_eight, **INTRINSICS)
 
 
 @functools.cache

@@ -43,6 +43,10 @@ UNIT = 1 << 29  # one byte long, and likely to be followed by more tokens with t
 KMER_OVERLAP = 1 << 30  # an overlapping k-mer, whose span is longer than the distance to the next
 RARE = SILENT | FRESH | REFUSE | SUSPECT | UNIT  # flags that the walk's fastest loop does not handle
 
+# Flags that only a chunk of byte-level text has.
+UNNORMALIZED = 1 << 31  # NFC may change it
+MULTIBYTE = 1 << 32  # it is not all ASCII
+
 # Stands for the end of a chunk's first span if all its tokens are consecutive bytes. No other span is stored.
 SINGLE_BYTES = -2
 
@@ -57,7 +61,6 @@ SECOND_SEQUENCE = -2
 # The merge kernel reads symbols. A symbol below WORD_BREAK is a byte that may merge with its neighbours.
 WORD_BREAK = 256  # ends a word and emits nothing
 WHOLE_TOKEN = 257  # added to the id of a token that takes no part in merges
-WORD_START = 1 << 30  # added to the first byte of a word
 
 
 class AutomatonTables(NamedTuple):
@@ -101,6 +104,28 @@ def bytes_at(text: Array, position: int, count: int) -> int:
     for i in range(count):
         word |= int64(text[ix(position + i)]) << (8 * i)
     return word
+
+
+def eight_bytes(cells: Array, start: int) -> int:
+    """Do as `bytes_at` for 8 bytes. On a CPU, engines/vectors.py replaces this and the next two."""
+    return bytes_at(cells, start, 8)
+
+
+def bytes_within(cells: Array, start: int, low: int, count: int) -> int:
+    """Return an unsigned bit for each of 64 bytes, set if it lies in `range(low, low + count)`."""
+    bits = ix(0)
+    for i in range(64):
+        bits |= ix(uint8(cells[ix(start + i)] - low) < count) << ix(i)
+    return bits
+
+
+def lowest_bit(bits: int) -> int:
+    """Return the number of the lowest bit that is set in an unsigned number, or 64 if none is."""
+    found = 0
+    for power in range(5, -1, -1):
+        if (bits >> ix(found)) << ix(64 - (1 << power)) == ix(0):
+            found += 1 << power
+    return found + int64(bits == ix(0))
 
 
 def fill_eight(plane: Array, start: int, value: int) -> None:

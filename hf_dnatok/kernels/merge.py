@@ -7,7 +7,6 @@ token comes out as before. All neighbouring tokens are then compatible, which pr
 from typing import NamedTuple
 
 from hf_dnatok.kernels import chunk
-from hf_dnatok.kernels.automaton import advance
 from hf_dnatok.kernels.chunk import continues
 from hf_dnatok.kernels.fields import (
     ID_BITS,
@@ -18,9 +17,9 @@ from hf_dnatok.kernels.fields import (
     WHOLE_TOKEN,
     WIDTH,
     WORD_BREAK,
-    WORD_START,
     Array,
     AutomatonTables,
+    TokenBuffers,
     int32,
     int64,
     ix,
@@ -29,27 +28,36 @@ from hf_dnatok.kernels.fields import (
 NO_MERGE = (1 << 31) - 1
 POSITION_BITS = 11  # a candidate merge is `rank << POSITION_BITS | position in the slice`
 KEY_LETTERS = 7  # a word's key holds this many letters exactly; longer words are compared in full
+KEY_REACH = 32  # and depends on this many, and on its size
 SLICE = 48  # letters that are merged at once, where the DNA automaton cannot take them
 ROLL_BACK = 12  # letters that the next slice covers again, at the first attempt
 # A thread's scratch holds these arrays, each of `room` cells. NEXT and PREVIOUS link the tokens that remain.
 INPUT, TOKENS, NEXT, PREVIOUS, PRODUCTS, RANKS = range(6)
 SCRATCH_ARRAYS = 6
+ONLY_WHOLE = 1 << ID_BITS  # marks a token that `ignore_merges` finds as a whole word, and that no merges make
+TABLE_TAIL = 64  # slots at the end of a hash table at which no search starts, so that none wraps around
+_MULTIPLIER = ix(0x2545F4914F6CDD1D)
 
 
 class MergeTables(NamedTuple):
-    """The tables of `merge_words`."""
+    """The tables of a BPE model."""
 
     letter_ids: Array  # the id of each byte, or -1
     pairs: Array  # a hash table from `left id << ID_BITS | right id` to `rank << ID_BITS | merged id`
-    words: Array  # a hash table from a word's key to its id, for the tokens that encode to themselves
+    words: Array  # a hash table from a word's key to its id, for the words that are one token
     bounds: Array  # where each id's bytes start in `spellings`
     spellings: Array
+    widths: Array  # for each id, twice the characters that start in it, plus 1 if it starts inside one
 
 
 def hash_key(key: int) -> int:
-    """Return a 31-bit hash. The compiler also calls this and the next two functions, to fill the tables."""
-    product = ((key ^ (key >> 29)) & 0x7FFFFFFF) * 0x9E3779B1
-    return (product >> 24) & 0x7FFFFFFF
+    """Return a 32-bit hash, best in its high bits. The compiler also calls this and the next three."""
+    return int64((ix(key) * _MULTIPLIER) >> ix(32))
+
+
+def first_slot(key: Array, cells: int) -> Array:
+    """Return where the search for `key` starts, in a table of that many alternating keys and values."""
+    return 2 * ((hash_key(key) * ((cells >> 1) - TABLE_TAIL)) >> 32)
 
 
 def extend_key(key: int, letter: int) -> int:
@@ -61,12 +69,51 @@ def with_size(key: int, size: int) -> int:
     return key | (min(size, 127) << 56)
 
 
-def _look_up(table: Array, key: int) -> int:
-    """Return the value of `key` in a hash table of alternating keys and values, or -1."""
-    slot = (2 * hash_key(key)) & (len(table) - 1)
+def look_up(table: Array, key: int) -> int:
+    """Return the value of `key` in a hash table, or -1."""
+    slot = first_slot(key, len(table))
     while table[ix(slot)] != key and table[ix(slot)] >= 0:
-        slot = (slot + 2) & (len(table) - 1)
+        slot += 2
     return table[ix(slot + 1)]
+
+
+def _step(table: Array, columns: Array, shift: int, cells: Array, p: int, apart: int, state: int) -> int:
+    step = table[ix(int64(columns[ix(cells[ix(p)])]) + (state >> shift))]
+    cells[ix(p + apart)] = step
+    return int64(step)
+
+
+def run_automaton(
+    table: Array, columns: Array, shift: int, cells: Array, start: int, apart: int, size: int, stride: int
+) -> None:
+    """Read `size` inputs at `cells[start + i * stride]`, and write the step at each one `apart` cells on.
+
+    A step is `table[columns[input] + (the step before >> shift)]`. It waits for that load, so a CPU runs four
+    lanes, each from state 0, and then corrects each from its neighbour until the two agree.
+    """
+    length = size >> 2 if WIDTH == 1 and size >= 32 else 0
+    lane = length * stride
+    a = 0
+    b, c, d = a, a, a
+    for i in range(length):
+        p = start + i * stride
+        a = _step(table, columns, shift, cells, p, apart, a)
+        b = _step(table, columns, shift, cells, p + lane, apart, b)
+        c = _step(table, columns, shift, cells, p + 2 * lane, apart, c)
+        d = _step(table, columns, shift, cells, p + 3 * lane, apart, d)
+    for later in range(1, 5):
+        a = int64(cells[ix(start + later * lane - stride + apart)]) if length > 0 else 0
+        for i in range(later * length, (later + 1) * length if later < 4 else size):
+            p = start + i * stride
+            guess = int64(cells[ix(p + apart)]) if later < 4 else -1
+            a = _step(table, columns, shift, cells, p, apart, a)
+            if a == guess:
+                break
+
+
+def scratch_base(thread: int, room: int) -> int:
+    """Return a thread's first cell of scratch. The cells of the threads in a warp are interleaved."""
+    return (thread // WIDTH) * WIDTH * SCRATCH_ARRAYS * room + thread % WIDTH
 
 
 def _cell(base: int, room: int, array: int, index: int) -> int:
@@ -80,7 +127,7 @@ def _rank_pair(pairs: Array, scratch: Array, base: int, room: int, size: int, i:
     if right < size:
         a = int64(scratch[_cell(base, room, TOKENS, i)])
         b = int64(scratch[_cell(base, room, TOKENS, right)])
-        merge = _look_up(pairs, (a << ID_BITS) | b)
+        merge = look_up(pairs, (a << ID_BITS) | b)
         if merge >= 0:
             key = ((merge >> ID_BITS) << POSITION_BITS) | i
             scratch[_cell(base, room, PRODUCTS, i)] = merge & ID_MASK
@@ -130,10 +177,8 @@ def _merge(tables: MergeTables, scratch: Array, base: int, room: int, size: int)
 
 def _scan_dna(dna: AutomatonTables, scratch: Array, base: int, room: int, size: int) -> int:
     """Do as `_merge` for INPUT that is all A, C, G and T, with the automaton of the DNA tokens."""
-    step = 0
-    for i in range(size - 1, -1, -1):
-        step = advance(dna, scratch[_cell(base, room, INPUT, i)], step)
-        scratch[_cell(base, room, NEXT, i)] = step
+    end = int64(_cell(base, room, INPUT, size - 1))
+    run_automaton(dna.table, dna.columns, LENGTH_BITS, scratch, end, NEXT * room * WIDTH, size, -WIDTH)
     count = 0
     i = 0
     while i < size:
@@ -144,18 +189,92 @@ def _scan_dna(dna: AutomatonTables, scratch: Array, base: int, room: int, size: 
     return count
 
 
-def _whole_word(symbols: Array, start: int, stop: int, key: int, tables: MergeTables) -> int:
-    """Return the id of the word from `start` to `stop`, whose key is `key`, if it is one token, or -1."""
-    words, bounds, spellings = tables.words, tables.bounds, tables.spellings
-    token = _look_up(words, with_size(key, stop - start))
-    if token >= 0 and stop - start > KEY_LETTERS:
-        spelling = int64(bounds[ix(token)])
-        if bounds[ix(token + 1)] - spelling != stop - start:
+def whole_word(letters: Array, start: int, stop: int, tables: MergeTables) -> int:
+    """Return the id of the word from `start` to `stop` if it is one token, perhaps with ONLY_WHOLE, or -1."""
+    words, bounds, spellings, size = tables.words, tables.bounds, tables.spellings, stop - start
+    key = 0
+    for i in range(start, min(stop, start + KEY_REACH)):
+        key = extend_key(key, int64(letters[ix(i)]))
+    key = with_size(key, size)
+    slot = first_slot(key, len(words))
+    while words[ix(slot)] >= 0:
+        if words[ix(slot)] == key:
+            token = words[ix(slot + 1)]
+            if size <= KEY_LETTERS:
+                return token
+            spelling = int64(bounds[ix(token & ID_MASK)])
+            differ = bounds[ix((token & ID_MASK) + 1)] - spelling - size
+            for i in range(size if differ == 0 else 0):
+                differ |= letters[ix(start + i)] ^ spellings[ix(spelling + i)]
+            if differ == 0:
+                return token
+        slot += 2
+    return -1
+
+
+def _size(bounds: Array, token: int) -> int:
+    return int64(bounds[ix(token + 1)] - bounds[ix(token)])
+
+
+def merge_word(
+    letters: Array,
+    p: int,
+    end: int,
+    ids: Array,
+    word: int,
+    tables: MergeTables,
+    dna: AutomatonTables,
+    scratch: Array,
+    base: int,
+    room: int,
+) -> int:
+    """Write the ids of `letters[p:end]` from `ids[word]` on, and return their number. The two may overlap.
+
+    Return -1 if a letter has no token, or if merges reach further back than the scratch has room for. `dna`
+    is the automaton of the tokens that are all bases, with a negative column for any other byte.
+    """
+    letter_ids, bounds, spellings, columns = tables.letter_ids, tables.bounds, tables.spellings, dna.columns
+    out = word
+    reach = ROLL_BACK
+    while p < end:
+        back = out
+        size = 0
+        while back > word and size < reach:
+            back -= 1
+            size += _size(bounds, ids[ix(back)])
+        if size + SLICE > room:
             return -1
-        for i in range(stop - start):
-            if symbols[ix(start + i)] != spellings[ix(spelling + i)]:
-                return -1
-    return token
+        size = 0
+        signs = 0  # negative once a letter is not a base
+        for t in range(back, out):
+            for i in range(int64(bounds[ix(ids[ix(t)])]), int64(bounds[ix(ids[ix(t)] + 1)])):
+                scratch[_cell(base, room, INPUT, size)] = spellings[ix(i)]
+                signs |= columns[ix(spellings[ix(i)])]
+                size += 1
+        taken = 0
+        while taken < min(end - p, room - size):
+            letter = letters[ix(p + taken)]
+            if (signs | columns[ix(letter)]) < 0:
+                if taken >= SLICE:
+                    break
+                signs = -1
+                if letter_ids[ix(letter)] < 0:
+                    return -1
+            scratch[_cell(base, room, INPUT, size + taken)] = letter
+            taken += 1
+        if signs < 0:
+            count = _merge(tables, scratch, base, room, size + taken)
+        else:
+            count = _scan_dna(dna, scratch, base, room, size + taken)
+        if back > word and scratch[_cell(base, room, TOKENS, 0)] != ids[ix(back)]:
+            reach = 2 * size
+            continue
+        for t in range(count):
+            ids[ix(back + t)] = scratch[_cell(base, room, TOKENS, t)]
+        out = back + count
+        p += taken
+        reach = ROLL_BACK
+    return out - word
 
 
 def find_words(first: int, last: int, thread: int, chunks: Array, symbols: Array) -> None:
@@ -178,19 +297,18 @@ def merge_words(
     last: int,
     thread: int,
     chunks: Array,
-    symbols: Array,
+    tokens: TokenBuffers,
     tables: MergeTables,
     dna: AutomatonTables,
     room: int,
     scratch: Array,
 ) -> None:
-    """Overwrite the words in `symbols` with their ids, and write the results in `chunks`.
+    """Overwrite the symbols in `tokens` with the ids of their words, and their spans likewise.
 
-    An item is a chunk, which takes the words that start in it. `dna` is the automaton of the tokens that are
-    all bases, with a negative column for any other byte.
+    An item is a chunk, which takes the words that start in it and gets their results.
     """
-    letter_ids, bounds, spellings, columns = tables.letter_ids, tables.bounds, tables.spellings, dna.columns
-    base = (thread // WIDTH) * WIDTH * SCRATCH_ARRAYS * room + thread % WIDTH
+    symbols, spans = tokens
+    base = scratch_base(thread, room)
     for c in range(first, last):
         if chunks[c, chunk.ENTRY] < 0:
             continue
@@ -206,70 +324,25 @@ def merge_words(
         chunks[c, chunk.IDS_AT] = p
         out = p
         while p < stop:
-            symbol = int64(symbols[ix(p)]) & (WORD_START - 1)
-            if symbol >= WORD_BREAK:
-                symbols[ix(out)] = symbol - WHOLE_TOKEN
-                out += int64(symbol != WORD_BREAK)
-                p += 1
-                continue
-            symbols[ix(p)] = symbol
-            end = p + 1
-            key = symbol
-            while end < stop:
-                if symbols[ix(end)] >= WORD_BREAK:
-                    break
-                key = extend_key(key, int64(symbols[ix(end)]))
-                end += 1
-            token = _whole_word(symbols, p, end, key, tables)
-            if token >= 0:
-                symbols[ix(out)] = token
-                out += 1
-                p = end
-                continue
-
-            word = out
-            reach = ROLL_BACK
-            while p < end:
-                back = out
-                size = 0
-                while back > word and size < reach:
-                    back -= 1
-                    size += bounds[ix(symbols[ix(back)] + 1)] - bounds[ix(symbols[ix(back)])]
-                if size + SLICE > room:
-                    break
-                size = 0
-                signs = 0  # negative once a letter is not a base
-                for t in range(back, out):
-                    for i in range(int64(bounds[ix(symbols[ix(t)])]), int64(bounds[ix(symbols[ix(t)] + 1)])):
-                        scratch[_cell(base, room, INPUT, size)] = spellings[ix(i)]
-                        signs |= columns[ix(spellings[ix(i)])]
-                        size += 1
-                taken = 0
-                while taken < min(end - p, room - size):
-                    letter = symbols[ix(p + taken)]
-                    if (signs | columns[ix(letter)]) < 0:
-                        if taken >= SLICE:
-                            break
-                        signs = -1
-                        if letter_ids[ix(letter)] < 0:
-                            break
-                    scratch[_cell(base, room, INPUT, size + taken)] = letter
-                    taken += 1
-                if taken == 0:
-                    break
-                if signs < 0:
-                    count = _merge(tables, scratch, base, room, size + taken)
-                else:
-                    count = _scan_dna(dna, scratch, base, room, size + taken)
-                if back > word and scratch[_cell(base, room, TOKENS, 0)] != symbols[ix(back)]:
-                    reach = 2 * size
-                    continue
-                for t in range(count):
-                    symbols[ix(back + t)] = scratch[_cell(base, room, TOKENS, t)]
-                out = back + count
-                p += taken
-                reach = ROLL_BACK
-            if p < end:  # a byte has no token, or merges reach further back than the scratch has room for
+            token, end = int64(symbols[ix(p)]) - WHOLE_TOKEN, p + 1
+            count = int64(token >= 0)
+            letters = symbols[ix(p)] < WORD_BREAK
+            if letters:
+                while end < stop and symbols[ix(end)] < WORD_BREAK:
+                    end += 1
+                token = whole_word(symbols, p, end, tables)
+                count = 1
+                if token < 0:
+                    count = merge_word(symbols, p, end, symbols, out, tables, dna, scratch, base, room)
+            if count < 0:
                 chunks[c, chunk.FLAGS] = REFUSE
                 break
+            if token >= 0:
+                symbols[ix(out)] = token
+            for t in range(out, out + count if len(spans) > 0 else out):
+                spans[ix(2 * t)] = spans[ix(2 * p)]
+                p += _size(tables.bounds, symbols[ix(t)]) if letters else 1
+                spans[ix(2 * t + 1)] = spans[ix(2 * p - 1)]
+            out += count
+            p = end
         chunks[c, chunk.COUNT] = out - chunks[c, chunk.IDS_AT]

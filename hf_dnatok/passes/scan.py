@@ -130,7 +130,7 @@ class _Scan:
         while True:
             self.correct_by_neighbours()
             tokens, wrong = self.chunks.tokens(self.buffers)
-            if not wrong:
+            if not wrong & (chunk.WRONG_STEP | chunk.WRONG_ENTRY):
                 return tokens
             self.encode()
             if extents and not wrong & chunk.WRONG_STEP:  # maps made from wrong steps would be wrong

@@ -180,7 +180,7 @@ class Chunks:
         engine.run(chunk.plan_chunks, self.count, 16 * self.count, *arguments)
 
     def tokens(self, buffers: TokenBuffers) -> tuple[Tokens, int]:
-        """Wait for the device. Return the tokens so far, and the WRONG_ bits of the last check of seams."""
+        """Wait for the device. Return the tokens so far, and the FLAGS and PENDING of all chunks, or-ed."""
         engine, count, rows = self.engine, self.count, self._table.shape[1] - 1
         # On a GPU, an item's own chunks should take about as long as adding up the items before it.
         size = count + 1 if engine.on_host else max(16, math.isqrt(count // 32))
@@ -194,13 +194,13 @@ class Chunks:
         engine.run(chunk.count_tokens, items, count, *arguments, 1)
         summary = engine.download(summary)
         counts, flags = summary[1:-1] - summary[:-2], int(summary[-1])
-        refused = self._refused() if flags & REFUSE else []
+        refused = self.rows_with(REFUSE) if flags & REFUSE else []
         starts = self._table[chunk.ROW_START, :-1]
         tokens = Tokens(
             buffers.ids, buffers.spans, index, counts, flags & SUSPECT, refused, self.text, starts
         )
-        return tokens, flags & (chunk.WRONG_STEP | chunk.WRONG_ENTRY)
+        return tokens, flags
 
-    def _refused(self) -> list[int]:
-        at = np.flatnonzero(self.engine.download(self.records[:, chunk.FLAGS]) & REFUSE)
+    def rows_with(self, flag: int) -> list[int]:
+        at = np.flatnonzero(self.engine.download(self.records[:, chunk.FLAGS]) & flag)
         return np.unique(self._table[chunk.FIRST_CHUNK].searchsorted(at, "right") - 1).tolist()

@@ -85,7 +85,7 @@ def tokenize(
     its last tokens, more than that many.
     """
     if isinstance(program, MergeProgram):
-        return merge(engine, program, rows)
+        return merge(engine, program, rows, spans)
     automaton, tokens = program.automaton, None
     if automaton.lookahead and rows.on_host:
         if enough:

@@ -9,7 +9,7 @@ import time
 
 import numpy as np
 
-from hf_dnatok.compiler.byte_level import splits_like_gpt2
+from hf_dnatok.compiler.byte_level import splits_text
 from hf_dnatok.compiler.definition import Definition
 from hf_dnatok.compiler.program import Program
 from hf_dnatok.errors import Unsupported
@@ -26,7 +26,7 @@ _RUST_BYTE, _RUST_ROW = 0.25e-6, 10e-6
 _RUST_SERIAL_SHARE = 0.3  # the part of Rust's time that more threads do not shorten
 _LONG_ROW, _LONG_ROW_PENALTY = 100_000, 3
 _TABLES_PER_CHARACTER = 3e-6  # of tokenizer.json
-_TABLES_OF_UNICODE = 2.7  # for the character classes that a byte-level vocabulary needs
+_TEXT_TABLES, _TEXT_TABLES_PER_CHARACTER = 1.0, 0.5e-6  # the first is for a pattern's classes of characters
 _COMPILE, _COMPILE_LISTS = 5.0, 1.5
 _UNNOTICED = 0.05  # less work than this is left to Rust, and a shorter wait is always taken
 _PATIENCE = 12  # a wait is also taken once Rust has worked this many times as long
@@ -111,8 +111,9 @@ class Gate:
     def _cost_of_tables(self) -> float:
         if not self._definition or self._tables is not None:
             return 0
-        all_unicode = splits_like_gpt2(self._definition.stages["pre_tokenizer"])
-        return len(self._definition.text) * _TABLES_PER_CHARACTER + _TABLES_OF_UNICODE * all_unicode
+        if splits_text(self._definition.stages["pre_tokenizer"]):
+            return _TEXT_TABLES + len(self._definition.text) * _TEXT_TABLES_PER_CHARACTER
+        return len(self._definition.text) * _TABLES_PER_CHARACTER
 
     def _cost_of_kernels(self) -> float:
         if not self._definition:

@@ -7,10 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from hf_dnatok import DNATokenizerFast
 from hf_dnatok.engines import devices
 from hf_dnatok.engines.base import Geometry
 from tests.checkpoints import OWN, dna
 from tests.equivalence import any_texts, long_texts, on_kernels, outcome, rows_of
+from tests.kernels.text_models import STYLES, random_text, text_tokenizer
 
 EVERYTHING = {
     "padding": True,
@@ -71,11 +73,7 @@ def test_calls(name, gpu, load, monkeypatch):
     )
     def check(batch, options, chunk, everything):
         monkeypatch.setattr(gpu.engine, "geometry", Geometry(chunk, 3, 2, 50))
-        options |= (
-            EVERYTHING
-            if everything and "merge" not in tok.explain().kernel
-            else {"padding": True, "return_tensors": "pt"}
-        )
+        options |= EVERYTHING if everything else {"padding": True, "return_tensors": "pt"}
         batch = [*batch, dna(700)]
         gpu.launched.clear()
         found = outcome(tok, batch, **options)
@@ -85,6 +83,23 @@ def test_calls(name, gpu, load, monkeypatch):
 
     check()
     assert not tok.explain().faults
+
+
+@pytest.mark.parametrize("name", STYLES)
+def test_text_vocabularies(name, gpu, monkeypatch):
+    stock = text_tokenizer(name)
+    tok = DNATokenizerFast.from_tokenizer(stock, device=gpu.device, gpu_threshold=0)
+    for chunk in (7, 480):
+        monkeypatch.setattr(gpu.engine, "geometry", Geometry(chunk, 3, 2, 50))
+        batch = [random_text(seed, 20 * seed) for seed in range(12)] + [
+            f"a {dna(3000)}.",
+            "e\u0301",
+            "x\u0301",
+        ]
+        options = {"padding": True, "return_tensors": "pt", "return_offsets_mapping": True}
+        assert outcome(tok, batch, **options) == outcome(stock, batch, **options)
+    assert {"encode_text", "write_spans"} <= set(gpu.launched)
+    assert (tok.explain().rust_rows, tok.explain().faults) == (2 * (name == "qwen"), [])
 
 
 @pytest.mark.parametrize("name", ["bpe", "hyena", "byte-level"])

@@ -84,9 +84,8 @@ def test_no_entry_point_is_left_out(sources):
         for m in pkgutil.iter_modules(kernels.__path__)
     ]
     functions = {f for module in modules for _, f in inspect.getmembers(module, inspect.isfunction)}
-    assert {name for _, name, _ in sources} == {
-        f"launch_{f.__name__}" for f in functions if "thread" in inspect.signature(f).parameters
-    }
+    entries = (f for f in functions if [*inspect.signature(f).parameters][:3] == ["first", "last", "thread"])
+    assert {name for _, name, _ in sources} == {f"launch_{f.__name__}" for f in entries}
 
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90"])

@@ -145,7 +145,7 @@ def test_upper_casing_before_a_byte_level_vocabulary(load):
         assert tok([text, "the gene"]) == rust_form(tok)([text, "the gene"])
 
     check()
-    assert tok.explain().kernel_rows > tok.explain().rust_rows > 0
+    assert tok.explain().kernel_rows > tok.explain().rust_rows == 0
 
 
 def test_the_preparation_of_records_follows_edits_and_leaves_text_alone(load):

@@ -81,6 +81,7 @@ def test_random_merges_behind_each_front(regular, stages, data, batch, chunk, ch
     chunking(chunk, 2, 1, 16)
     with on_kernels(tok):
         assert rows_of(tok.encode_flat(batch)) == stock(batch)["input_ids"]
+        assert tok(batch, return_offsets_mapping=True) == stock(batch, return_offsets_mapping=True)
 
 
 added_tokens = st.builds(
