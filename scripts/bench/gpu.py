@@ -82,7 +82,7 @@ def _text() -> None:
     except OSError:
         print(f"\n{text.GPT2} is not in the Hugging Face cache, so text is not timed.")
         return
-    data = "".join(text.code() + text.english()).encode() * 50
+    data = "".join(text.code() + text.english()).encode() * 10
     resident = _on_device(data)
     require_equal(
         np.array_equal(tokenizer.encode_flat(resident).ids.cpu().numpy(), tokenizer.encode_flat(data).ids),
