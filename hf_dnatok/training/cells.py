@@ -8,7 +8,8 @@ each word.
 import mmap
 import sys
 from collections import Counter, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +28,18 @@ Cells = NDArray[np.unsignedinteger]
 Integers = NDArray[np.int64]
 Bytes = NDArray[np.uint8]
 Blocks = Iterable[bytes | memoryview]
+
+
+class Words(NamedTuple):
+    """One thread's share of the corpus."""
+
+    cells: Cells
+    weights: Integers  # how often each cell's word occurs; empty if repeated words are stored each time
+
+
+@jit
+def weight_at(weights: Integers, at: int) -> int:
+    return weights[np.uint64(at)] if len(weights) else 1
 
 
 @jit
@@ -122,3 +135,15 @@ def to_cells(share: deque[Bytes], alphabet: dict[str, int], dtype: type[np.unsig
     while share:
         filled = _translate(share.popleft(), cell_of, cells, filled)
     return cells[:filled]
+
+
+def with_weights(corpus: list[Cells], word_counts: Integers | None) -> Iterator[Words]:
+    """Give each cell the count of its word. `word_counts` has those of all shares, in order."""
+    for cells in corpus:
+        if word_counts is None:
+            yield Words(cells, np.empty(0, np.int64))
+        else:
+            sizes = np.diff(np.flatnonzero(cells == BREAK))  # each with the BREAK before the word
+            sizes[-1] += 1
+            yield Words(cells, word_counts[: len(sizes)].repeat(sizes))
+            word_counts = word_counts[len(sizes) :]

@@ -12,10 +12,21 @@ from collections.abc import Iterator
 import numpy as np
 
 from hf_dnatok.runtime.jit import allocating, jit
-from hf_dnatok.training.cells import BREAK, FIRST, LEFT, RIGHT, Cells, Integers, pair_key, slot_of
+from hf_dnatok.training.cells import (
+    BREAK,
+    FIRST,
+    LEFT,
+    RIGHT,
+    Cells,
+    Integers,
+    Words,
+    pair_key,
+    slot_of,
+    weight_at,
+)
 
 # The table of counts is an open-addressed hash table, at most half full. Key 0 marks a free row.
-_KEY, _COUNT = 0, 1
+KEY, COUNT = 0, 1
 _MIN_ROWS = 1 << 16
 
 
@@ -42,44 +53,45 @@ def move_neighbours(source: Integers, target: Integers) -> None:
 
 
 @jit
-def _row(table: Integers, key: int) -> np.uint64:
+def find_row(table: Integers, key: int) -> np.uint64:
     """Return the row that holds `key`, or the free one where it belongs."""
     row = slot_of(key, len(table))
-    while table[row, _KEY] != key and table[row, _KEY] != 0:
+    while table[row, KEY] != key and table[row, KEY] != 0:
         row = (row if row else np.uint64(len(table))) - np.uint64(1)
     return row
 
 
 @jit
-def _insert(table: Integers, pairs: Integers) -> None:
-    for at in range(len(pairs)):
-        row = _row(table, pairs[at, _KEY])
-        table[row, _KEY], table[row, _COUNT] = pairs[at, _KEY], pairs[at, _COUNT]
+def insert_rows(table: Integers, rows: Integers) -> None:
+    for at in range(len(rows)):
+        row = find_row(table, rows[at, KEY])
+        for column in range(rows.shape[1]):
+            table[row, column] = rows[at, column]
 
 
 @jit
-def _count(cells: Cells, table: Integers, room: int, mask: int, part: int) -> int:
+def _count(cells: Cells, weights: Integers, table: Integers, room: int, mask: int, part: int) -> int:
     """Count the pairs with `left + right & mask == part`. Return the free rows left, or -1 if none is."""
     for at in range(len(cells) - 1):
         left, right = cells[np.uint64(at)], cells[np.uint64(at + 1)]
         if left == BREAK or right == BREAK or np.int64(left + right) & mask != part:
             continue
         key = pair_key(left, right)
-        row = _row(table, key)
-        if table[row, _KEY] == 0:
-            table[row, _KEY] = key
+        row = find_row(table, key)
+        if table[row, KEY] == 0:
+            table[row, KEY] = key
             room -= 1
             if room < 0:
                 break
-        table[row, _COUNT] += 1
+        table[row, COUNT] += weight_at(weights, at)
     return room
 
 
-def _count_in_parts(corpus: list[Cells], rows: int, mask: int = 0, part: int = 0) -> Iterator[Integers]:
+def _count_in_parts(corpus: list[Words], rows: int, mask: int = 0, part: int = 0) -> Iterator[Integers]:
     """Yield (key, count) rows for all pairs, split into as many parts as a table of `rows` needs."""
     table, room = np.zeros((rows, 2), np.int64), rows // 2
-    if all((room := _count(cells, table, room, mask, part)) >= 0 for cells in corpus):
-        yield table[table[:, _COUNT] > 0]
+    if all((room := _count(*words, table, room, mask, part)) >= 0 for words in corpus):
+        yield table[table[:, COUNT] > 0]
     else:
         del table
         for half in (part, part + mask + 1):
@@ -95,14 +107,14 @@ def _apply_merge(table: Integers, neighbours: Integers, left: int, right: int, m
         cell, side, count = entry >> 1, entry & 1, neighbours[0, entry]
         if cell < FIRST:
             continue
-        row = _row(table, pair_key(cell, left) if side == LEFT else pair_key(right, cell))
-        if cell != made and table[row, _KEY] != 0:
-            table[row, _COUNT] -= count
+        row = find_row(table, pair_key(cell, left) if side == LEFT else pair_key(right, cell))
+        if cell != made and table[row, KEY] != 0:
+            table[row, COUNT] -= count
         if side == RIGHT and cell == left:  # Some of these began the next occurrence, and were merged too.
             count -= neighbours[0, 2 * made + LEFT]
-        formed[at, _KEY] = pair_key(cell, made) if side == LEFT else pair_key(made, cell)
-        formed[at, _COUNT] = count
-    table[_row(table, pair_key(left, right)), _COUNT] = 0
+        formed[at, KEY] = pair_key(cell, made) if side == LEFT else pair_key(made, cell)
+        formed[at, COUNT] = count
+    table[find_row(table, pair_key(left, right)), COUNT] = 0
     for entry in entries:
         neighbours[0, entry] = 0
     neighbours[1, 0] = 0
@@ -114,10 +126,21 @@ def _filter(pairs: Integers, least: int, lengths: Integers, length_limit: int) -
     """Move the pairs that are frequent and short enough to the front, and return how many they are."""
     kept = 0
     for at in range(len(pairs)):
-        key, count = pairs[at, _KEY], pairs[at, _COUNT]
-        pairs[kept, _KEY], pairs[kept, _COUNT] = key, count
+        key, count = pairs[at, KEY], pairs[at, COUNT]
+        pairs[kept, KEY], pairs[kept, COUNT] = key, count
         kept += count >= least and lengths[key >> 32] + lengths[key & 0xFFFFFFFF] < length_limit
     return kept
+
+
+@allocating
+def _update(
+    table: Integers, neighbours: Integers, merge: tuple, floor: int, least: int, lengths: Integers, limit: int
+) -> tuple[int, Integers]:
+    """Apply a merge. Insert the new pairs that reach `floor`; return their number and those at `least`."""
+    formed = _apply_merge(table, neighbours, *merge)
+    formed = formed[: _filter(formed, floor, lengths, limit)]
+    insert_rows(table, formed)
+    return len(formed), formed[: _filter(formed, least, lengths, limit)]
 
 
 class PairCounts:
@@ -133,9 +156,9 @@ class PairCounts:
         self._rebuild(np.empty((0, 2), np.int64))
 
     def __getitem__(self, key: int) -> int:
-        return self._table.item(_row(self._table, key), _COUNT)
+        return self._table.item(find_row(self._table, key), COUNT)
 
-    def recount(self, corpus: list[Cells], table_bytes: int) -> None:
+    def recount(self, corpus: list[Words], table_bytes: int) -> None:
         """Count again from cells that have no holes, in a table of about `table_bytes`."""
         self.floor, self.complete = self._min_count, True
         pairs = np.empty((0, 2), np.int64)
@@ -143,36 +166,34 @@ class PairCounts:
         # A part can shrink to one pair for each token and no further, so the table must hold those.
         rows = max(_MIN_ROWS, 2 * present, min(2 * present**2, table_bytes // 16))
         for part in _count_in_parts(corpus, rows):
-            pairs = self._drop_rare(np.concatenate((pairs, self._reaching(part, self.floor))))
+            kept = _filter(part, self.floor, self._lengths, self._length_limit)
+            pairs = self._drop_rare(np.concatenate((pairs, part[:kept])))
         self._rebuild(pairs)
 
     def best(self, most: int) -> tuple[Integers, Integers]:
         """Return the keys and counts of the `most` best pairs: highest count first, then lowest key."""
         pairs = self._pairs()
         if len(pairs) > most:
-            pairs = pairs[pairs[:, _COUNT] >= np.partition(pairs[:, _COUNT], -most)[-most]]
-        pairs = pairs[np.lexsort((pairs[:, _KEY], -pairs[:, _COUNT]))[:most]]
-        return pairs[:, _KEY], pairs[:, _COUNT]
+            pairs = pairs[pairs[:, COUNT] >= np.partition(pairs[:, COUNT], -most)[-most]]
+        pairs = pairs[np.lexsort((pairs[:, KEY], -pairs[:, COUNT]))[:most]]
+        return pairs[:, KEY], pairs[:, COUNT]
 
     def update(self, neighbours: Integers, left: int, right: int, made: int, least: int) -> list[list[int]]:
         """Apply and clear a merge's `neighbours`. Return each new pair's [key, count], from `least` up."""
-        formed = _apply_merge(self._table, neighbours, left, right, made)
-        if self._room < len(formed):
-            self._rebuild(self._drop_rare(self._pairs()), len(formed))
-        formed = self._reaching(formed, self.floor)
-        _insert(self._table, formed)
-        self._room -= len(formed)
-        return self._reaching(formed, least).tolist()
-
-    def _reaching(self, pairs: Integers, least: int) -> Integers:
-        return pairs[: _filter(pairs, least, self._lengths, self._length_limit)]
+        if self._room < (most := neighbours.item(1, 0)):
+            self._rebuild(self._drop_rare(self._pairs()), most)
+        added, frequent = _update(
+            self._table, neighbours, (left, right, made), self.floor, least, self._lengths, self._length_limit
+        )
+        self._room -= added
+        return frequent.tolist()
 
     def _pairs(self) -> Integers:
-        return self._table[self._table[:, _COUNT] >= self.floor]
+        return self._table.compress(self._table[:, COUNT] >= self.floor, axis=0)
 
     def _drop_rare(self, pairs: Integers) -> Integers:
         """Raise the floor until at most `keep` pairs reach it, but never above the best. Return those."""
-        counts = pairs[:, _COUNT]
+        counts = pairs[:, COUNT]
         if len(pairs) > self._keep:
             first_dropped = np.partition(counts, -self._keep - 1)[-self._keep - 1]
             self.floor = max(self.floor, int(min(first_dropped + 1, counts.max())))
@@ -182,4 +203,4 @@ class PairCounts:
     def _rebuild(self, pairs: Integers, needed: int = 0) -> None:
         self._room = len(pairs) + needed
         self._table = np.zeros((2 * (len(pairs) + self._room) + 1, 2), np.int64)
-        _insert(self._table, pairs)
+        insert_rows(self._table, pairs)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from hf_dnatok.files.batch import offsets_of
 from hf_dnatok.runtime.jit import allocating, emit_prefetch, intrinsic, jit
-from hf_dnatok.training.cells import HOLE, LEFT, RIGHT, Cells, Integers, pair_key, slot_of
+from hf_dnatok.training.cells import HOLE, LEFT, RIGHT, Cells, Integers, Words, pair_key, slot_of, weight_at
 from hf_dnatok.training.counts import PairCounts, add_neighbour, empty_neighbours, move_neighbours
 
 Buckets = NDArray[np.uint16]
@@ -41,10 +41,12 @@ def _prefetch(_context: Any, array: Any, index: Any) -> Any:
 
 
 @jit
-def _close_holes(cells: Cells) -> int:
+def _close_holes(cells: Cells, weights: Integers) -> int:
     kept = 0
-    for cell in cells:
+    for at, cell in enumerate(cells):
         cells[np.uint64(kept)] = cell
+        if len(weights):
+            weights[np.uint64(kept)] = weights[np.uint64(at)]
         kept += cell != HOLE
     return kept
 
@@ -77,7 +79,9 @@ def _next_token(cells: Cells, at: int, step: int) -> int:
 
 
 @jit
-def _merge(cells: Cells, places: Cells, everywhere: bool, rule: Rule, neighbours: Integers) -> None:
+def _merge(
+    cells: Cells, weights: Integers, places: Cells, everywhere: bool, rule: Rule, neighbours: Integers
+) -> None:
     """Apply `rule` from left to right at `places`, which may be false hits, or else everywhere."""
     anchor, other, step, made = rule
     listed = neighbours[1, 0]
@@ -92,8 +96,9 @@ def _merge(cells: Cells, places: Cells, everywhere: bool, rule: Rule, neighbours
         if cells[np.uint64(partner)] != other:
             continue
         before, after = _next_token(cells, at, -step), _next_token(cells, partner, step)
-        listed = add_neighbour(neighbours, listed, 2 * cells[np.uint64(before)] + near, 1)
-        listed = add_neighbour(neighbours, listed, 2 * cells[np.uint64(after)] + far, 1)
+        weight = weight_at(weights, at)
+        listed = add_neighbour(neighbours, listed, 2 * cells[np.uint64(before)] + near, weight)
+        listed = add_neighbour(neighbours, listed, 2 * cells[np.uint64(after)] + far, weight)
         cells[np.uint64(at)] = made
         cells[np.uint64(partner)] = HOLE
     neighbours[1, 0] = listed
@@ -102,15 +107,15 @@ def _merge(cells: Cells, places: Cells, everywhere: bool, rule: Rule, neighbours
 class Partition:
     """One thread's share of the corpus, with the places of the current batch's pairs in it, by bucket."""
 
-    def __init__(self, cells: Cells, cell_count: int) -> None:
-        self.cells, self.neighbours = cells, empty_neighbours(cell_count)
-        self._places: Cells = np.empty(0, np.uint32 if len(cells) < 2**32 else np.uint64)
+    def __init__(self, words: Words, cell_count: int) -> None:
+        (self.cells, self.weights), self.neighbours = words, empty_neighbours(cell_count)
+        self._places: Cells = np.empty(0, np.uint32 if len(self.cells) < 2**32 else np.uint64)
         self._edges: list[int] = []
 
     def compact(self) -> None:
         """Close the holes that merges left. That moves the cells, so the places are dropped."""
         self._places = self._places[:0].copy()
-        self.cells = self.cells[: _close_holes(self.cells)]
+        self.cells = self.cells[: _close_holes(self.cells, self.weights)]
 
     def locate(self, bucket_of: Buckets, buckets: int) -> None:
         """List the places of the pairs that hash to a bucket other than 0. There must be no holes."""
@@ -122,23 +127,23 @@ class Partition:
 
     def merge(self, bucket: int, rule: Rule, neighbours: Integers) -> None:
         places = self._places[self._edges[bucket] : self._edges[bucket + 1]] if bucket else self._places[:0]
-        _merge(self.cells, places, not bucket, rule, neighbours)
+        _merge(self.cells, self.weights, places, not bucket, rule, neighbours)
 
 
 @jit
-def _assign_bucket(key: int, bucket_of: Buckets, unused: int) -> int:
-    """Return the bucket of `key`: that of an earlier key in the same slot, or else the `unused` one."""
-    slot = slot_of(key, len(bucket_of))
-    bucket_of[slot] = bucket_of[slot] or unused
-    return bucket_of[slot]
+def _assign_buckets(keys: Integers, bucket_of: Buckets, buckets: Integers) -> None:
+    """Give each key's slot a bucket, and write the keys' `buckets`. Keys that collide share one."""
+    for at in range(len(keys)):
+        slot = slot_of(keys[at], len(bucket_of))
+        buckets[at] = bucket_of[slot] = bucket_of[slot] or at + 1
 
 
 class Merger:
     """Yields the best pair as (left cell, right cell, count). Call `merge` before taking the next."""
 
-    def __init__(self, corpus: list[Cells], counts: PairCounts, cell_count: int, pool: Executor) -> None:
-        self._parts = [Partition(cells, cell_count) for cells in corpus]
-        self._counts, self._pool, self._size = counts, pool, sum(map(len, corpus))
+    def __init__(self, corpus: list[Words], counts: PairCounts, cell_count: int, pool: Executor) -> None:
+        self._parts = [Partition(words, cell_count) for words in corpus]
+        self._counts, self._pool, self._size = counts, pool, sum(len(words.cells) for words in corpus)
         self._queue: list[tuple[int, int]] = []  # A heap of (-count, key). A count may have fallen since.
         self._last = (0, 0)  # The batch's worst pair at its start. All pairs outside it rank lower.
         self._pair_buckets: dict[int, int] = {}
@@ -188,22 +193,23 @@ class Merger:
         remaining = self.compact()
         keys, counts = self._counts.best(_MAX_BATCH)
         if not len(keys) and not self._counts.complete:
-            self._counts.recount([part.cells for part in self._parts], table_bytes=self._size // 2)
+            corpus = [Words(part.cells, part.weights) for part in self._parts]
+            self._counts.recount(corpus, table_bytes=self._size // 2)
             keys, counts = self._counts.best(_MAX_BATCH)
         if not len(keys):
             return False
 
-        # A place takes 4 bytes, so these come to half a byte for each character read.
-        most_places = min(self._size // 8, remaining // 3)
+        # A place takes 4 bytes, so these come to half a byte for each character read. A weighted count says
+        # little about the number of places, which then take less memory than the weights do.
+        most_places = np.inf if len(self._parts[0].weights) else min(self._size // 8, remaining // 3)
         size = int(np.sum((counts.cumsum() <= most_places) & (counts * _COUNT_SPREAD >= counts[0])))
-        batch = keys[: max(size, 1)].tolist()
-        if size:
+        keys = keys[: max(size, 1)].copy()
+        batch, buckets = keys.tolist(), np.zeros_like(keys)
+        if size:  # Otherwise the best pair has too many places to list, and keeps bucket 0.
             bucket_of = np.zeros(max(_SLOTS_PER_PAIR * size, _MIN_SLOTS), np.uint16)
-            self._pair_buckets = {key: _assign_bucket(key, bucket_of, n) for n, key in enumerate(batch, 1)}
+            _assign_buckets(keys, bucket_of, buckets)
             self._in_parallel(lambda part: part.locate(bucket_of, size + 1))
-        else:  # The best pair has too many places to list.
-            self._pair_buckets = {batch[0]: 0}
-        self._token_buckets = {}
+        self._pair_buckets, self._token_buckets = dict(zip(batch, buckets.tolist(), strict=True)), {}
         self._queue = list(zip((-counts[: len(batch)]).tolist(), batch, strict=True))
         self._last = self._queue[-1]
         return True

@@ -8,7 +8,14 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from hf_dnatok.runtime.threads import thread_count
-from hf_dnatok.training.cells import FIRST, count_characters, split_among_threads, to_cells
+from hf_dnatok.training.cells import (
+    FIRST,
+    Integers,
+    count_characters,
+    split_among_threads,
+    to_cells,
+    with_weights,
+)
 from hf_dnatok.training.counts import PairCounts
 from hf_dnatok.training.merger import Merger
 
@@ -26,6 +33,7 @@ def train_bpe(
     blocks: Iterable[bytes | memoryview],
     vocab_size: int,
     *,
+    word_counts: Integers | None = None,
     special_tokens: Iterable[str] = (),
     min_frequency: int = 0,
     max_token_length: int | None = None,
@@ -35,7 +43,8 @@ def train_bpe(
 ) -> tuple[dict[str, int], list[tuple[str, str]], int]:
     """Train on `blocks` of UTF-8 words, each followed by `WORD_END`, with the options of `BpeTrainer`.
 
-    Return the vocabulary, the merges, and the number of tokens that the words became.
+    `word_counts` says how often each word occurs. It weighs the merges, but not `limit_alphabet`.
+    Return the vocabulary, the merges, and the number of tokens that the words in `blocks` became.
     """
     with tqdm(desc="Reading", unit="b", unit_scale=True, disable=not show_progress) as progress:
         shares = split_among_threads(blocks, thread_count(), progress.update)
@@ -57,8 +66,8 @@ def train_bpe(
         lengths = np.zeros(cell_count, np.int64)
         lengths[FIRST : FIRST + len(tokens)] = 1
         limit = max_token_length and min(max_token_length, size + 1)
-        counts = PairCounts(lengths, _PAIRS_PER_TOKEN * vocab_size, min(max(min_frequency, 1), size), limit)
-        merger = Merger(corpus, counts, cell_count, pool)
+        counts = PairCounts(lengths, _PAIRS_PER_TOKEN * vocab_size, min(max(min_frequency, 1), 2**62), limit)
+        merger = Merger(list(with_weights(corpus, word_counts)), counts, cell_count, pool)
         with tqdm(
             desc="Merging", total=vocab_size, initial=len(tokens), unit=" tokens", disable=not show_progress
         ) as progress:

@@ -1,7 +1,8 @@
-"""Time `hf-dnatok train` against the Rust `BpeTrainer`, each in a fresh process, imports included.
+"""Time `hf-dnatok train` and `train_new_from_iterator` against Rust's trainer, each in a fresh process.
 
-The corpus is new sequence, not copies: a Markov chain fitted to a real genome, with families of
-diverged repeats and microsatellites laid over it. Peak memory is read from /proc, so this needs Linux.
+The code is that of the installed packages. The DNA is new sequence, not copies: a Markov chain fitted to a
+real genome, with families of diverged repeats and microsatellites laid over it.
+Peak memory is read from /proc, so this needs Linux.
 """
 
 import argparse
@@ -18,7 +19,8 @@ import numba
 import numpy as np
 
 from hf_dnatok.files import read_sequences
-from scripts.bench.common import table, times
+from scripts.bench.common import SHARED, table, times
+from scripts.bench.text import GPT2
 
 GENOME = Path(__file__).parents[3] / "shared/genomes/human_hg38_chr2_softmasked.fa.gz"
 ORDER = 8
@@ -37,6 +39,27 @@ trainer = trainers.BpeTrainer(vocab_size=int(sys.argv[2]), special_tokens=specia
 tokenizer = Tokenizer(models.BPE())
 tokenizer.train_from_iterator((line.strip() for line in open(sys.argv[1]) if line[0] != ">"), trainer)
 tokenizer.save(sys.argv[3])
+"""
+# Prints the seconds of the call and its peak memory, above that of the tokenizer and the texts.
+FROM_ITERATOR = """
+import pathlib, re, sys, sysconfig, time
+from transformers import PreTrainedTokenizerFast
+from hf_dnatok import DNATokenizerFast
+
+side, model, megabytes, output = sys.argv[1:]
+tokenizer = (DNATokenizerFast if side == "ours" else PreTrainedTokenizerFast).from_pretrained(model)
+texts, size = [], 0
+for path in sorted(pathlib.Path(sysconfig.get_path("purelib")).rglob("*.py")):
+    if size < 1e6 * int(megabytes):
+        texts.append(path.read_text("utf-8", "replace"))
+        size += path.stat().st_size
+tokenizer.train_new_from_iterator(texts[:9], 300, show_progress=False)  # loads the kernels
+memory = lambda name: 1024 * int(re.search(name + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
+pathlib.Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+before, start = memory("VmRSS"), time.perf_counter()
+trained = tokenizer.train_new_from_iterator(texts, 32_000, show_progress=False)
+print(time.perf_counter() - start, memory("VmHWM") - before)
+trained.backend_tokenizer.save(output)
 """
 
 
@@ -131,13 +154,32 @@ def measure(scratch: Path, genome: Path, small: int, large: int) -> Iterator[lis
             yield [name, f"{tokens:,}", f"{cost.seconds:.1f}", f"{rate:.0f}", f"{memory:.1f}", *compared]
 
 
+def measure_byte_level(scratch: Path, megabytes: int) -> Iterator[list[str]]:
+    def train(side: str, model: object) -> Cost:
+        arguments = map(str, (side, model, megabytes, scratch / f"{side}.json"))
+        seconds, peak = subprocess.check_output([sys.executable, "-c", FROM_ITERATOR, *arguments]).split()
+        return Cost(float(seconds), int(peak))
+
+    for name, model in {"GPT-2": GPT2, "Qwen3": SHARED / "more-models/qwen3"}.items():
+        ours, rust = train("ours", model), train("rust", model)
+        if _model(scratch / "ours.json") != _model(scratch / "rust.json"):
+            raise SystemExit(f"the tokens for {name} differ from Rust's")
+        costs = [f"{cost.seconds:.2f} s, {cost.peak_bytes / 1e6:.0f} MB" for cost in (ours, rust)]
+        yield [name, *costs, times(rust.seconds / ours.seconds)]
+
+
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--megabases", type=int, default=50, help="size of the corpus that Rust gets too")
     parser.add_argument("--scale", type=int, default=10, help="how many times larger the large corpus is")
     parser.add_argument("--genome", type=Path, default=GENOME, help="real sequence to imitate")
+    parser.add_argument("--code", type=int, default=25, help="megabytes of code for byte-level BPE")
     options = parser.parse_args(arguments)
     with tempfile.TemporaryDirectory() as scratch:
+        title = f"`train_new_from_iterator`: 32,000 tokens from {options.code} MB of Python, and peak memory"
+        table(
+            title, ["Pipeline", "Ours", "Rust", "Speed-up"], measure_byte_level(Path(scratch), options.code)
+        )
         table(
             "`hf-dnatok train`: times include start-up, and memory is the peak above it",
             [

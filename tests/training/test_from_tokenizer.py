@@ -115,7 +115,7 @@ def test_added_tokens_that_are_not_special_are_numbered_as_stock_does(tmp_path):
 @pytest.mark.parametrize(
     ("parts", "options", "reason"),
     [
-        ({"pre_tokenizer": pre_tokenizers.ByteLevel()}, {}, "ByteLevel"),
+        ({"pre_tokenizer": pre_tokenizers.Metaspace()}, {}, "Metaspace"),
         ({"normalizer": normalizers.Replace(Regex("A+C"), "G")}, {}, "A+C"),
         ({"pre_tokenizer": pre_tokenizers.Split("AA", "isolated")}, {}, "not one character"),
         ({"model": models.WordLevel(VOCAB, "[UNK]")}, {}, "WordLevel"),

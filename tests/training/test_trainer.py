@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from hf_dnatok.files import read_sequences
 from hf_dnatok.training import cells, counts, merger, trainer
-from hf_dnatok.training.cells import BREAK, FIRST, pair_key
+from hf_dnatok.training.cells import BREAK, FIRST, Words, pair_key
 from hf_dnatok.training.counts import LEFT, add_neighbour, empty_neighbours
 from hf_dnatok.training.merger import Partition
 from tests.shared import SHARED, needs_shared
@@ -77,6 +77,18 @@ def test_equals_rust_at_small_limits(words, vocab_size, options):
         assert ours(words, vocab_size, **options) == rust(words, vocab_size, **options)
 
 
+@seeded
+@given(words, st.integers(0, 120), options, st.booleans(), st.randoms())
+def test_a_word_with_a_count_is_as_that_many_copies(words, vocab_size, options, small, rng):
+    times = [rng.choice([1, 1, 2, 3, 40]) for _ in words]
+    copies = [word for word, count in zip(words, times, strict=True) for _ in range(count)]
+    with pytest.MonkeyPatch.context() as patch:
+        if small:
+            shrink_limits(patch)
+        found = ours(words, vocab_size, word_counts=np.array(times, np.int64), **options)
+    assert found == rust(copies, vocab_size, **options)
+
+
 def test_forgotten_pairs_are_counted_again(monkeypatch):
     shrink_limits(monkeypatch)
     recounts = calls_of(monkeypatch, counts.PairCounts, "recount")
@@ -117,7 +129,8 @@ def test_a_long_homopolymer():
 def test_counts_pass_32_bits():
     a, c, g, made = range(FIRST, FIRST + 4)
     table = counts.PairCounts(np.ones(made + 1, np.int64), keep=8, min_count=1, length_limit=None)
-    table.recount([np.array([BREAK, g, a, c, BREAK], np.uint16)], table_bytes=0)
+    table.recount([Words(np.array([BREAK, g, a, c, BREAK], np.uint16), np.full(5, 2**33))], table_bytes=0)
+    assert table[pair_key(g, a)] == 2**33
     neighbours = empty_neighbours(made + 1)
     neighbours[1, 0] = add_neighbour(neighbours, 0, 2 * g + LEFT, 2**33)
     table.update(neighbours, a, c, made, least=1)

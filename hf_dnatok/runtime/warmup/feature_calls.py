@@ -24,6 +24,7 @@ from hf_dnatok.runtime.background import Process
 from hf_dnatok.runtime.jit import portable_name
 from hf_dnatok.training import train_on_files
 from hf_dnatok.training.counts import empty_neighbours, move_neighbours
+from hf_dnatok.training.distinct_words import ByteLevelCounter
 from hf_dnatok.variants import read_variants, tokenize_variants
 
 _BASES = "GATTACAggcttNNACCGTATGCATGCCGATA" * 4
@@ -51,6 +52,8 @@ def _train(folder: Path) -> str:
             [folder / "large.fa"], folder / "model", vocab_size=size, overwrite=True, show_progress=False
         )
     move_neighbours(empty_neighbours(1), empty_neighbours(1))  # which training on one thread never calls
+    byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
+    ByteLevelCounter({"normalizer": None, "pre_tokenizer": byte_level}).count(["ACGT"], show_progress=False)
     return str(folder / "model")
 
 
