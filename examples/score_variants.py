@@ -1,6 +1,7 @@
-"""Score variants with a masked or causal DNA language model.
+"""Score variants with a masked or causal language model of DNA or protein.
 
-    python examples/score_variants.py MODEL hg38.fa clinvar.vcf.gz scores.tsv [--causal]
+    python examples/score_variants.py MODEL hg38.fa clinvar.vcf.gz scores.tsv [--causal] [--info CLNSIG]
+    python examples/score_variants.py facebook/esm2_t6_8M_UR50D protein.fa mutants.csv scores.tsv
 
 A score is alternate minus reference, in nats. Compare only scores of one method and, for a masked model,
 of the same `ref_tokens` and `alt_tokens`: a sum over more tokens is lower and more spread out.
@@ -19,7 +20,7 @@ from hf_dnatok import DNATokenizerFast, Genome, read_variants, tokenize_variants
 from hf_dnatok.variants import VariantBatch
 
 Inputs = Mapping[str, torch.Tensor]
-COLUMNS = ["chrom", "pos", "id", "ref", "alt", "ref_tokens", "alt_tokens", "method", "score"]
+ADDED = ["ref_tokens", "alt_tokens", "method", "score"]
 
 
 def log_probabilities(model: Any, inputs: Inputs) -> torch.Tensor:
@@ -70,7 +71,10 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     for name in ("model", "genome", "variants", "output"):
         parser.add_argument(name)
     parser.add_argument("--causal", action="store_true", help="the model predicts the next token")
-    parser.add_argument("--window", type=int, default=512, help="in bases")
+    parser.add_argument("--window", type=int, help="in bases or residues; by default 512, or a whole protein")
+    parser.add_argument("--info", nargs="+", default=(), metavar="FIELD", help="of a VCF, to keep")
+    parser.add_argument("--columns", nargs="+", default=(), metavar="ROLE=NAME", help="such as ref=A1 alt=A2")
+    parser.add_argument("--aliases", metavar="FILE", help="UCSC's chromAlias or NCBI's assembly report")
     parser.add_argument("--batch-size", type=int, default=32)
     parser.add_argument(
         "--skip-invalid", action="store_true", help="drop variants that do not fit the genome"
@@ -93,19 +97,25 @@ def main(arguments: list[str] | None = None) -> None:
         (AutoModelForCausalLM, causal_scores) if args.causal else (AutoModelForMaskedLM, masked_scores)
     )
     model = kind.from_pretrained(args.model, trust_remote_code=args.trust_remote_code).to(args.device).eval()
-    genome, skipped = Genome(args.genome), Counter[str]()
-    with open(args.output, "w", newline="") as file:
+    genome, skipped = Genome(args.genome, aliases=args.aliases), Counter[str]()
+    window, molecule = (args.window, "protein") if genome.protein else (args.window or 512, None)
+    columns = dict(pair.split("=", 1) for pair in args.columns)
+    batches = read_variants(
+        args.variants, columns=columns, info=args.info, molecule=molecule, batch_size=args.batch_size
+    )
+    # Likelihoods fall with length, so a causal model gets two windows of the same length.
+    options = {"keep_length": args.causal, "skip_invalid": args.skip_invalid}
+    with open(args.output, "w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file, delimiter="\t", lineterminator="\n")
-        writer.writerow(COLUMNS)
-        for variants in read_variants(args.variants, batch_size=args.batch_size):
-            # Likelihoods fall with length, so a causal model gets two windows of the same length.
-            options = {"keep_length": args.causal, "skip_invalid": args.skip_invalid}
-            batch = tokenize_variants(tok, genome, variants, args.window, **options)
+        for number, variants in enumerate(batches):
+            if number == 0:
+                writer.writerow([f"source_{n}" if n in ADDED else n for n in variants.column_names] + ADDED)
+            batch = tokenize_variants(tok, genome, variants, window, **options)
             skipped.update(batch.skipped)
+            rows = batch.variants.to_pylist()
             sizes = torch.cat([batch.ref_span.diff(), batch.alt_span.diff()], 1).tolist()
             for row, (method, value) in enumerate(score(model, tok, batch) if len(batch) else ()):
-                names = [batch.variants[column][row].as_py() for column in COLUMNS[:5]]
-                writer.writerow([*names, *sizes[row], method, f"{value:.6g}"])
+                writer.writerow([*rows[row].values(), *sizes[row], method, f"{value:.6g}"])
     for cause, count in skipped.items():
         print(f"skipped {count} variants: {cause}")
 

@@ -1,8 +1,7 @@
 """What tables of intervals and of variants share: finding their columns, and reading positions."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,9 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hf_dnatok.files import batch
-from hf_dnatok.files.header import Wanted
-from hf_dnatok.files.source import FormatError, NoSequenceError, refuse_pipe
-from hf_dnatok.files.tables import read_runs
+from hf_dnatok.files.delimited import strip_cells
+from hf_dnatok.files.source import FormatError
 
 Place = Callable[[Any], str]  # names the row at an index for an error, as in "a.bed, line 7"
 ColumnNames = Mapping[str, Sequence[str]]  # for each role, such as "pos", the names of its column, best first
@@ -24,9 +22,14 @@ _WHOLE = r"^[-+]?(\d{1,15}(\.00?)?|\d(\.\d{1,3})?e\+(0[4-9]|1[0-4]))$"
 FARTHEST = 2**53  # A position must be below this, so that a float holds it exactly.
 
 
+def plain_name(name: str) -> str:
+    """Return a column's name in lower case and without punctuation."""
+    return re.sub(r"[\W_]", "", name.lower())
+
+
 def find_columns(header: Sequence[str], known: ColumnNames) -> dict[str, str]:
-    """Map each role in `known` to its column in `header`, if any. Case and punctuation are ignored."""
-    plain = {re.sub(r"[\W_]", "", name.lower()): name for name in reversed(header)}
+    """Map each role in `known` to its column in `header`, if any, by its exact or its plain name."""
+    plain = {plain_name(name): name for name in reversed(header)} | {name: name for name in header}
     found = {role: [plain[name] for name in names if name in plain] for role, names in known.items()}
     return {role: names[0] for role, names in found.items() if names}
 
@@ -85,9 +88,14 @@ def among(cells: pa.Array, values: Sequence[str]) -> np.ndarray:
     return np.array(pc.is_in(cells, batch.texts(list(values))))
 
 
+def nulls_where(flags: np.ndarray, cells: pa.Array) -> pa.Array:
+    """Return `cells` with the flagged ones null."""
+    return pc.if_else(flags, None, cells) if flags.any() else cells
+
+
 def trimmed(values: Any) -> pa.LargeStringArray:
     """Convert a column to text with no white space around it."""
-    return pc.ascii_trim_whitespace(as_text(values))
+    return strip_cells(as_text(values), " \t\r\n")
 
 
 def numbers_or_nan(values: Any) -> np.ndarray:
@@ -114,13 +122,3 @@ def whole_numbers(values: Any, what: str, place: Place) -> np.ndarray:
 
 def numbered(source: object, numbers: Sequence[int] | np.ndarray, unit: str) -> Place:
     return lambda row: f"{source}, {unit} {numbers[row]}"
-
-
-def read_table(path: Path, known: ColumnNames, roles: Sequence[str]) -> Iterator[batch.RowBlock]:
-    """Yield all columns of a table whose header names each of `roles`."""
-    refuse_pipe(path)
-    wanted = Wanted(is_header=lambda header: set(roles) <= set(find_columns(header, known)))
-    try:
-        yield from read_runs(path, wanted)
-    except NoSequenceError as error:
-        raise FormatError(f"{error}. They are {', '.join(roles)}") from None

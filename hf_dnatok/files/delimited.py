@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -93,20 +93,38 @@ def parse(
     return Parsed(columns, widths, starts[:-1], int(starts[-1]))
 
 
+def strip_cells(cells: pa.LargeStringArray, characters: str = ' "') -> pa.LargeStringArray:
+    """Drop `characters` around each cell. A column's lowest byte usually shows that it has none."""
+    is_clean = batch.flat_bytes(cells)[0].min(initial=255) > ord(max(characters))
+    return cells if is_clean else pc.ascii_trim(cells, characters)
+
+
 def parse_tabbed(
-    path: Path, blocks: Iterable[bytes], skipped: int, width: int, kept: int | None = None
+    path: Path,
+    blocks: Iterable[bytes],
+    skipped: int,
+    width: int,
+    kept: int | None = None,
+    mend: Callable[[bytes], bytes] | None = None,
 ) -> Iterator[tuple[list[pa.Array], np.ndarray, np.ndarray]]:
-    """Yield the (columns, widths, lines) of BED or VCF after `skipped` lines, without blanks and comments."""
-    line = skipped + 1
+    """Yield the (columns, widths, lines) of BED or VCF after `skipped` lines, without blanks and comments.
+
+    If a block has rows of another width, its lines go through `mend`.
+    """
+    next_line = skipped + 1
     for block in blocks:
+        line = next_line
         try:
-            columns, widths, lines, line = parse(block, line, "\t", width, kept=kept)
+            columns, widths, lines, next_line = parse(block, line, "\t", width, kept=kept)
+            if mend and (widths != width).any():
+                mended = b"\n".join([*map(mend, block.splitlines()), b""])
+                columns, widths, lines, _ = parse(mended, line, "\t", width, kept=kept)
         except pa.ArrowInvalid:
             require_utf8(path, block, line)
             raise
-        filled = np.array(pc.ascii_is_decimal(columns[1]))
+        filled = np.diff(batch.buffers(strip_cells(columns[0]))[1]) > 0
         for row in np.flatnonzero(~filled):
-            filled[row] = any(cells[row].as_py().strip(' "') for cells in columns)
+            filled[row] = any(cells[row].as_py().strip(' "') for cells in columns[:5])
         if not (filled := filled & ~np.array(pc.starts_with(columns[0], "#"))).all():
             columns, widths, lines = (
                 [cells.filter(filled) for cells in columns],
@@ -122,12 +140,16 @@ def _unpadded(cells: pa.Array) -> pa.Array:
     return pc.if_else(missing, pa.NA, cells) if missing.true_count else cells
 
 
+def _beside(block: bytes, mark: bytes, step: int, others: bytes) -> np.ndarray:
+    """Return for each `mark` whether the byte `step` away is one of `others`."""
+    text, wanted = np.frombuffer(block, np.uint8), np.zeros(256, bool)
+    wanted[list(others)] = True
+    return wanted.take(text.take(np.flatnonzero(text == ord(mark)) + step))
+
+
 def _with_quoted_words(block: bytes, edges: bytes) -> bytes:
     """Quote each cell that only starts with a quoted word, such as `"Big" gene`, to keep it as typed."""
-    text, is_plain = np.frombuffer(block, np.uint8), np.ones(256, bool)
-    is_plain[list(edges + b'"')] = False
-    quotes = np.flatnonzero(text == ord('"'))
-    if not (is_plain[text[quotes - 1]] & is_plain[text[quotes + 1]]).any():
+    if (_beside(block, b'"', -1, edges + b'"') | _beside(block, b'"', 1, edges + b'"')).all():
         return block
     cell = rb'(?<![^%b])(?:"(?:[^"]++|"")*+(?:" *+(?![^%b])|\Z)|("[^"%b]*+"[^%b]*+))' % ((edges,) * 4)
     return re.sub(
@@ -153,7 +175,7 @@ def _parse_blocks(path: Path, blocks: Iterable[bytes], header: Header) -> Iterat
         block, rest = rest + block, b""
         require_utf8(path, block, line)
         # Spaces before a cell are dropped. Arrow keeps them, and would miss a quote that follows one.
-        spaced = b" " in block and (block[:1] == b" " or any(b"%c " % edge in block for edge in edges))
+        spaced = b" " in block and _beside(block, b" ", -1, edges).any()
         if spaced and (separator == " " or b'"' in block):
             block = re.sub(rb'([%b]) *+((?:"[^"]*+"?)*+)' % edges, rb"\1\2", b"\n" + block)[1:]
             spaced = False

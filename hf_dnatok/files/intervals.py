@@ -10,9 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_dnatok.files import batch, column_types, coordinates, delimited, formats
-from hf_dnatok.files.coordinates import Place, among
-from hf_dnatok.files.source import FormatError, TextBlocks, open_bytes
+from hf_dnatok.files import batch, column_types, coordinates, delimited, formats, tables
+from hf_dnatok.files.coordinates import Place, among, nulls_where
+from hf_dnatok.files.header import Wanted
+from hf_dnatok.files.source import FormatError, NoSequenceError, TextBlocks, open_bytes, refuse_pipe
 
 _INTERVAL_COLUMNS = {
     "chrom": (*coordinates.CONTIG, "region", "sequencename", "name"),
@@ -32,10 +33,10 @@ _MIXED = re.compile(
 )
 # The headers of HOMER, SAF, MACS and MAF, whose positions count from 1.
 _FROM_ONE = re.compile(
-    r"(^|\t)(#?(PeakID|name \(cmd).*\tchr\tstart\tend|GeneID\tchr\tstart\tend\tstrand"
-    r"|abs_summit|Tumor_Seq_Allele2)(\t|$)",
-    re.IGNORECASE,
+    r"(?i)(^|\t)(#?(Peak ?ID|name \(cmd).*\tchr\tstart\tend|Gene ?ID\tchr\tstart\tend\tstrand"
+    r"|abs.summit|Tumor.Seq.Allele2)(\t|$)"
 )
+_SAF = {"GeneID", "Chr", "Start", "End", "Strand"}  # In another order, only this spelling shows it.
 _OPENING_LINES = 1000
 _NOTE = re.compile(r"#|(track|browser)(\s|$)")  # a comment, or a setting for a genome browser
 _OTHER_FORMATS = {
@@ -71,11 +72,14 @@ def _is_bed_header(cells: list[str]) -> bool:
     return in_order and (found.get("chrom", "name").lower() == "name" or found["chrom"] == cells[0])
 
 
+def _names_intervals(cells: list[str]) -> bool:
+    return coordinates.find_columns(cells, _INTERVAL_COLUMNS).keys() >= set(_BED3)
+
+
 def _table_separator(line: str) -> str | None:
     """Return the separator if `line` is the header of a table that is not laid out as BED."""
     for separator in "\t,;|":
-        cells = line.split(separator)
-        if set(_BED3) <= set(coordinates.find_columns(cells, _INTERVAL_COLUMNS)):
+        if _names_intervals(cells := line.split(separator)):
             return None if separator == "\t" and _is_bed_header(cells) else separator
     return None
 
@@ -137,7 +141,7 @@ def _bed_runs(
     """Yield the columns of BED that hold anything, under their names."""
     tabbed = (b"\n".join([*map(_tabbed, b.splitlines()), b""]) if b" " in b else b for b in blocks)
     for columns, _, lines in delimited.parse_tabbed(path, tabbed, skipped, width):
-        columns = [pc.ascii_trim(cells, ' "') for cells in columns]
+        columns = list(map(delimited.strip_cells, columns))
         start, end = (pc.ascii_is_decimal(pc.utf8_slice_codeunits(cells, 0, 1)) for cells in columns[1:3])
         if not (is_interval := np.array(pc.and_(start, end))).all():
             for row in np.flatnonzero(~is_interval):
@@ -154,12 +158,9 @@ def _bed_runs(
         if names[5:6] == ["strand"] and not header[5:]:  # Many files keep something else there.
             is_strand = among(columns[5], [*_BED_STRANDS, "*"])
             if not is_strand.all():
-                columns[5:6] = (
-                    pc.if_else(is_strand, columns[5], None),
-                    pc.if_else(is_strand, None, columns[5]),
-                )
+                columns[5:6] = nulls_where(~is_strand, columns[5]), nulls_where(is_strand, columns[5])
                 names.insert(6, "bed_6")
-        columns[4:] = [pc.if_else(among(cells, [".", ""]), None, cells) for cells in columns[4:]]
+        columns[4:] = [nulls_where(among(cells, [".", ""]), cells) for cells in columns[4:]]
         kept = [i for i, cells in enumerate(columns) if i < 3 or pc.max(pc.binary_length(cells)).as_py()]
         yield from batch.RowBlock(pa.table(columns, names).select(kept), lines, 0).split()
 
@@ -172,7 +173,11 @@ def _runs(path: Path, stranded: bool) -> Iterator[batch.RowBlock]:
             if found := _bed_header(path, itertools.islice(text.top(), _OPENING_LINES)):
                 yield from _bed_runs(path, text.blocks(found[0]), *found, stranded)
                 return
-    yield from coordinates.read_table(path, _INTERVAL_COLUMNS, _BED3)
+    refuse_pipe(path)
+    try:
+        yield from tables.read_runs(path, Wanted(is_header=_names_intervals))
+    except NoSequenceError as error:
+        raise FormatError(f"{error}. They are chrom, start and end") from None
 
 
 def _as_written(table: pa.Table, place: Place, source: str, stranded: bool) -> Intervals:
@@ -200,7 +205,7 @@ def _counts_from_one(intervals: Intervals, header: list[str]) -> bool:
         for first in (0, 1):
             if 2 * np.count_nonzero(surplus == first) > len(surplus):
                 return bool(first)
-    return bool(_FROM_ONE.search("\t".join(header)))
+    return set(header) >= _SAF or bool(_FROM_ONE.search("\t".join(header)))
 
 
 def _from_zero(intervals: Intervals, header: list[str], one_based: bool | None) -> Intervals:

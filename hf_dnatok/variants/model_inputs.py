@@ -7,9 +7,11 @@ import numpy as np
 import pyarrow as pa
 from transformers import BatchEncoding
 
-from hf_dnatok.core.request import read_strands
+from hf_dnatok.compiler.stages import WHOLE_CODONS, has_rule
+from hf_dnatok.core.request import read_strands, strings_of
 from hf_dnatok.core.results import convert
 from hf_dnatok.core.sequence import SequenceEncoder
+from hf_dnatok.core.vocabulary import DNA, RNA
 from hf_dnatok.files.coordinates import as_table
 from hf_dnatok.genome import Genome
 from hf_dnatok.hf.batch_encoding import batch_encoding
@@ -19,7 +21,7 @@ from hf_dnatok.hf.transformers_internals import warn_if_too_long
 from hf_dnatok.passes.outputs import ATTENTION, IDS
 from hf_dnatok.passes.rows import Rows, from_ranges
 from hf_dnatok.runtime.jit import jit
-from hf_dnatok.variants.sites import alternate_windows, read_sites, valid_sites
+from hf_dnatok.variants.sites import read_sites, read_windows, valid_sites
 
 Arrays = dict[str, np.ndarray]
 
@@ -48,6 +50,15 @@ class VariantBatch:
 
     def __len__(self) -> int:
         return len(self.variants)
+
+
+def _flip_rna(encoder: SequenceEncoder, rows: Rows, flags: np.ndarray) -> Rows:
+    """Put the flagged rows on their other strand as RNA. The encoder would take one with no U for DNA."""
+    letters = rows.text.copy()
+    for row in np.flatnonzero(flags).tolist():
+        (text,) = strings_of(encoder.reference.strands.orient((rows.string(row) + "U",), True))
+        letters[rows.starts[row] : rows.stops[row]] = np.frombuffer(text[1:].encode(), np.uint8)
+    return from_ranges(letters, rows.starts, rows.stops)
 
 
 def _encode(
@@ -88,9 +99,11 @@ def tokenize_variants(
 
     Args:
         tok: The model's tokenizer.
-        genome: The reference.
-        variants: A table, a data frame or a dict of columns, with `chrom`, `pos` (from 1), `ref` and `alt`.
-        window: How many bases the reference window has. Without it, the columns `start` and `end` fix it.
+        genome: The reference, or the proteins.
+        variants: A table, a data frame or a dict of columns, with `chrom`, `pos` (from 1), `ref` and `alt`,
+            or with a column of variants such as `1-17-G-A` or `G10A`. An empty allele is `-`, as in MAF.
+        window: How many bases or residues the reference window has. Without it, the columns `start` and
+            `end` fix it or, failing those, it is the whole protein. It stops at a protein's ends.
         position: The index in the window at which REF starts, by default the middle.
         keep_length: Trim or extend the alternate window on the right. Otherwise it has the same flanks.
         reverse_complement: Encode the other strand: True, or a bool for each variant.
@@ -118,15 +131,28 @@ def tokenize_variants(
     if return_tensors not in ("pt", "np", None):
         raise ValueError(f'return_tensors must be "pt", "np" or None, not {return_tensors!r}')
     contigs, table = genome.contigs, as_table(variants)
-    sites = read_sites(table, contigs, window, position)
-    sites, kept, skipped = valid_sites(sites, contigs, skip_invalid)
+    vocabulary = encoder.vocabulary
+    if genome.protein and vocabulary.molecule in (DNA, RNA):
+        raise ValueError(
+            f"{genome.path} holds proteins, but the tokenizer is for {vocabulary.molecule.upper()}. If it "
+            'takes amino acids too, give molecule="protein"'
+        )
+    protein = vocabulary.protein or genome.protein
+    codons = has_rule(encoder.reference.stages["pre_tokenizer"], WHOLE_CODONS)
+    sites = read_sites(table, contigs, window, position, protein)
+    if codons and ((sites.ends - sites.starts) % 3).any():
+        raise ValueError("the tokenizer takes whole codons, so the size of a window must be a multiple of 3")
+    sites, kept, skipped = valid_sites(sites, contigs, skip_invalid, protein, codons and not keep_length)
     reverse = read_strands(reverse_complement, len(table))
     reverse = reverse if isinstance(reverse, bool) else reverse[kept]
+    if protein and np.any(reverse):
+        raise ValueError("a protein has no reverse complement")
 
-    bases, offsets = contigs.read(sites.contigs, sites.starts, sites.ends)
-    ref, ref_span = _encode(tok, encoder, from_ranges(bases, offsets[:-1], offsets[1:]), reverse)
-    alt_windows = from_ranges(*alternate_windows(sites, contigs, keep_length))
-    alt, alt_span = _encode(tok, encoder, alt_windows, reverse)
+    t_and_u = not protein and vocabulary.letters >= {"T", "U"}
+    *windows, rna = read_windows(sites, contigs, keep_length, protein, t_and_u)
+    if (flipped := rna & reverse).any():
+        windows, reverse = [_flip_rna(encoder, each, flipped) for each in windows], ~rna & reverse
+    (ref, ref_span), (alt, alt_span) = (_encode(tok, encoder, each, reverse) for each in windows)
     masked = ref[IDS].copy()
     narrow(masked, ref_span, alt[IDS], alt_span, tok.mask_token_id or 0)
     device = tok.device if return_tensors == "pt" else "cpu"

@@ -1,8 +1,10 @@
 """Reading and tokenizing variants, beside cyvcf2, pyfaidx and the stock tokenizer."""
 
+import functools
 import gzip
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +19,8 @@ from scripts.bench.common import PADDED, Draw, genome, pair_of, race, require_eq
 from scripts.bench.genome import write_genome
 
 _WINDOW = 512
-_SHORT_INFO = "AF=0.0123;DP=44"
-_LONG_INFO = ";".join(f"FIELD{number}=some_annotation_{number}" for number in range(12))
+_SHORT_INFO = "CLNSIG=Benign;AF={}"
+_LONG_INFO = "".join(f"FIELD{number}=some_annotation_{number};" for number in range(11)) + _SHORT_INFO
 
 
 def _snvs(count: int) -> Draw:
@@ -73,12 +75,15 @@ def _write_vcf(path: Path, count: int, info: str) -> None:
     keys = [field.split("=")[0] for field in info.split(";")]
     with gzip.open(path, "wt", 1) if path.suffix == ".gz" else path.open("w") as file:
         file.write("##fileformat=VCFv4.2\n##contig=<ID=chr1>\n")
-        file.writelines(f'##INFO=<ID={key},Number=1,Type=String,Description="">\n' for key in keys)
+        for key in keys:
+            kind = "Number=A,Type=Float" if key == "AF" else "Number=.,Type=String"
+            file.write(f'##INFO=<ID={key},{kind},Description="">\n')
         file.write("#CHROM\tPOS\tID\tREF\tALT\tQUAL\tFILTER\tINFO\n")
         for number, row in enumerate(zip(*_snvs(count)(0).to_pydict().values(), strict=True)):
             chrom, pos, ref, alt = row
             alt += f",{ref}TG" * (number % 20 == 0)
-            file.write(f"{chrom}\t{pos}\trs{number}\t{ref}\t{alt}\t.\tPASS\t{info}\n")
+            shares = f"{number % 64 / 64}" + ",0.25" * (number % 20 == 0)  # exact in htslib's 32 bits
+            file.write(f"{chrom}\t{pos}\trs{number}\t{ref}\t{alt}\t.\tPASS\t{info.format(shares)}\n")
 
 
 def _with_cyvcf2(path: Path) -> dict[str, list[Any]]:
@@ -93,11 +98,29 @@ def _with_cyvcf2(path: Path) -> dict[str, list[Any]]:
     return dict(zip(("chrom", "pos", "id", "ref", "alt"), columns, strict=True))
 
 
-def _reading_row(label: str, path: Path, info: str, count: int = 300_000) -> list[str]:
+def _labels_with_cyvcf2(path: Path) -> dict[str, list[Any]]:
+    chroms, positions, ids, refs, alts, labels, shares = columns = [], [], [], [], [], [], []
+    for record in cyvcf2.VCF(str(path)):
+        label, share = record.INFO.get("CLNSIG"), record.INFO.get("AF")
+        for number, alt in enumerate(record.ALT):
+            chroms.append(record.CHROM)
+            positions.append(record.POS)
+            ids.append(record.ID)
+            refs.append(record.REF)
+            alts.append(alt)
+            labels.append(label)
+            shares.append(share[number] if isinstance(share, tuple) else share)
+    return dict(zip(("chrom", "pos", "id", "ref", "alt", "CLNSIG", "AF"), columns, strict=True))
+
+
+def _reading_rows(label: str, path: Path, info: str, count: int = 300_000) -> Iterator[list[str]]:
     _write_vcf(path, count, info)
-    require_equal(read_variants(path).drop_columns("record").to_pydict(), _with_cyvcf2(path))
-    fast, slow = (seconds(read, lambda _: path, 1) for read in (read_variants, _with_cyvcf2))
-    return [label, f"{count / fast / 1e6:.2f}", f"{count / slow / 1e6:.2f}", times(slow / fast)]
+    for keys, theirs in (([], _with_cyvcf2), (["CLNSIG", "AF"], _labels_with_cyvcf2)):
+        mine = functools.partial(read_variants, info=keys)
+        require_equal(mine(path).drop_columns("record").to_pydict(), theirs(path))
+        fast, slow = (seconds(read, lambda _: path, 1) for read in (mine, theirs))
+        rates = (f"{count / taken / 1e6:.2f}" for taken in (fast, slow))
+        yield [label, str(len(keys)), *rates, times(slow / fast)]
 
 
 def _streaming_row(count: int, path: Path, fasta: Path) -> list[str]:
@@ -136,8 +159,8 @@ def main() -> None:
         ]
         table(
             "A sites-only VCF to columns, in millions of records a second",
-            ["File", "read_variants", "cyvcf2", "Ratio"],
-            (_reading_row(*file) for file in files),
+            ["File", "INFO fields read", "read_variants", "cyvcf2", "Ratio"],
+            (row for file in files for row in _reading_rows(*file)),
         )
         table(
             "From a VCF to DNABERT-2 tensors, in batches of 1,024",

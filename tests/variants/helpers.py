@@ -4,6 +4,8 @@ from itertools import takewhile
 
 from tests.genome.helpers import padded
 
+UBIQUITIN = "MQIFVKTLTGKTITLEVEPSDTIENVKAKIQDKEGIPPDQQRLIFAGKQLEDGRTLSDYNIQKESTLHLVLRLRGG"
+
 
 def windows(bases, pos, ref, alt, start, end, keep_length):
     """The reference and alternate strings."""

@@ -3,11 +3,18 @@ import runpy
 from pathlib import Path
 
 import pytest
-from transformers import BertConfig, BertForMaskedLM, GPT2Config, GPT2LMHeadModel
+from transformers import (
+    AutoModelForMaskedLM,
+    AutoTokenizer,
+    BertConfig,
+    BertForMaskedLM,
+    GPT2Config,
+    GPT2LMHeadModel,
+)
 
 from tests.checkpoints import dna
 from tests.files.helpers import saved
-from tests.variants.helpers import spans, windows
+from tests.variants.helpers import UBIQUITIN, spans, windows
 
 torch = pytest.importorskip("torch")
 EXAMPLE = Path(__file__).parents[2] / "examples" / "score_variants.py"
@@ -20,7 +27,10 @@ VARIANTS += [(90, BASES[89:93], BASES[89]), (99, BASES[98], BASES[98] + "GATTACA
 def scored(folder, tok, model, *options):
     tok.save_pretrained(folder / "model")
     model.eval().save_pretrained(folder / "model")
-    lines = [f"1\t{pos}\t.\t{ref}\t{alt}\t.\t.\t.\n" for pos, ref, alt in [*[(9, "NN", "A")] * 5, *VARIANTS]]
+    lines = [
+        f"1\t{pos}\t.\t{ref}\t{alt}\t.\t.\tscore={pos}\n"
+        for pos, ref, alt in [*[(9, "NN", "A")] * 5, *VARIANTS]
+    ]
     vcf = saved(folder, "a.vcf", "#CHROM\tPOS\tID\tREF\tALT\tQUAL\tFILTER\tINFO\n" + "".join(lines))
     paths = [folder / "model", saved(folder, "a.fa", f">chr1\n{BASES}\n"), vcf, folder / "scores.tsv"]
     options = ["--window", "40", "--batch-size", "4", "--skip-invalid", "--device", "cpu", *options]
@@ -40,7 +50,8 @@ def test_a_masked_model(tmp_path, load, capsys):
             model(row).logits[0, i].log_softmax(0)[ids[i]].item() for i, row in enumerate(rows, span[0])
         )
 
-    rows = scored(tmp_path, tok, model)
+    rows = scored(tmp_path, tok, model, "--info", "score")
+    assert [row["source_score"] for row in rows] == [str(pos) for pos, _, _ in VARIANTS]
     for row, variant in zip(rows, VARIANTS, strict=True):
         ref, alt = map(tok.encode, windows(BASES, *variant, variant[0] - 21, variant[0] + 19, False))
         ref_span, alt_span = spans(ref, alt)
@@ -64,3 +75,25 @@ def test_a_causal_model(tmp_path, load, name):
     for row, variant in zip(scored(tmp_path, tok, model, "--causal"), VARIANTS, strict=True):
         ref, alt = windows(BASES, *variant, variant[0] - 21, variant[0] + 19, True)
         assert float(row["score"]) == pytest.approx(likelihood(alt) - likelihood(ref), abs=1e-3)
+
+
+def test_esm_2_scores_ubiquitin_as_the_stock_recipe_does(tmp_path):
+    name = "facebook/esm2_t6_8M_UR50D"
+    try:
+        stock, model = AutoTokenizer.from_pretrained(name), AutoModelForMaskedLM.from_pretrained(name).eval()
+    except OSError:
+        pytest.skip("the hub cannot be reached")
+    mutants = ["M1W", "G10A", "L8P", "G76E"]
+    table = saved(tmp_path, "a.csv", "mutant,DMS_score\n" + "".join(f"{mutant},0.5\n" for mutant in mutants))
+    paths = [saved(tmp_path, "a.fa", f">ubiquitin\n{UBIQUITIN}\n"), table, tmp_path / "scores.tsv"]
+    runpy.run_path(str(EXAMPLE))["main"]([name, *map(str, paths), "--window", "512", "--device", "cpu"])
+    rows = list(csv.DictReader(paths[-1].read_text().splitlines(), delimiter="\t"))
+    for row, mutant in zip(rows, mutants, strict=True):
+        ids, position = stock(UBIQUITIN, return_tensors="pt").input_ids, int(mutant[1:-1])
+        ids[0, position] = stock.mask_token_id
+        ref, alt = (
+            model(ids).logits[0, position, stock.convert_tokens_to_ids([mutant[0], mutant[-1]])].tolist()
+        )
+        assert (row["mutant"], row["DMS_score"]) == (mutant, "0.5")
+        assert float(row["score"]) == pytest.approx(alt - ref, abs=1e-3)
+    assert float(rows[1]["score"]) == pytest.approx(-2.45, abs=0.01)

@@ -64,14 +64,8 @@ def test_a_vcf_gives_a_row_for_each_plain_allele(tmp_path_factory, records, samp
 @pytest.mark.parametrize(
     ("line", "reason"),
     [
-        ("1\t5\t.\tA", "the header has 8 columns, separated by tabs, but this line has 4"),
-        ("1 5 . A C . . .", "this line has 1"),
-        ("1\tfive\t.\tA\tC\t.\t.\t.", "the position must be a whole number"),
-        ("1\t-5\t.\tA\tC\t.\t.\t.", "the position is negative"),
-        ("\t5\t.\tA\tC\t.\t.\t.", "the contig's name is missing"),
-        ("1\t5\t.\tA,C\tG\t.\t.\t.", "REF is not an allele: 'A,C'"),
-        ("1\t5\t.\tA\tC,\t.\t.\t.", "ALT is not an allele: ''"),
-        ("1\t5\t.\tA\tA/G\t.\t.\t.", "ALT is not an allele"),
+        ("1\t5\t.\tA", "the header has 8 columns, but this line has 4"),
+        ("1\t5\t.\tA\tC\t.\t.\t.1\t6\t.\tA\tC\t.\t.\t.", "this line has 15"),
         ("1\t5\t\udcff\tA\tG\t.\t.\t.", "not UTF-8"),
     ],
 )
@@ -86,14 +80,63 @@ def test_a_malformed_line_is_named(tmp_path, line, reason, block):
 
 
 @pytest.mark.parametrize(
+    ("cells", "kind"),
+    [
+        ("1,NA,A,C", "with no position"),
+        ("1,five,A,C", "with no position"),
+        ("na,-1,na,na", "with no position"),
+        (",5,A,C", "with no position"),
+        ("1,5,TRUE,C", "malformed"),
+        ("1,5,A,-T", "malformed"),
+        ("1,5,A,", "malformed"),
+        ("1,5,A,A/G", "malformed"),
+    ],
+)
+@pytest.mark.parametrize("name", ["a.vcf", "a.csv"])
+def test_a_row_that_cannot_be_placed_is_left_out_unless_most_are_such(tmp_path, name, cells, kind):
+    def written(*lines):
+        if name == "a.csv":
+            return saved(tmp_path, name, "\n".join(["", "", "chrom,pos,ref,alt", *lines]))
+        records = ("{}\t{}\t.\t{}\t{}\t.\t.\t.\n".format(*line.split(",")) for line in lines)
+        return saved(tmp_path, name, HEADER + "".join(records))
+
+    with tiny(), pytest.warns(UserWarning, match=rf"left out 1 alleles .*\(1 {kind}\).*line 5: .*pos '"):
+        table = read_variants(written("1,1,A,C", cells, "1,9,G,T"))
+    assert rows(table) == [("1", 1, None, "A", "C", 0), ("1", 9, None, "G", "T", 2)]
+    with pytest.raises(ValueError, match=rf"{name}: most of its 3 alleles .*\(2 {kind}\).*line 5"):
+        read_variants(written("1,1,A,C", cells, cells))
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda text: text.replace("PASS\t.", "PASS"),
+        lambda text: text.replace("PASS\t.", "PASS").replace("\tINFO", ""),
+        lambda text: text.replace(".\n", ".\t\n"),
+        lambda text: text.replace("\n", "\t\t\r\n"),
+        lambda text: text.replace("\t", "  "),
+        lambda text: text.replace("\tA", " A"),
+        lambda text: text.replace("\n", "\r"),
+    ],
+)
+def test_spellings_of_one_vcf(tmp_path, edit):
+    text = edit(HEADER + "1\t5\tx\tA\tC,G\t7\tPASS\t.\n2\t9\t.\tAT\tA\t.\tPASS\t.\n")
+    assert rows(read_variants(saved(tmp_path, "a.vcf", text), info=["QUAL", "AF"])) == [
+        ("1", 5, "x", "A", "C", 0, 7.0, None),
+        ("1", 5, "x", "A", "G", 0, 7.0, None),
+        ("2", 9, None, "AT", "A", 1, None, None),
+    ]
+
+
+@pytest.mark.parametrize(
     ("content", "reason"),
     [
         ("", "neither a header nor a variant"),
         ("##fileformat=VCFv4.2\n1\t1\t.\tA\tC\t.\t.\t.\n", "line 2: expected the header"),
         (gzip.compress(b"BCF\2\2"), "this is BCF"),
         (gzip.compress(HEADER.encode())[:-3], "truncated"),
-        ("chrom,start,ref,alt\n1,1,A,C\n", "'start'.*They are chrom, pos, ref, alt"),
-        ("chrom,pos,ref,alt\n1,1,A,C\n1,2,TRUE,C\n", "line 3: REF is not an allele: 'TRUE'"),
+        ("chrom,start,ref,alt\n1,1,A,C\n", "'start'.*chrom, pos, ref and alt with .*columns="),
+        (b"PK\3\4\x14\0\xff", "save the table as CSV"),
     ],
 )
 def test_other_faults(tmp_path, content, reason):
@@ -133,7 +176,7 @@ def test_tables(tmp_path, name, text):
 def test_a_missing_allele_is_not_the_bases_n_and_a(tmp_path):
     with pytest.warns(UserWarning, match=r"left out 3 alleles .*\(3 missing\)") as caught:
         table = read_variants(
-            saved(tmp_path, "a.csv", "chr,pos,ref,alt\n1,1,A,NA\n1,2,na,C\n1,3,-,C\n1,4,A,C\n")
+            saved(tmp_path, "a.csv", "chr,pos,ref,alt\n1,1,A,NA\n1,2,na,C\n1,3,-,-\n1,4,A,C\n")
         )
     assert rows(table) == [("1", 4, None, "A", "C", 3)]
     assert caught[0].filename == __file__
