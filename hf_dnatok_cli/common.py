@@ -27,8 +27,8 @@ def _formats() -> str:
 
 
 Inputs = Annotated[
-    list[Path],
-    typer.Argument(metavar="INPUT", help=f"{_formats()} files, folders of them, or quoted patterns."),
+    list[str],
+    typer.Argument(metavar="INPUT", help=f"{_formats()} files, folders of them, quoted patterns, or URLs."),
 ]
 Column = Annotated[
     str | None, typer.Option(metavar="NAME", help="A table's sequence column, by name or by number from 1.")

@@ -2,7 +2,6 @@
 
 import dataclasses
 import warnings
-from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Argument, Option
@@ -13,14 +12,18 @@ from hf_dnatok_cli.common import Column, Inputs, percentage, print_summary
 def encode(
     model: Annotated[str, Argument(help="A tokenizer folder, or a model on the Hugging Face Hub.")],
     inputs: Inputs,
-    output: Annotated[Path, Option("--output", "-o", help="A new folder, or that of a run to resume.")],
+    output: Annotated[
+        str, Option("--output", "-o", metavar="DIR", help="A new folder or URL, or that of a run to resume.")
+    ],
     format: Annotated[
         Literal["parquet", "megatron"], Option(help="Parquet shards, or Megatron .bin and .idx pairs.")
     ] = "parquet",
+    dtype: Annotated[
+        Literal["uint8", "uint16", "int32"] | None, Option(help="The type of the ids in Megatron's files.")
+    ] = None,
     column: Column = None,
     bed: Annotated[
-        Path | None,
-        Option(help="Encode only the intervals of this BED file or table.", exists=True, dir_okay=False),
+        str | None, Option(metavar="FILE", help="Encode only the intervals of this BED file or table.")
     ] = None,
     skip_missing: Annotated[
         bool, Option("--skip-missing", help="Pass over intervals on contigs that the inputs lack.")
@@ -57,8 +60,10 @@ def encode(
     ] = None,
     shard_size: Annotated[int, Option(help="Input bases to a shard. Records are not split.")] = 128_000_000,
     device: Annotated[str, Option(help="Where to tokenize: cpu, cuda or cuda:N.")] = "cpu",
-    ray: Annotated[
-        str | None, Option(metavar="ADDRESS", help="Tokenize on this Ray cluster; 'local' starts one.")
+    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Run the tasks on this Ray cluster.")] = None,
+    rank: Annotated[int | None, Option(help="Run only this share of the tasks, counting from 0.")] = None,
+    world_size: Annotated[
+        int | None, Option(help="The number of ranks. The last to end completes DIR.")
     ] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the output of an earlier run.")] = False,
     progress: Annotated[bool, Option(help="Show a progress bar.")] = True,
@@ -69,7 +74,18 @@ def encode(
     given = locals()
     options = Options(**{field.name: given[field.name] for field in dataclasses.fields(Options)})
     job = Job(model, inputs, options, bed)
-    counts = encode_corpus(job, output, device=device, ray=ray, overwrite=overwrite, progress=progress)
+    if (rank is None) != (world_size is None):
+        raise ValueError("--rank and --world-size go together")
+    counts = encode_corpus(
+        job,
+        output,
+        rank=rank or 0,
+        world_size=1 if world_size is None else world_size,
+        ray=ray,
+        device=device,
+        overwrite=overwrite,
+        progress=progress,
+    )
     summary = {
         "intervals" if bed else "records": f"{counts.records:,}",
         "bases": f"{counts.bases:,}",
@@ -79,6 +95,8 @@ def encode(
         "unknown bases": percentage(counts.unknown_bases, counts.bases),
         "windows dropped": f"{counts.dropped:,}",
     }
-    print_summary(summary | ({"skipped": f"{counts.skipped:,}"} if skip_missing else {}))
-    if not counts.rows:
+    summary |= {"skipped": f"{counts.skipped:,}"} if skip_missing else {}
+    summary |= {"tasks left": f"{counts.tasks_left:,}"} if world_size else {}
+    print_summary(summary)
+    if not (counts.rows or counts.tasks_left):
         warnings.warn("--max-n dropped every row, so there is no shard", stacklevel=1)

@@ -1,248 +1,195 @@
-"""The output folder of `encode`: which run it belongs to, which shards are done, and how they are published.
+"""The output folder of `encode`, which any number of processes fill with no lock and no leader.
 
-A shard is written as `.NAME.draft`, synced, renamed to `.NAME.done`, and recorded in a journal. When the run
-ends, the journal is folded into the manifest and the shards get their real names, so no reader can take a
-partial output for the whole. pyarrow and datasets skip names that start with a dot.
+- Barriers go in before anything else changes, and come out after the manifest says that all is there.
+- A file appears whole or not at all, and its bytes depend on the job alone. So a task may run twice.
+- A task leaves a mark that lists its shards. Whoever finds every mark checks the shards and finishes.
+- A file is kept only while the folder's claim is the writer's, so two jobs never mix their shards.
 """
 
 import contextlib
-import dataclasses
+import functools
 import hashlib
 import json
-import os
 import re
-import uuid
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
-from typing import IO, Any
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import IO, NamedTuple
 
-import filelock
-
-from hf_dnatok.corpus.job import Counts, Job, Options
-from hf_dnatok.corpus.recipe import Recipe
+from hf_dnatok.corpus import manifest
+from hf_dnatok.corpus.job import Counts, Job
+from hf_dnatok.corpus.manifest import BARRIERS, FORMAT_VERSION, MANIFEST, Json
 from hf_dnatok.corpus.shards import SUFFIXES
-from hf_dnatok.files import source
+from hf_dnatok.corpus.storage import WORK, storage_at
 
-MANIFEST = ".manifest.json"
-_JOURNAL, _LOCK = ".journal", ".lock"
-_SHARD = re.compile(r"part-\d{6,}\.(parquet|bin|idx)")
-_HIDDEN = re.compile(rf"\.({_SHARD.pattern}|{re.escape(MANIFEST)})\.(draft|done)")
-# Empty files, which need no disk space. They sort before the shards, so a reader fails on them at once.
-_BARRIERS = [f"part-000000-unfinished{suffix}" for suffixes in SUFFIXES.values() for suffix in suffixes]
-FORMAT_VERSION = 3
-# The first two decide only whether a run stops, and "eod_id" holds the effect of the third.
-_FREE_OPTIONS = ("allow_unknown", "skip_missing", "append_eod")
-
-Json = dict[str, Any]
+_CLAIM = f"{WORK}/claim"
+_SHARD = re.compile(r"part-\d{6,}(_\d{6,})?\.(parquet|bin|idx)")
+_OLDER_WORK = re.compile(r"\.(part-\d{6,}\.\w+|\.manifest\.json)\.(draft|done)|\.journal|\.lock")
+_BARRIER_TEXT = b"This folder is not whole. Run the same `hf-dnatok encode` command again to finish it.\n"
+_READERS = 16  # threads that fetch marks, which may be far away
 
 
-def _flush(file: IO[Any]) -> None:
-    file.flush()
-    os.fsync(file.fileno())
+class TaskMark(NamedTuple):
+    """What a task has written. The schemas are those of the inputs' other columns, as text."""
 
-
-@contextlib.contextmanager
-def _written_atomically(path: Path, draft: Path) -> Iterator[IO[bytes]]:
-    """Open `draft` for writing. If the block succeeds and the file is not empty, rename it to `path`."""
-    try:
-        with draft.open("wb") as file:
-            yield file
-            _flush(file)
-        if draft.stat().st_size:
-            draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    shards: list[Json]
+    schema: str | None  # that the shards have, or None if the input did not fit it
+    needed: str  # by the task's own input
 
 
 class Folder:
-    """The state of one run's output folder. Nothing on disk changes before `begin`."""
+    """The output folder of the job that `header` describes, which has `task_count` tasks."""
 
-    def __init__(self, path: Path, identity: Json, overwrite: bool, versions: range) -> None:
-        self.path, self._header = path, identity
-        self._shards: dict[int, Json] = {}
-        self._skipped = 0
-        self.complete = False
-        stored = self._stored_manifest()
-        changed = [] if stored is None else differences(stored, identity)
-        if stored is not None and not changed and not overwrite:
-            self._resume(stored, versions)
-        elif self._sizes() and not overwrite:
+    def __init__(self, location: str, header: Json, task_count: int) -> None:
+        self._header, self.task_count, self._key = header, task_count, manifest.job_key(header)
+        self.storage, self._token = storage_at(location, self._key), b""
+        self._unwanted: list[str] | None = None  # what `begin` deletes, or None if the run goes on
+
+    def _write(self, name: str, data: bytes, check: Callable[[], None] = lambda: None) -> None:
+        with self.storage.writing(name, check) as file:
+            file.write(data)
+
+    def _own_manifest(self) -> Json | None:
+        stored = manifest.read_manifest(self.storage) or {}
+        header = {key: stored.get(key) for key in self._header}
+        is_own = header["format_version"] == FORMAT_VERSION and manifest.job_key(header) == self._key
+        return stored if is_own else None
+
+    def inspect(self, job: Job, overwrite: bool) -> Counts | None:
+        """Return the totals if the job is done, and raise if the folder is another's. Change nothing."""
+        stored, sizes = manifest.read_manifest(self.storage), self.storage.sizes()
+        if not (
+            stored := stored or manifest.read_manifest(self.storage)
+        ):  # Another rank may just have begun.
+            if foreign := sorted(name for name in sizes if name[0] != "." and name not in BARRIERS):
+                found = f"{self.storage} holds {foreign[0]} but no manifest of hf-dnatok"
+                raise ValueError(f"{found}; choose a new or empty folder")
+            return None
+        older = stored["format_version"] in range(1, FORMAT_VERSION)
+        changed = manifest.differences(stored, self._header, job)
+        if not (overwrite or changed):
+            if manifest.is_whole(stored, sizes) and WORK not in sizes:
+                return Counts(**stored["totals"])
+            if not older:
+                return None
+            warnings.warn(
+                f"an earlier release left {self.storage} unfinished, so it starts again", stacklevel=1
+            )
+        self._unwanted = [name for name in sizes if _SHARD.fullmatch(name) or _OLDER_WORK.fullmatch(name)]
+        if changed and not overwrite and any(map(_SHARD.search, self._unwanted)):
             raise ValueError(
-                f"{path} holds the output of another run (not the same: {', '.join(changed)}); "
+                f"{self.storage} holds the output of another run (not the same: {', '.join(changed)}); "
                 "choose another folder, or replace it with --overwrite"
             )
-
-    def _hidden(self, name: str, state: str = "done") -> Path:
-        return self.path / f".{name}.{state}"
-
-    def _sizes(self) -> dict[str, int]:
-        """Return the size of each finished shard file, hidden or not, by its real name."""
-        files = {file.name.removeprefix(".").removesuffix(".done"): file for file in self.path.iterdir()}
-        return {name: file.stat().st_size for name, file in files.items() if _SHARD.fullmatch(name)}
-
-    def _stored_manifest(self) -> dict[str, Any] | None:
-        with contextlib.suppress(FileNotFoundError, ValueError):
-            stored = json.loads((self.path / MANIFEST).read_bytes())
-            if isinstance(stored, dict) and {"format_version", "tokenizer"} <= stored.keys():
-                return stored
-        if foreign := sorted(name for name in os.listdir(self.path) if not name.startswith(".")):
-            found = f"{self.path} holds {foreign[0]} but no manifest of hf-dnatok"
-            raise ValueError(f"{found}; choose a new or empty folder")
         return None
 
-    def _resume(self, stored: Json, versions: range) -> None:
-        """Keep the shards in the manifest and journal whose files still have their recorded sizes."""
-        shards = list(stored["shards"])
-        with contextlib.suppress(FileNotFoundError):
-            for line in (self.path / _JOURNAL).read_bytes().splitlines():
-                with contextlib.suppress(ValueError):  # A line cut short by a kill or a full disk.
-                    shards.append(json.loads(line))
-        sizes = self._sizes()
-        whole = {shard["index"]: shard for shard in shards if shard["files"].items() <= sizes.items()}
-        names = set(os.listdir(self.path))
-        published = sizes.keys() <= names and names.isdisjoint(_BARRIERS)
-        self.complete = stored["complete"] and len(whole) == len(stored["shards"]) and published
-        self._skipped = stored["totals"].get("skipped", 0)
-        self._shards = {
-            index: shard | {"counts": dataclasses.asdict(Counts(**shard["counts"]))}
-            for index, shard in whole.items()
-            if self.complete or can_keep(shard, stored, self._header, versions)
-        }
-        if outdated := len(whole) - len(self._shards):
-            which = f"{outdated} of the shards that an earlier release left"
-            warnings.warn(f"{which} may now differ, and are made again", stacklevel=1)
-
-    def done(self, index: int) -> Counts | None:
-        """Return the counts of a shard, or None if it is not finished."""
-        return Counts(**self._shards[index]["counts"]) if index in self._shards else None
-
     @property
-    def totals(self) -> Counts:
-        """The counts of the finished shards."""
-        counts = (Counts(**shard["counts"]) for shard in self._shards.values())
-        return sum(counts, Counts(skipped=self._skipped))
+    def replaces_output(self) -> bool:
+        return bool(self._unwanted)
 
-    def _write_manifest(self) -> None:
-        shards = [self._shards[index] for index in sorted(self._shards)]
-        state = {"complete": self.complete, "totals": dataclasses.asdict(self.totals), "shards": shards}
-        with _written_atomically(self.path / MANIFEST, self._hidden(MANIFEST, "draft")) as file:
-            file.write(json.dumps(self._header | state, indent=1).encode() + b"\n")
-        (self.path / _JOURNAL).unlink(missing_ok=True)
+    def begin(self, overwrite: bool) -> None:
+        """Bar readers, and remove what `inspect` found of another run."""
+        self.storage.prepare()
+        for name in BARRIERS:
+            if self.storage.size(name) is None:
+                self._write(name, _BARRIER_TEXT)
+        if self._unwanted is not None:
+            # Other ranks of this job may be at work already, unless it is to be overwritten.
+            spared = (self._key, "claim") if not overwrite else ()
+            work = [f"{WORK}/{name}" for name in self.storage.sizes(WORK) if not name.startswith(spared)]
+            self.storage.remove(work + self._unwanted)
+        if overwrite or not self._own_manifest():
+            self._write(MANIFEST, json.dumps(self._header | {"complete": False}, indent=1).encode() + b"\n")
 
-    @contextlib.contextmanager
-    def _readers_blocked(self) -> Iterator[None]:
-        """Make readers fail while shards are renamed one by one, and afterwards if that is interrupted."""
-        for name in _BARRIERS:
-            (self.path / name).touch()
-        yield
-        for name in _BARRIERS:
-            (self.path / name).unlink()
+    def claim(self, schema: str) -> None:
+        """Let only the writers of this job and schema keep their files."""
+        self._token = f"{self._key} {hashlib.sha256(schema.encode()).hexdigest()}".encode()
+        if self.storage.read(_CLAIM) != self._token:
+            self._write(_CLAIM, self._token)
 
-    def begin(self) -> None:
-        """Hide the shards that this run keeps, delete the rest, and write this run's manifest."""
-        kept = {name for shard in self._shards.values() for name in shard["files"]}
-        if not self._shards:  # Another run's journal must not outlive its manifest.
-            (self.path / _JOURNAL).unlink(missing_ok=True)
-        for name in filter(_HIDDEN.fullmatch, os.listdir(self.path)):
-            if name.removeprefix(".").removesuffix(".done") not in kept:
-                (self.path / name).unlink()
-        if shown := [name for name in os.listdir(self.path) if _SHARD.fullmatch(name) or name in _BARRIERS]:
-            with self._readers_blocked():
-                for name in filter(_SHARD.fullmatch, shown):
-                    if name in kept:
-                        (self.path / name).replace(self._hidden(name))
-                    else:
-                        (self.path / name).unlink()
-        self._write_manifest()
+    def _check_claim(self) -> None:
+        if self.storage.read(_CLAIM) != self._token:
+            raise OSError(f"another run has taken over {self.storage}")
 
-    def add(self, index: int, write: Callable[[Sequence[IO[bytes]]], Counts]) -> None:
-        """Have `write` fill the files of a shard, and record it as done."""
-        names = [f"part-{index:06d}{suffix}" for suffix in SUFFIXES[self._header["options"]["format"]]]
+    def _mark_name(self, task: int, done: bool) -> str:
+        return f"{self._key}-{task:06d}.{'done' if done else 'partial'}"
+
+    def mark(self, task: int, done: bool = True) -> TaskMark | None:
+        """Return the mark of a finished task or, if not `done`, of one that was interrupted."""
+        try:
+            return TaskMark(**json.loads(self.storage.read(f"{WORK}/{self._mark_name(task, done)}") or b""))
+        except ValueError:  # It is missing, or was cut short on a store that does not write atomically.
+            return None
+
+    def put_mark(self, task: int, mark: TaskMark, done: bool) -> None:
+        name = f"{WORK}/{self._mark_name(task, done)}"
+        self._write(name, json.dumps(mark._asdict()).encode(), self._check_claim)
+
+    def holds(self, shard: Json) -> bool:
+        """Return whether the files of a shard are there, with their sizes."""
+        return all(self.storage.size(name) == size for name, size in shard["files"].items())
+
+    def add(self, task: int, index: int, write: Callable[[Sequence[IO[bytes]]], Json]) -> Json:
+        """Have `write` fill the files of a task's shard and describe them, and return its manifest entry."""
+        stem = f"part-{task:0{max(len(str(self.task_count)), 6)}d}" + f"_{index:06d}" * (index > 0)
+        names = [stem + suffix for suffix in SUFFIXES[self._header["options"]["format"]]]
         with contextlib.ExitStack() as stack:
-            drafts = [_written_atomically(self._hidden(name), self._hidden(name, "draft")) for name in names]
-            counts = write([stack.enter_context(draft) for draft in drafts])
-        files = {name: self._hidden(name).stat().st_size for name in names if self._hidden(name).exists()}
-        self._shards[index] = {"index": index, "files": files, "counts": dataclasses.asdict(counts)}
-        with (self.path / _JOURNAL).open("a") as journal:
-            journal.write(json.dumps(self._shards[index]) + "\n")
-            _flush(journal)
+            files = [stack.enter_context(self.storage.writing(name, self._check_claim)) for name in names]
+            written = write(files)
+            sizes = {name: file.tell() for name, file in zip(names, files, strict=True) if file.tell()}
+        return {"task": task, "files": sizes} | written
 
-    def finish(self, skipped: int) -> None:
-        """Give the shards their real names, and mark the output as complete."""
-        with self._readers_blocked():
-            for name in (name for shard in self._shards.values() for name in shard["files"]):
-                self._hidden(name).replace(self.path / name)
-        self.complete, self._skipped = True, skipped
-        self._write_manifest()
+    def _unmarked(self) -> set[int]:
+        names = self.storage.sizes(WORK)
+        return {task for task in range(self.task_count) if self._mark_name(task, True) not in names}
 
+    def survey(self) -> tuple[set[int], list[TaskMark]]:
+        """Return the tasks that have never been finished or, if there is none, the marks of all."""
+        unmarked = self._unmarked()
+        stored = self._own_manifest()  # read second, since the marks are removed after it is completed
+        if not (stored and stored["complete"]):
+            if unmarked:
+                return unmarked, []
+            stored = {"shards": [], "schema": ""}
+        marks = [TaskMark([], stored["schema"], stored["schema"]) for _ in range(self.task_count)]
+        for shard in stored["shards"]:
+            marks[shard["task"]].shards.append(shard)
+        marked = [task for task in range(self.task_count) if task not in unmarked]
+        with ThreadPoolExecutor(_READERS) as threads:
+            found = dict(zip(marked, threads.map(self.mark, marked), strict=True))
+        if unreadable := {task for task, mark in found.items() if mark is None}:
+            if not unreadable.isdisjoint(self._unmarked()):
+                raise OSError(f"another run has taken over {self.storage}")
+            return unreadable, []
+        return set(), [found.get(task) or mark for task, mark in enumerate(marks)]
 
-@contextlib.contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Create the folder and keep other runs out of it. The lock ends with the process."""
-    path.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(path / _LOCK).acquire(blocking=False)
-    except filelock.Timeout as error:
-        raise ValueError(f"another run is writing to {path}") from error
-    with lock:
-        yield
+    def outdated(self, marks: list[TaskMark], schema: str) -> set[int]:
+        """Return the tasks whose shards are damaged, or have another schema."""
+        intact = functools.partial(manifest.is_intact, sizes=self.storage.sizes())
+        return {task for task, mark in enumerate(marks) if mark.schema != schema or not intact(mark.shards)}
 
+    def finish(self, shards: list[Json], schema: str, inputs: list[Json]) -> None:
+        """Complete the manifest, and let readers in."""
+        kept = {name for shard in shards for name in shard["files"]}
+        self._check_claim()
+        self.storage.remove(
+            name for name in self.storage.sizes() if _SHARD.fullmatch(name) and name not in kept
+        )
+        totals = manifest.total(shards).stored()
+        rest = {"complete": True, "totals": totals, "schema": schema, "inputs": inputs, "shards": shards}
+        # One line to a key: with `indent`, Python's encoder would take seconds for a million inputs.
+        lines = (f" {json.dumps(key)}: {json.dumps(value)}" for key, value in (self._header | rest).items())
+        self._write(MANIFEST, ("{\n" + ",\n".join(lines) + "\n}\n").encode(), self._check_claim)
+        self._open_to_readers()
 
-def _stamp(path: Path) -> Json:
-    status = path.stat()
-    if not path.is_file():  # Nothing shows that a pipe carries the same data twice, so it never matches.
-        return {"path": str(path), "pipe": uuid.uuid4().hex}
-    return {"path": str(path.resolve()), "bytes": status.st_size, "modified_ns": status.st_mtime_ns}
+    def _open_to_readers(self) -> None:
+        self.storage.remove(name for name in BARRIERS if self.storage.size(name) is not None)
+        self.storage.remove_work()
 
-
-def identity(job: Job, recipe: Recipe) -> Json:
-    """Return the manifest's header. Two runs with the same one write the same rows to the same shards."""
-    return {
-        "format_version": FORMAT_VERSION,
-        "model": job.model,
-        "tokenizer": {
-            "sha256": hashlib.sha256(recipe.definition.encode()).hexdigest(),
-            "vocab_size": recipe.vocab_size,
-        },
-        "eod_id": recipe.eod_id,
-        "options": dataclasses.asdict(job.options),
-        "inputs": [_stamp(file) for path in job.inputs for file in source.members(path)],
-        "bed": job.bed and _stamp(job.bed),
-    }
-
-
-def differences(stored: Json, wanted: Json) -> list[str]:
-    """List how the run of a stored manifest differs from this one, in the user's terms."""
-    if stored["format_version"] not in range(1, FORMAT_VERSION + 1):
-        return ["format version"]
-    # Version 1 added no EOS, and hashed some tokenizers in another form. Such a run starts again.
-    restarts = stored["format_version"] == 1 and not stored["complete"] and stored["model"] == wanted["model"]
-    keys = ["tokenizer"] * (not restarts) + ["inputs", "bed"]
-    found = [key for key in keys if stored.get(key) != wanted[key]]
-    options = dataclasses.asdict(Options()) | stored.get("options", {})
-    changed = [key for key, value in wanted["options"].items() if options[key] != value]
-    found += ["--" + key.replace("_", "-") for key in changed if key not in _FREE_OPTIONS]
-    return found or ["--no-append-eod"] * (stored.get("eod_id") != wanted["eod_id"] and not restarts)
-
-
-def keepable(recipe: Recipe) -> range:
-    """Return the format versions whose releases prepared sequence for this model as this one does.
-
-    Version 2 upper-cased it for every vocabulary, and neither cut it nor counted unknowns for a Unigram
-    model. Version 1 counted unknown tokens only if the config named that token.
-    """
-    changed = recipe.vocabulary.case_matters or '"model":{"type":"Unigram"' in recipe.definition
-    counted = recipe.tokenizer.unk_token_id == recipe.unknown_id
-    return range(3 if changed else 1 if counted else 2, FORMAT_VERSION + 1)
-
-
-def can_keep(shard: Json, stored: Json, wanted: Json, versions: range) -> bool:
-    """Return whether a shard of the `stored` run is what this release would write. See `keepable`.
-
-    Version 1 also left U and unspaced letters unknown, and kept fewer columns of a BED file.
-    """
-    if stored["format_version"] != 1:
-        return stored["format_version"] in versions
-    same = stored["tokenizer"] == wanted["tokenizer"] and stored["bed"] is wanted["eod_id"] is None
-    return same and 1 in versions and not shard["counts"]["unknown"]
+    def finished_elsewhere(self) -> Counts | None:
+        """Return the totals if another process has completed the job, and remove what this one left."""
+        stored = self._own_manifest()
+        if not (stored and stored["complete"] and manifest.is_intact(stored["shards"], self.storage.sizes())):
+            return None
+        self._open_to_readers()
+        return Counts(**stored["totals"])

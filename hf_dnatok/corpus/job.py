@@ -1,8 +1,8 @@
 """What a run is asked to do, and what it reports."""
 
 import dataclasses
+import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, Literal
 
 
@@ -32,6 +32,7 @@ class Options:
     allow_unknown: bool = False
     skip_missing: bool = False
     molecule: Literal["dna", "rna", "protein", "text"] | None = None
+    dtype: Literal["uint8", "uint16", "int32"] | None = None
 
     def __post_init__(self) -> None:
         if self.window is not None and self.max_length is not None:
@@ -48,6 +49,8 @@ class Options:
             raise ValueError(f"--max-n is a share from 0 to 1, such as 0.1, not {self.max_n:g}")
         if self.soft_mask and self.format != "parquet":
             raise ValueError("--soft-mask needs --format parquet, as Megatron's files hold only ids")
+        if self.dtype and (self.format != "megatron" or self.dtype not in ("uint8", "uint16", "int32")):
+            raise ValueError("--dtype is uint8, uint16 or int32, and goes with --format megatron")
 
     @property
     def repeats(self) -> int:
@@ -61,24 +64,31 @@ class Job:
 
     Args:
         model: A tokenizer folder, or a name on the Hub.
-        inputs: Sequence files, folders of them, or patterns.
+        inputs: Sequence files, folders of them, or patterns. A string may be an fsspec URL.
         options: How to cut and write the rows.
         bed: Intervals to encode in place of whole records.
 
     Example:
         >>> from hf_dnatok.corpus import Job
-        >>> Job(MODEL, [Path("genome.fa")]).options.shard_size
+        >>> Job(MODEL, ["genome.fa"]).options.shard_size
         128000000
     """
 
     model: str
-    inputs: Sequence[Path]
+    inputs: Sequence[str | os.PathLike[str]]
     options: Options = dataclasses.field(default_factory=Options)
-    bed: Path | None = None
+    bed: str | os.PathLike[str] | None = None
 
     def __post_init__(self) -> None:
         if self.options.skip_missing and self.bed is None:
             raise ValueError("--skip-missing goes with --bed")
+        if isinstance(self.inputs, str | os.PathLike) or not self.inputs:
+            raise ValueError("inputs must be a list of at least one file, folder, pattern or URL")
+
+    @property
+    def side_files(self) -> dict[str, str | os.PathLike[str]]:
+        """The files other than the inputs that the output depends on, by the name of their field."""
+        return {key: path for key in ("bed",) if (path := getattr(self, key)) is not None}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,6 +109,12 @@ class Counts:
     """Those of them that are neither N nor unknown because of an N."""
     stray_letters: str = ""
     """The letters among those that are not bases."""
+    tasks_left: int = 0
+    """Tasks that other ranks have yet to finish. The folder is whole if there is none."""
+
+    def stored(self) -> dict[str, Any]:
+        """Return the counts as the manifest has them."""
+        return {name: value for name, value in vars(self).items() if name != "tasks_left"}
 
     def __add__(self, other: "Counts") -> "Counts":
         sums: dict[str, Any] = {name: value + getattr(other, name) for name, value in vars(self).items()}

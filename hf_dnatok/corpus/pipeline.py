@@ -1,134 +1,194 @@
-"""A run from start to end. Reading, tokenizing and writing each have a thread."""
+"""A run from start to end: plan the tasks, run this rank's share, and finish the folder after the last."""
 
 import contextlib
 import dataclasses
 import functools
-import itertools
-import operator
-from collections.abc import Callable, Iterable, Iterator
+import os
+import tempfile
+import warnings
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from tqdm import tqdm
 
-from hf_dnatok.corpus import unknowns
-from hf_dnatok.corpus.folder import Folder, identity, keepable, locked
-from hf_dnatok.corpus.inputs import Inputs, Records, in_shards
+from hf_dnatok.corpus import manifest, unknowns
+from hf_dnatok.corpus.folder import Folder
+from hf_dnatok.corpus.inputs import Inputs
 from hf_dnatok.corpus.job import Counts, Job
+from hf_dnatok.corpus.other_columns import OtherColumns, common_types, guess_schema
 from hf_dnatok.corpus.recipe import Recipe
-from hf_dnatok.corpus.shards import Encoded, ShardRows, write_shard
-from hf_dnatok.files.reader import find_inputs
+from hf_dnatok.corpus.runner import Assignment, run_here
+from hf_dnatok.corpus.tasks import Task, labels_of, plan_tasks, share_of
+from hf_dnatok.files.header import Wanted
+from hf_dnatok.files.listing import list_inputs, shown
+from hf_dnatok.files.remote import is_url
 from hf_dnatok.hf.tokenizer import DNATokenizerFast
-from hf_dnatok.runtime.threads import ahead, imported
-
-Numbered = Iterable[tuple[int, Records]]
+from hf_dnatok.runtime.threads import imported
 
 
-def _pending(shards: Numbered, folder: Folder) -> Iterator[tuple[int, Records]]:
-    """Yield the records of the shards that `folder` lacks."""
-    for index, shard in itertools.groupby(shards, operator.itemgetter(0)):
-        if (done := folder.done(index)) is None:
-            yield from shard
-            continue
-        read = sum((Counts(len(records.names), int(records.lengths.sum())) for _, records in shard), Counts())
-        if read != Counts(done.records, done.bases):
-            raise ValueError(
-                f"shard {index} in {folder.path} was made from other records than the inputs give now; "
-                "start again with --overwrite"
-            )
+def _check_arguments(device: str, ray: str | None, rank: int, world_size: int, overwrite: bool) -> None:
+    if not 0 <= rank < world_size:
+        raise ValueError(f"--rank counts from 0 and must be below --world-size, not {rank} of {world_size}")
+    if overwrite and world_size > 1:
+        raise ValueError("with --overwrite, each rank would remove the others' work; delete the folder first")
+    if ray == "local":
+        raise ValueError(
+            "--ray takes the address of a cluster; without it, all of this machine's cores are used"
+        )
+    if ray is not None and device not in ("cpu", "cuda"):
+        raise ValueError(f"with --ray, --device is cpu or cuda, as Ray assigns the GPUs; got {device!r}")
 
 
-def _encode_here(recipe: Recipe, pending: Numbered, folder: Folder, advance: Callable[..., None]) -> None:
-    def encoded() -> Iterator[tuple[int, Encoded]]:
-        for index, records in pending:
-            for part in ShardRows(recipe, records):
-                advance(part.counts)
-                yield index, part
-        advance(Counts(), final=True)  # Before the last shard is kept, so that a small run leaves none.
-
-    # Enough to go on tokenizing while a finished shard is flushed; a row may be a whole chromosome.
-    depth = 2 if recipe.options.window or recipe.options.max_length else 1
-    with contextlib.closing(ahead(encoded(), depth)) as parts:
-        for index, shard in itertools.groupby(parts, operator.itemgetter(0)):
-            folder.add(index, functools.partial(write_shard, recipe, (part for _, part in shard)))
+def _absolute(location: str | os.PathLike[str]) -> str:
+    return location if is_url(location := os.fspath(location)) else os.path.abspath(location)
 
 
-def _first(stream: Iterator[Records], job: Job, recipe: Recipe) -> list[Records]:
-    """Read the first records, so that a wrong column, format or vocabulary fails before output is removed."""
-    if (records := next(stream, None)) is None:
-        lacking = f"interval of {job.bed} on a contig of" if job.bed else "record in"
-        raise ValueError(f"there is no {lacking} {', '.join(map(str, job.inputs))}")
-    recipe.encoder(records.kmers)
-    recipe.warn_of_no_boundary()
-    return [records]
+class _Run:
+    """A job with its plan and its folder."""
+
+    def __init__(self, job: Job, output: str, recipe: Recipe) -> None:
+        self._job, self._recipe = job, recipe
+        self.files = list_inputs(job.inputs)
+        self._labels = labels_of(self.files)
+        self.tasks = plan_tasks(self.files, self._labels, None if job.bed else job.options.shard_size)
+        others = {key: list_inputs([path])[0] for key, path in job.side_files.items()}
+        header = manifest.header_of(job, recipe, self.files, self._labels, others)
+        self.folder = Folder(output, header, len(self.tasks))
+
+    def _no_record(self) -> ValueError:
+        bed, inputs = self._job.bed, ", ".join(shown(os.fspath(path)) for path in self._job.inputs[:5])
+        lacking = f"interval of {shown(os.fspath(bed))} on a contig of" if bed else "record in"
+        return ValueError(f"there is no {lacking} {inputs}")
+
+    def try_first_records(self) -> None:
+        """Fail on a wrong column, format or vocabulary, while the output to be replaced is still there."""
+        if any(file.version is None for file in self.files):  # A pipe can be read only once.
+            return
+        with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
+            inputs = Inputs(self._job, self._recipe.spelling, Path(scratch))
+            found = (one for task in self.tasks for one in inputs.records(task, OtherColumns("", False)))
+            if (records := next(found, None)) is None:
+                raise self._no_record()
+        self._recipe.encoder(records.kmers)
+
+    def work(self, share: list[Task], execute: Callable[[Assignment, Sequence[Task]], Counts]) -> Counts:
+        """Run the unfinished tasks of `share`. Then, if no task is left, check all and finish the folder."""
+        job, folder, untried, counts = self._job, self.folder, share, Counts()
+        unfinished, marks = folder.survey()
+        while own := [task for task in untried if task.number in unfinished]:  # again for a damaged mark
+            schema = ""
+            if job.options.format == "parquet" and not job.bed:
+                schema = guess_schema(self.files, Wanted.of(job.options.column), self._recipe.spelling)
+            folder.claim(schema)
+            counts += execute(Assignment(job, folder, schema, settled=False), own)
+            untried = [task for task in untried if task.number not in unfinished]
+            unfinished, marks = folder.survey()
+        if unfinished:
+            return dataclasses.replace(counts, tasks_left=len(unfinished))
+        folder.claim(schema := common_types(mark.needed for mark in marks))
+        if outdated := folder.outdated(marks, schema):
+            if len(self.tasks) > 1 and any(mark.schema != schema for mark in marks):
+                warnings.warn(
+                    "the tables' other columns are not as their first rows suggested, so the shards are "
+                    "written again. Ranks that have ended can be started again to share that work",
+                    stacklevel=1,
+                )
+            first = share[0].number if share else 0  # So ranks that do this together start far apart.
+            again = [task for task in self.tasks[first:] + self.tasks[:first] if task.number in outdated]
+            execute(Assignment(job, folder, schema, settled=True), again)
+            unfinished, marks = folder.survey()
+            if unfinished or folder.outdated(marks, schema):
+                raise OSError(f"the shards in {folder.storage} changed meanwhile; run the same command again")
+        shards = [shard for mark in marks for shard in mark.shards]
+        if not (totals := manifest.total(shards)).records:
+            raise self._no_record()
+        unknowns.check(totals, job.options, final=True)
+        inputs = [
+            {"file": label, "bytes": file.size} for label, file in zip(self._labels, self.files, strict=True)
+        ]
+        folder.finish(shards, schema, inputs)
+        return totals
 
 
 def encode_corpus(
     job: Job,
-    output: Path,
+    output: str | os.PathLike[str],
     *,
-    device: str = "cpu",
+    rank: int = 0,
+    world_size: int = 1,
     ray: str | None = None,
+    device: str = "cpu",
     overwrite: bool = False,
     progress: bool = False,
 ) -> Counts:
-    """Tokenize sequence files into shards, or finish a run that was interrupted.
+    """Tokenize sequence files into shards on all cores, or finish a run that was interrupted.
 
-    The files depend on `job` alone: not on the device, on Ray, or on how often the run was interrupted.
+    The files depend on `job` alone: not on the cores, ranks, Ray or device, or on interruptions.
 
     Args:
         job: The model, the inputs and the options.
-        output: A new folder, or that of a run of the same job.
+        output: A new folder or URL, or that of a run of the same job.
+        rank: Which share of the tasks to run, from 0. The last rank to end completes the folder.
+        world_size: The number of ranks.
+        ray: The address of a Ray cluster to run the tasks on.
         device: Where to tokenize: "cpu", "cuda" or "cuda:N".
-        ray: The address of a Ray cluster to tokenize on, or "local" to start one.
-        overwrite: Replace the shards of another job.
+        overwrite: Replace the shards of an earlier run.
         progress: Show a progress bar.
 
     Returns:
-        The counts of all shards in the folder.
+        The counts of the whole folder or, while other ranks have `tasks_left`, of this call's own tasks.
 
     Example:
         >>> from hf_dnatok.corpus import Job, Options, encode_corpus
         >>> _ = Path("genome.fa").write_text(">chr1\\nGATTACAggcttAACCGTATGCAT\\n")
-        >>> counts = encode_corpus(Job(MODEL, [Path("genome.fa")], Options(window=16)), Path("tokens"))
+        >>> counts = encode_corpus(Job(MODEL, ["genome.fa"], Options(window=16)), "tokens")
         >>> counts.bases, counts.rows
         (24, 2)
     """
-    job, output = dataclasses.replace(job, inputs=find_inputs(job.inputs, job.options.column)), Path(output)
-    tokenizer = DNATokenizerFast.from_pretrained(job.model, device=device if ray is None else "cpu")
-    recipe = Recipe(tokenizer, job.options)
-    header = identity(job, recipe)
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(locked(output))
-        if overwrite and any(path.resolve().parent == output.resolve() for path in job.inputs):
-            raise ValueError(f"{output} holds an input, so it cannot be overwritten")
-        folder = Folder(output, header, overwrite, keepable(recipe))
-        if folder.complete:
-            return folder.totals
-        encode = _encode_here
-        if ray is not None:
-            cluster = imported("hf_dnatok.corpus.cluster")
-            stack.enter_context(cluster.connected(ray, device))
-            encode = functools.partial(cluster.encode, device)
-        inputs = Inputs(job, recipe.spelling, output)
-        stream = stack.enter_context(contextlib.closing(ahead(iter(inputs), 1)))
-        # A list's iterator lets go of it at its end, so the first chromosome does not stay in memory.
-        records = itertools.chain(iter(_first(stream, job, recipe)), stream)
-        folder.begin()
-        bar = tqdm(
-            unit="bp", unit_scale=True, initial=folder.totals.bases, smoothing=0.05, disable=not progress
+    _check_arguments(device, ray, rank, world_size, overwrite)
+    if (output := os.fspath(output)).startswith(("http://", "https://")):
+        raise ValueError(
+            f"{shown(output)}: HTTP cannot be written to; choose a folder, or a URL such as s3://"
         )
-        stack.enter_context(bar)
-        totals = folder.totals
+    if ray is not None:  # Its workers have other working directories.
+        paths: dict[str, Any] = {key: _absolute(path) for key, path in job.side_files.items()}
+        job, output = (
+            dataclasses.replace(job, inputs=list(map(_absolute, job.inputs)), **paths),
+            _absolute(output),
+        )
+    tokenizer = DNATokenizerFast.from_pretrained(job.model, device=device if ray is None else "cpu")
+    run = _Run(job, output, recipe := Recipe(tokenizer, job.options))
+    if (ray is not None or world_size > 1) and any(file.version is None for file in run.files):
+        raise ValueError("a pipe has only one reader, so it goes with neither --world-size nor --ray")
+    if overwrite:
+        parents = {os.path.dirname(file.location) for file in run.files}
+        if os.path.realpath(output) in map(os.path.realpath, parents):
+            raise ValueError(f"{shown(output)} holds an input, so it cannot be overwritten")
+    if (totals := run.folder.inspect(job, overwrite)) is not None:
+        return totals
+    if run.folder.replaces_output:
+        run.try_first_records()
+    recipe.warn_of_no_boundary()
+    with contextlib.ExitStack() as stack:
+        run_tasks = functools.partial(run_here, device, recipe)
+        if ray is not None:
+            stack.enter_context((cluster := imported("hf_dnatok.corpus.cluster")).connected(ray))
+            run_tasks = functools.partial(cluster.run_on_ray, device, recipe)
 
-        def advance(counts: Counts, final: bool = False) -> None:
-            """Count new rows, and stop a run in which too much is unknown."""
-            nonlocal totals
-            totals += counts
-            bar.total = totals.bases if final else inputs.expected or None
-            bar.update(counts.bases)
-            unknowns.check(totals, job.options, final=final)
+        def execute(assignment: Assignment, tasks: Sequence[Task]) -> Counts:
+            expected = sum(task.weight for task in tasks)
+            with tqdm(
+                total=expected, unit="bp", unit_scale=True, smoothing=0.05, disable=not progress
+            ) as bar:
+                counts = run_tasks(assignment, tasks, bar.update)
+                bar.total = bar.n
+            return counts
 
-        encode(recipe, _pending(in_shards(records, job.options.shard_size), folder), folder, advance)
-        advance(Counts(), final=True)
-        folder.finish(inputs.skipped)
-        return folder.totals
+        try:
+            run.folder.begin(overwrite)
+            return run.work(share_of(run.tasks, rank, world_size), execute)
+        except OSError:  # That is how a rank that runs twice finds out that the other has finished.
+            if overwrite or (totals := run.folder.finished_elsewhere()) is None:
+                raise
+            return totals

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterable, Iterator, Sequence
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +19,7 @@ from hf_dnatok.files import batch as arrow
 from hf_dnatok.passes.outputs import IDS, OFFSETS, RANGES, SAMPLES, SOFT_MASK
 
 SUFFIXES = {"parquet": (".parquet",), "megatron": (".bin", ".idx")}
+_MEGATRON_CODES = {"uint8": 1, "uint16": 8, "int32": 4}  # for the type of the ids, in the index's header
 _PLUS, _MINUS = np.frombuffer(b"+-", np.uint8)
 
 
@@ -112,6 +113,7 @@ class ShardRows:
         shift = records.origins[rows.records] - self._offsets[rows.records]
         strands = arrow.strings(np.where(rows.minus, _MINUS, _PLUS), np.arange(count + 1))
         columns = {
+            "file": records.files.take(owners).cast(pa.string()),
             "name": records.names.take(owners).cast(pa.string()),
             "start": arrow.numbers(rows.starts + shift),
             "end": arrow.numbers(rows.ends + shift),
@@ -155,38 +157,46 @@ class ShardRows:
 
 
 def _write_megatron(
-    tables: Iterator[pa.Table], data: IO[bytes], index: IO[bytes], vocab_size: int, eod_id: int | None = None
+    tables: Iterator[pa.Table], data: IO[bytes], index: IO[bytes], dtype: str, eod_id: int | None = None
 ) -> None:
     """Write Megatron's indexed dataset, version 1, with each row a document of one sequence."""
-    # The type that Megatron's own preprocessing picks, and its code in the header.
-    dtype, code = (np.dtype("<u2"), 8) if vocab_size < 65500 else (np.dtype("<i4"), 4)
-    parts = []
-    for ids, bounds in (arrow.flattened(chunk) for table in tables for chunk in table["input_ids"].chunks):
-        ids = ids.astype(dtype)
+    kind, parts = np.dtype(dtype).newbyteorder("<"), []
+    for ids, bounds in (arrow.flattened(chunk) for table in tables for chunk in table[IDS].chunks):
+        if (largest := max(ids.max(initial=0), eod_id or 0)) > np.iinfo(kind).max:
+            raise ValueError(
+                f"the id {largest} does not fit {dtype}; choose a wider --dtype, or leave it out"
+            )
+        ids = ids.astype(kind)
         data.write((ids if eod_id is None else np.insert(ids, bounds[1:], eod_id)).data)
         parts.append(np.diff(bounds) + (eod_id is not None))
     if not data.tell():
         return
     lengths = np.concatenate(parts)
-    index.write(struct.pack("<9sQBQQ", b"MMIDIDX", 1, code, len(lengths), len(lengths) + 1))
+    index.write(struct.pack("<9sQBQQ", b"MMIDIDX", 1, _MEGATRON_CODES[dtype], len(lengths), len(lengths) + 1))
     index.write(lengths.astype("<i4").data)
-    index.write((arrow.offsets_of(lengths)[:-1] * dtype.itemsize).astype("<i8").data)
+    index.write((arrow.offsets_of(lengths)[:-1] * kind.itemsize).astype("<i8").data)
     index.write(np.arange(len(lengths) + 1, dtype="<i8").data)
 
 
-def write_shard(recipe: Recipe, parts: Iterable[Encoded], files: Sequence[IO[bytes]]) -> Counts:
-    """Write `parts` to one file for each of the format's suffixes. With no rows, nothing is written."""
-    total = Counts()
+def write_shard(recipe: Recipe, parts: Iterable[Encoded], files: Sequence[IO[bytes]]) -> dict[str, Any]:
+    """Write `parts` to a file for each of the format's suffixes, and return what the manifest says of them.
+
+    With no rows, nothing is written.
+    """
+    total, groups = Counts(), []
 
     def tables() -> Iterator[pa.Table]:
         nonlocal total
         for table, counts in parts:
             total += counts
             if len(table):
+                groups.append(len(table))
                 yield table
 
     if recipe.options.format == "parquet":
         write_parquet(tables(), files[0])
-    else:
-        _write_megatron(tables(), files[0], files[1], recipe.vocab_size, recipe.eod_id)
-    return total
+        return {"counts": total.stored(), "row_groups": groups}
+    # The default is the type that Megatron's own preprocessing picks.
+    dtype = recipe.options.dtype or ("uint16" if recipe.vocab_size < 65500 else "int32")
+    _write_megatron(tables(), files[0], files[1], dtype, recipe.eod_id)
+    return {"counts": total.stored()}

@@ -23,6 +23,7 @@ class Batch(NamedTuple):
     progress: float = 0.0  # roughly the share of the file that has been read, or 0 if that is unknown
     kmers: str | None = None  # "adjacent" or "overlapping", if the cells were spaced k-mers
     tagged: bool = False  # whether the sequences hold tags
+    numbered: bool = False  # whether the names are the indices of a table's rows
 
 
 class RowBlock(NamedTuple):

@@ -11,7 +11,8 @@ import pyarrow as pa
 
 from hf_dnatok.files import alphabet, batch, formats
 from hf_dnatok.files.alphabet import STRIDE, UPPER_CASE, copy_bases, is_letter
-from hf_dnatok.files.source import FormatError, open_bytes, share_read
+from hf_dnatok.files.ranges import ByteRange, open_range
+from hf_dnatok.files.source import FormatError, share_read
 from hf_dnatok.kernels.fields import LOWER_A
 from hf_dnatok.runtime.jit import Compiled, inlined, jit
 
@@ -209,14 +210,13 @@ class _Scanned:
         self.path, self.letters = path, letters
         self.state = np.zeros(5, np.int64)
         self.state[LINE] = line
+        self.base_offsets, self.name_offsets = np.empty((2, batch.RECORDS + 1), np.int64)
         self._taken = 0
         self._renew()
 
     def _renew(self) -> None:
         self.bases = np.empty(min(self.state[SIZE], batch.BASES) * 5 // 4, np.uint8)
         self.names = np.empty(0, np.uint8)
-        self.base_offsets = np.zeros(batch.RECORDS + 1, np.int64)
-        self.name_offsets = np.zeros(batch.RECORDS + 1, np.int64)
         self.state[[COUNT, SIZE, NAME_SIZE]] = 0
 
     def scan(self, scanner: Compiled, text: np.ndarray) -> tuple[int, int]:
@@ -230,8 +230,9 @@ class _Scanned:
         """Return the records so far, and start on new arrays."""
         count = int(self.state[COUNT])
         self.base_offsets[count], self.name_offsets[count] = self.state[[SIZE, NAME_SIZE]]
-        names = batch.strings(self.names[: self.state[NAME_SIZE]].copy(), self.name_offsets[: count + 1])
-        sequences = batch.strings(self.bases[: self.state[SIZE]], self.base_offsets[: count + 1])
+        name_offsets, base_offsets = self.name_offsets[: count + 1], self.base_offsets[: count + 1]
+        names = batch.strings(self.names[: self.state[NAME_SIZE]].copy(), name_offsets.copy())
+        sequences = batch.strings(self.bases[: self.state[SIZE]], base_offsets.copy())
         try:
             names.validate(full=True)
         except pa.ArrowInvalid as error:
@@ -291,9 +292,9 @@ def opening(stream: BinaryIO) -> tuple[bytes, int]:
     return block[start:], len((block[:start] + b">").splitlines())
 
 
-def read(path: Path, uppercase: bool) -> Iterator[batch.Batch]:
+def read(path: Path, uppercase: bool, within: ByteRange | None = None) -> Iterator[batch.Batch]:
     """Yield the records of a FASTA or FASTQ file. Its first header says which it is."""
-    with open_bytes(path) as stream:
+    with open_range(path, within) as stream:
         block, line = opening(stream)
         if block[:1] not in b">@":
             raise FormatError(

@@ -17,6 +17,7 @@ from pyarrow.json import ReadOptions, read_json
 
 from hf_dnatok.files import batch, source
 from hf_dnatok.files.header import Wanted
+from hf_dnatok.files.ranges import ByteRange, can_split, open_range
 from hf_dnatok.files.source import FormatError, NoSequenceError, require_utf8, share_read
 
 _JSON_FORMS = "expected one JSON object a line, or one array of objects or strings"
@@ -45,8 +46,15 @@ def _is_exact(cells: pa.ChunkedArray) -> bool:
     return cells.type in (pa.string(), pa.int64(), pa.bool_(), pa.null())
 
 
-def read(path: Path, wanted: Wanted) -> Iterator[batch.RowBlock]:
-    """Yield the wanted columns of a JSON file. A key that a row lacks is null."""
+def count_rows(path: Path, within: ByteRange) -> int:
+    """Count the rows in a range of JSON Lines."""
+    with open_range(path, within) as stream:
+        blocks = source.TextBlocks(stream, batch.BASES).blocks(0)
+        return sum(bool(line.strip()) for block in blocks for line in block.splitlines())
+
+
+def read(path: Path, wanted: Wanted, within: ByteRange | None = None) -> Iterator[batch.RowBlock]:
+    """Yield the wanted columns of a JSON file, or of a range of it. A key that a row lacks is null."""
     keys: dict[str, Any] = {}  # those of all rows so far, in order
 
     def from_values(rows: list[Any], numbers: Sequence[int], unit: str) -> Iterator[batch.RowBlock]:
@@ -60,7 +68,11 @@ def read(path: Path, wanted: Wanted) -> Iterator[batch.RowBlock]:
         table = pa.table({name: _column([row.get(name) for row in rows]) for name in names})
         return batch.RowBlock(table, numbers, share_read(stream), unit).split()
 
-    with source.open_bytes(path) as stream:
+    if within and within.start and can_split(path):  # Every range must choose the same columns.
+        with source.open_bytes(path) as stream:
+            top = next(line for line in source.TextBlocks(stream, 1 << 16).top() if not line.isspace())
+            keys.update(dict.fromkeys(_loads(path, top, 1)))
+    with open_range(path, within) as stream:
         text = source.TextBlocks(stream, batch.BASES)
         line, top = next((pair for pair in enumerate(text.top(), 1) if not pair[1].isspace()), (1, b""))
         if top.strip() == b"{":

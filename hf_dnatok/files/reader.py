@@ -3,20 +3,21 @@
 import itertools
 import os
 import re
-import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from hf_dnatok.files import fastx, formats, source
+from hf_dnatok.files import fastx, formats
 from hf_dnatok.files.alphabet import Spelling
 from hf_dnatok.files.batch import Batch
 from hf_dnatok.files.header import Wanted
-from hf_dnatok.files.source import NoSequenceError, open_bytes
+from hf_dnatok.files.listing import InputFile, list_inputs
+from hf_dnatok.files.ranges import ByteRange
+from hf_dnatok.files.source import FormatError, NoSequenceError, open_bytes
 from hf_dnatok.runtime.threads import imported
 
 _LINE_OF_SEQUENCE = re.compile(rb"[A-Za-z]+\s*([\r\n]|$)")
-_INDEXES = (".fai", ".gzi", ".bai", ".pbi", ".dict", ".md5", ".md")
+RANGE_READERS = ("fastx", "jsonl", "twobit", "columnar")
 _STRINGS = 2048  # Strings are made this many at a time, so that Python reuses their memory.
 
 
@@ -42,7 +43,7 @@ def format_of(path: Path) -> formats.Format:
     format = formats.by_suffix(path)
     if format not in (None, formats.TEXT):
         return format
-    if not path.is_file():
+    if isinstance(path, Path) and not path.is_file():
         return formats.FASTA
     with open_bytes(path) as stream:
         block = fastx.opening(stream)[0]
@@ -51,50 +52,41 @@ def format_of(path: Path) -> formats.Format:
     return next(marked, formats.TEXT if is_lines else formats.FASTA)
 
 
-def _holds_sequence(path: Path, wanted: Wanted) -> bool:
-    """Return whether an entry of a folder is a sequence file. A table must have a sequence column."""
-    if path.is_dir():
-        return source.is_dataset(path)
-    if formats.by_suffix(path) is None:
-        return False
-    try:
-        if format_of(path).table:
-            next(read_file(path, wanted), None)
-    except NoSequenceError:
-        return False
-    except ValueError:  # Reading the file will report it.
-        pass
-    return True
-
-
 def find_inputs(paths: Iterable[str | os.PathLike[str]], column: str | int | None = None) -> list[Path]:
     """Return `paths`, with each folder or pattern replaced by its sequence files."""
-    found, wanted = [], Wanted.of(column)
-    for path in map(Path, paths):
-        if (entries := source.listed(path)) is None:
-            path.stat()  # Report a missing file now, and not after the others have been read.
-            found.append(path)
-            continue
-        held = {entry: _holds_sequence(entry, wanted) for entry in entries if entry.suffix not in _INDEXES}
-        if not any(held.values()):
-            raise FileNotFoundError(
-                f"there is no sequence file in {path}; the suffixes are {formats.MAIN_SUFFIXES}"
-            )
-        found += filter(held.get, held)
-        entered = {parent for entry in held for parent in entry.parents}
-        if others := [entry.name for entry in held if not held[entry] and entry not in entered]:
-            shown = ", ".join(others[:5]) + f" and {len(others) - 5} more" * (len(others) > 5)
-            warnings.warn(f"in {path}, these are not sequence files and are left out: {shown}", stacklevel=2)
-    return found
+
+    def holds_sequence(file: InputFile) -> bool:
+        try:
+            if format_of(file.path).table and not file.path.is_dir():
+                next(read_file(file.path, Wanted.of(column)), None)
+        except NoSequenceError:
+            return False
+        except ValueError:  # Reading the file will report it.
+            pass
+        return True
+
+    return [file.path for file in list_inputs(paths, holds_sequence)]
 
 
 def read_file(
-    path: Path, wanted: Wanted, uppercase: bool = False, spelling: Spelling | None = None
+    path: Path,
+    wanted: Wanted,
+    uppercase: bool = False,
+    spelling: Spelling | None = None,
+    within: ByteRange | None = None,
 ) -> Iterator[Batch]:
-    """Yield the batches of one input. `spelling` says what a table's cells may hold besides sequence."""
+    """Yield the batches of one input, or of a range of it if its reader is among `RANGE_READERS`.
+
+    `spelling` says what a table's cells may hold besides sequence. Rows with no name count from the range.
+    """
     if (format := format_of(path)).table:
-        return imported("hf_dnatok.files.tables").read(path, wanted, uppercase, spelling or Spelling())
-    return imported(f"hf_dnatok.files.{format.reader}").read(path, uppercase)
+        return imported("hf_dnatok.files.tables").read(
+            path, wanted, uppercase, spelling or Spelling(), within
+        )
+    if format.reader == "bam" and not isinstance(path, Path):
+        raise FormatError(f"{path}: BAM is read only from a local file")
+    reader = imported(f"hf_dnatok.files.{format.reader}")
+    return reader.read(path, uppercase, within) if within else reader.read(path, uppercase)
 
 
 def read_batches(
@@ -107,7 +99,7 @@ def read_batches(
     r"""Read the records of `read_sequences` as Arrow arrays, several megabytes at a time.
 
     Args:
-        path: A sequence file, a folder of them, or a glob pattern.
+        path: A sequence file, a folder of them, a glob pattern, or the URL of one of those.
         column: A table's sequence column, by name or by number from 1.
         uppercase: Whether to upper-case the sequences.
         others: Whether to keep a table's other columns, in `columns`. Their types may differ by batch.
@@ -136,7 +128,7 @@ def read_sequences(path: str | os.PathLike[str], *, column: str | int | None = N
     r"""Read the records of FASTA, FASTQ, 2bit, GenBank, unaligned BAM, or a table, in file order.
 
     Args:
-        path: A sequence file, a folder of them, or a glob pattern. Text formats may be compressed.
+        path: A sequence file, a folder of them, a glob pattern, or the URL of one of those.
         column: A table's sequence column, by name or by number from 1. The default is the one called
             `sequence`, `seq`, `sequences` or `text` or, with no header, the one that holds nucleotides.
 

@@ -3,7 +3,6 @@
 import bz2
 import codecs
 import contextlib
-import glob
 import io
 import itertools
 import json
@@ -30,6 +29,7 @@ else:
 
 _DECOMPRESSORS = {b"BZh": bz2.BZ2Decompressor, b"\xfd7z": lzma.LZMADecompressor}
 _DAMAGE: tuple[Any, ...] = (EOFError, OSError, zlib.error, isal_zlib.error, lzma.LZMAError, ZstdError)
+UNREACHABLE = (ConnectionError, FileNotFoundError, PermissionError)  # These say nothing about the content.
 _BGZIP_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
 
 
@@ -71,40 +71,46 @@ class _Streams(io.RawIOBase):
 
 
 def share_read(stream: IO[Any]) -> float:
-    """Return how far the file under `stream` has been read, from 0 to 1. For a pipe it is 0."""
-    status = os.fstat(stream.fileno())
-    if not stat.S_ISREG(status.st_mode):
-        return 0.0
-    return os.lseek(stream.fileno(), 0, os.SEEK_CUR) / max(status.st_size, 1)
+    """Return how far the file under `stream` has been read, from 0 to 1. For all but a local file it is 0."""
+    with contextlib.suppress(OSError):
+        if stat.S_ISREG((status := os.fstat(stream.fileno())).st_mode):
+            return os.lseek(stream.fileno(), 0, os.SEEK_CUR) / max(status.st_size, 1)
+    return 0.0
 
 
-def _check_ending(path: Path) -> None:
+def _check_ending(path: Path, file: io.BufferedReader) -> None:
     """Raise for the truncations that a decompressor misses: an empty file, and bgzip cut between blocks."""
-    with path.open("rb") as file:
-        head = file.read(16)
-        if not head and path.suffix.lower() in COMPRESSED:
-            raise EOFError("it has no bytes")
-        if head[:4] == _BGZIP_END[:4] and head[12:] == _BGZIP_END[12:16]:
-            file.seek(max(file.seek(0, os.SEEK_END) - len(_BGZIP_END), 0))
-            if file.read() != _BGZIP_END:
-                raise EOFError("bgzip's end-of-file block is missing")
+    head = file.peek(16)[:16]
+    if not head and path.suffix.lower() in COMPRESSED:
+        raise EOFError("it has no bytes")
+    if head[:4] == _BGZIP_END[:4] and head[12:] == _BGZIP_END[12:16]:
+        file.seek(max(file.seek(0, os.SEEK_END) - len(_BGZIP_END), 0))
+        if file.read() != _BGZIP_END:
+            raise EOFError("bgzip's end-of-file block is missing")
+        file.seek(0)
+
+
+@contextlib.contextmanager
+def damage_reported(path: Path) -> Iterator[None]:
+    """Turn a decompressor's error into one that names the file."""
+    try:
+        yield
+    except UNREACHABLE:
+        raise
+    except _DAMAGE as error:
+        raise FormatError(f"{path}: the file is truncated or damaged ({error})") from error
 
 
 @contextlib.contextmanager
 def open_bytes(path: Path) -> Iterator[BinaryIO]:
     """Open `path`, which may be a pipe, as a stream of decompressed bytes."""
-    with path.open("rb") as raw:
-        try:
-            if path.is_file():
-                _check_ending(path)
-            joined = _DECOMPRESSORS.get(raw.peek(3)[:3])
-            # No threads or helper programs: those report a damaged file late, or only on closing.
-            with (
-                io.BufferedReader(_Streams(raw, joined)) if joined else xopen(raw, "rb", threads=0) as stream
-            ):
-                yield stream
-        except _DAMAGE as error:
-            raise FormatError(f"{path}: the file is truncated or damaged ({error})") from error
+    with path.open("rb") as raw, damage_reported(path):
+        if raw.seekable():
+            _check_ending(path, raw)
+        joined = _DECOMPRESSORS.get(raw.peek(3)[:3])
+        # No threads or helper programs: those report a damaged file late, or only on closing.
+        with io.BufferedReader(_Streams(raw, joined)) if joined else xopen(raw, "rb", threads=0) as stream:
+            yield stream
 
 
 def _line_blocks(stream: BinaryIO, size: int) -> Iterator[bytes]:
@@ -189,15 +195,6 @@ def members(path: Path) -> list[Path]:
     if len(splits) != 1:  # Mixing them would put test rows among the training rows.
         raise FormatError(f"{path} has the splits {splits}; name those to read, as in {path / 'train'}")
     return members(path / splits[0])
-
-
-def listed(path: Path) -> list[Path] | None:
-    """Return the entries of a folder or the matches of a pattern in name order, or None for one input."""
-    if path.is_dir() and not is_dataset(path):
-        return sorted(entry for entry in path.iterdir() if not entry.name.startswith("."))
-    if not path.exists() and glob.escape(str(path)) != str(path):
-        return sorted(map(Path, glob.glob(str(path), recursive=True)))
-    return None
 
 
 class Mapped(NamedTuple):

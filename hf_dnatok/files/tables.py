@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from hf_dnatok.files import alphabet, batch, formats
 from hf_dnatok.files.alphabet import Spelling
 from hf_dnatok.files.header import Wanted, find_column
+from hf_dnatok.files.ranges import ByteRange
 from hf_dnatok.files.source import FormatError, share_read
 from hf_dnatok.runtime.threads import imported
 
@@ -101,7 +102,7 @@ def _records(table: pa.Table, letters: np.ndarray, spelling: Spelling, first: in
     else:
         labels = batch.numbers(np.arange(first, first + len(table))).cast(pa.large_string())
     records = _read_cells(labels, cells, letters, spelling)
-    return records._replace(columns=table.select(others) if others else None)
+    return records._replace(columns=table.select(others) if others else None, numbered=not name)
 
 
 def _batches(
@@ -117,14 +118,17 @@ def _batches(
         first += len(table)
 
 
-def read_runs(path: Path, wanted: Wanted) -> Iterator[batch.RowBlock]:
-    """Yield the wanted columns of a table in any format."""
-    return imported(f"hf_dnatok.files.{formats.table_format(path).reader}").read(path, wanted)
+def read_runs(path: Path, wanted: Wanted, within: ByteRange | None = None) -> Iterator[batch.RowBlock]:
+    """Yield the wanted columns of a table in any format. JSON Lines and Parquet can be read by range."""
+    reader = imported(f"hf_dnatok.files.{formats.table_format(path).reader}")
+    return reader.read(path, wanted, within) if within else reader.read(path, wanted)
 
 
-def read(path: Path, wanted: Wanted, uppercase: bool, spelling: Spelling) -> Iterator[batch.Batch]:
+def read(
+    path: Path, wanted: Wanted, uppercase: bool, spelling: Spelling, within: ByteRange | None = None
+) -> Iterator[batch.Batch]:
     """Yield the records of a table."""
-    return _batches(path, read_runs(path, wanted), uppercase, spelling)
+    return _batches(path, read_runs(path, wanted, within), uppercase, spelling)
 
 
 def from_pairs(

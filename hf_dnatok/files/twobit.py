@@ -1,13 +1,17 @@
-"""UCSC 2bit, in either byte order, with 32-bit or 64-bit offsets. It is read in place."""
+"""UCSC 2bit, in either byte order, with 32-bit or 64-bit offsets."""
 
+import bisect
+import itertools
+import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from hf_dnatok.files import batch
+from hf_dnatok.files.ranges import ByteRange
 from hf_dnatok.files.source import FormatError, map_file
 from hf_dnatok.kernels.fields import CASE_BIT
 from hf_dnatok.runtime.jit import inlined, jit
@@ -15,7 +19,7 @@ from hf_dnatok.runtime.jit import inlined, jit
 _BYTE_ORDERS = {b"\x43\x27\x41\x1a": "<", b"\x1a\x41\x27\x43": ">"}
 _FOUR_BASES = np.frombuffer(b"TCAG", np.uint8)[(np.arange(256)[:, None] >> [6, 4, 2, 0]) & 3].ravel()
 _GAP_BASE = ord("N")
-# The columns of `TwoBit._layout`. The last three are file offsets: of the N blocks, the mask, and the bases.
+# The columns of `_Index.layout`. The last three are file offsets: of the N blocks, the mask, and the bases.
 _LENGTH, _GAPS, _MASKS, _PACKED = range(4)
 
 
@@ -85,64 +89,88 @@ def _copy(
             _apply_blocks(data, big_endian, layout[row, _MASKS], start, bases, 255, CASE_BIT)
 
 
+class _Index:
+    """The records of a 2bit file, whose bytes `fetch` gives by position and size."""
+
+    def __init__(self, path: Path, fetch: Callable[[int, int], Any]) -> None:
+        self._path, self._fetch = path, fetch
+        if (order := _BYTE_ORDERS.get(bytes(fetch(0, 4)))) is None:
+            raise FormatError(f"{path}: this is not an uncompressed 2bit file")
+        self._order, self.big_endian = order, order == ">"
+        self.names: list[str] = []
+        self.offsets: list[int] = []
+        try:
+            (version, count, _), place = self._numbers("III", 4), 16
+            if version > 1:
+                raise FormatError(f"{path}: 2bit version {version} is unknown")
+            for _ in range(count):
+                entry = f"{self._numbers('B', place)[0]}s{'IQ'[version]}"
+                name, offset = self._numbers(entry, place + 1)
+                place += 1 + struct.calcsize(order + entry)
+                self.names.append(name.decode())
+                self.offsets.append(offset)
+        except (struct.error, UnicodeDecodeError) as error:
+            raise FormatError(f"{path}: the file is truncated or damaged in its index") from error
+
+    def _numbers(self, codes: str, place: int) -> tuple:
+        return struct.unpack(self._order + codes, self._fetch(place, struct.calcsize(self._order + codes)))
+
+    def layout(self, record: int) -> tuple[int, int, int, int]:
+        """Return a record's length and the offsets of its parts, and check that all of it is there."""
+        try:
+            length, gap_count = self._numbers("II", place := self.offsets[record])
+            masks = place + 8 + 8 * gap_count
+            packed = masks + 8 + 8 * self._numbers("I", masks)[0]
+            self._numbers("B", packed + (length + 3) // 4 - 1)
+        except struct.error as error:
+            name = self.names[record]
+            raise FormatError(f"{self._path}: the file is truncated or damaged in record {name!r}") from error
+        return length, place + 4, masks, packed
+
+
 class TwoBit:
-    """An open 2bit file. Opening reads a few numbers for each record, and checks that all of it is there."""
+    """A 2bit file that is mapped for random access. Opening it reads a few numbers for each record."""
 
     def __init__(self, path: Path, uppercase: bool = False) -> None:
         self.file, self._soft_mask = map_file(path), not uppercase
-        if (order := _BYTE_ORDERS.get(self.file.data[:4].tobytes())) is None:
-            raise FormatError(f"{path}: this is not an uncompressed 2bit file")
-        self._order, part = order, "its index"
-        self.names: list[str] = []
-        layout = []
-        try:
-            version, count, _ = self._numbers("III", 4)
-            if version > 1:
-                raise FormatError(f"{path}: 2bit version {version} is unknown")
-            for name, place in list(self._index(count, "IQ"[version])):
-                part = f"record {name!r}"
-                self.names.append(name)
-                layout.append(self._record(place))
-        except (struct.error, OverflowError, UnicodeDecodeError) as error:
-            raise FormatError(f"{path}: the file is truncated or damaged in {part}") from error
-        self._layout = np.array(layout, np.int64).reshape(-1, 4)
+        data = self.file.data.data
+        index = _Index(path, lambda place, size: data[place : place + size])
+        self.names, self._big_endian = index.names, index.big_endian
+        self._layout = np.array(list(map(index.layout, range(len(self.names)))), np.int64).reshape(-1, 4)
         self.lengths = self._layout[:, _LENGTH].copy()
-
-    def _numbers(self, codes: str, place: int) -> tuple:
-        return struct.unpack_from(self._order + codes, self.file.data.data, place)
-
-    def _index(self, count: int, offset_code: str) -> Iterator[tuple[str, int]]:
-        place = 16
-        for _ in range(count):
-            entry = f"{self._numbers('B', place)[0]}s{offset_code}"
-            name, offset = self._numbers(entry, place + 1)
-            place += 1 + struct.calcsize(self._order + entry)
-            yield name.decode(), offset
-
-    def _record(self, place: int) -> tuple[int, int, int, int]:
-        length, gap_count = self._numbers("II", place)
-        masks = place + 8 + 8 * gap_count
-        packed = masks + 8 + 8 * self._numbers("I", masks)[0]
-        self._numbers("B", packed + (length + 3) // 4 - 1)  # Raises if the record is cut short.
-        return length, place + 4, masks, packed
 
     def copy(
         self, contigs: np.ndarray, starts: np.ndarray, ends: np.ndarray, out: np.ndarray, places: np.ndarray
     ) -> None:
         """Copy each region to `out` at its offset in `places`. A region must lie within its record."""
-        layout, big_endian = self._layout.take(contigs, 0), self._order == ">"
-        _copy(self.file.intact(), big_endian, _FOUR_BASES, layout, starts, ends, out, places, self._soft_mask)
+        data, layout = self.file.intact(), self._layout.take(contigs, 0)
+        _copy(data, self._big_endian, _FOUR_BASES, layout, starts, ends, out, places, self._soft_mask)
 
 
-def read(path: Path, uppercase: bool) -> Iterator[batch.Batch]:
-    """Yield the records of a 2bit file, in the order of its index."""
-    records = TwoBit(path, uppercase)
-    shares = np.cumsum(records.lengths) / max(records.lengths.sum(), 1)
-    for run in batch.runs(records.lengths):
-        lengths = records.lengths[run]
-        offsets = batch.offsets_of(lengths)
-        bases = np.empty(offsets[-1], np.uint8)
-        records.copy(np.arange(run.start, run.stop), np.zeros_like(lengths), lengths, bases, offsets[:-1])
-        records.file = map_file(path)  # Pages that were read would otherwise count as this process's memory.
-        names = pa.array(records.names[run], pa.large_string())
-        yield batch.Batch(names, batch.strings(bases, offsets), progress=float(shares[run.stop - 1]))
+def read(path: Path, uppercase: bool, within: ByteRange | None = None) -> Iterator[batch.Batch]:
+    """Yield the records of a 2bit file, or those that start in a range, in the order of its index."""
+    with path.open("rb") as file:
+        size = file.seek(0, os.SEEK_END)
+
+        def fetch(place: int, count: int) -> bytes:
+            file.seek(min(place, size))
+            return file.read(count)
+
+        index = _Index(path, fetch)
+        reached = list(itertools.accumulate((min(offset, size - 1) for offset in index.offsets), max))
+        records = range(*(bisect.bisect_left(reached, place) for place in within or (0, size)))
+        layouts = ((record, index.layout(record)) for record in records)
+        for numbers, group in batch.grouped((record, layout[_LENGTH], layout) for record, layout in layouts):
+            layout = np.array(group, np.int64)
+            lengths, firsts = layout[:, _LENGTH].copy(), layout[:, _GAPS].copy()
+            sizes = layout[:, _PACKED] + (lengths + 3) // 4 - firsts
+            data = np.frombuffer(b"".join(map(fetch, firsts.tolist(), sizes.tolist())), np.uint8)
+            if len(data) < sizes.sum():
+                raise FormatError(f"{path}: the file has changed since it was opened")
+            layout[:, _GAPS:] += (batch.offsets_of(sizes)[:-1] - firsts)[:, None]
+            offsets = batch.offsets_of(lengths)
+            bases, starts = np.empty(offsets[-1], np.uint8), np.zeros_like(lengths)
+            _copy(data, index.big_endian, _FOUR_BASES, layout, starts, lengths, bases, offsets, not uppercase)
+            del data
+            names = batch.texts([index.names[record] for record in numbers])
+            yield batch.Batch(names, batch.strings(bases, offsets), progress=file.tell() / size)

@@ -1,7 +1,9 @@
+import contextlib
 import itertools
 import random
 from unittest import mock
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors
 from transformers import PreTrainedTokenizerFast
@@ -69,8 +71,23 @@ def summary(printed):
 
 
 def rows(folder):
-    return [tuple(row.values()) for row in pq.read_table(folder).to_pylist()]
+    """The rows of the output, without the column `file`."""
+    return [tuple(v for key, v in row.items() if key != "file") for row in pq.read_table(folder).to_pylist()]
 
 
 def contents(folder):
-    return {file.name: file.read_bytes() for file in folder.iterdir() if file.name != ".lock"}
+    """The files of a folder. A subfolder has None."""
+    return {file.name: file.read_bytes() if file.is_file() else None for file in folder.iterdir()}
+
+
+def shard_files(folder):
+    return sorted(file for file in folder.glob("part-*") if "unfinished" not in file.name)
+
+
+def opens(folder):
+    """Whether pyarrow, or a glob of shards, takes the folder for a dataset."""
+    with contextlib.suppress(pa.ArrowInvalid):
+        if not list(folder.glob("*.idx")) and len(pq.read_table(folder)):
+            return True
+    globs = ([file.read_bytes()[:4] for file in folder.rglob(f"*.{suffix}")] for suffix in ("parquet", "idx"))
+    return any(magics and set(magics) <= {b"PAR1", b"MMID"} for magics in globs)

@@ -2,42 +2,56 @@
 
 import os
 import signal
+from unittest import mock
 
 import pytest
 
+from hf_dnatok.corpus import inputs
+from tests.corpus import ray_cluster
 from tests.corpus.helpers import contents, run
 from tests.files.helpers import saved
 
 ray = pytest.importorskip("ray")
 
 
-def test_a_dying_worker_does_not_change_the_output(model, tmp_path, monkeypatch):
+@pytest.fixture(scope="module")
+def address():
+    with ray_cluster.started() as (address, _):
+        yield address
+
+
+def test_workers_read_and_write_and_may_die(address, model, corpus, clean, tmp_path, monkeypatch):
     from hf_dnatok.corpus import cluster
 
-    table = saved(
-        tmp_path, "a.csv", "sequence,label\n" + "".join(f"{'GATTACA' * i},{i}\n" for i in range(1, 40))
-    )
-    command = [model, table, "--max-length", 16, "--both-strands", "--shard-size", 900, "--no-progress", "-o"]
     victim = tmp_path / "victim"
 
-    def die_once(pickled, device, shard):
-        from hf_dnatok.corpus.cluster import _encode_shard
+    def die_once(pickled, device, task):
+        from hf_dnatok.corpus.cluster import _run_task
 
-        result = _encode_shard(pickled, device, shard)
-        if shard[0].names[0].as_py() == "0" and not victim.exists():
+        counts = _run_task(pickled, device, task)
+        if task.number == 3 and not victim.exists():
             victim.write_text(str(os.getpid()))
             os.kill(os.getpid(), signal.SIGKILL)
-        return result
+        return counts
 
-    monkeypatch.setattr(cluster, "_encode_shard", die_once)
-    summary = run(*command, tmp_path / "here")
-    assert run(*command, tmp_path / "ray", "--ray", "local").endswith(summary)
+    monkeypatch.setattr(cluster, "_run_task", die_once)
+    monkeypatch.chdir(tmp_path)
+    with mock.patch.object(inputs, "read_file", side_effect=AssertionError("the driver reads")):
+        run(
+            model,
+            os.path.relpath(corpus),
+            "--max-length=32",
+            "--shard-size=1024",
+            "-o",
+            "out",
+            "--ray",
+            address,
+        )
     assert int(victim.read_text()) != os.getpid()
-    assert len(contents(tmp_path / "ray")) > 5
-    assert contents(tmp_path / "ray") == contents(tmp_path / "here")
+    assert contents(tmp_path / "out") == clean
     assert not ray.is_initialized()
 
 
-def test_ray_assigns_the_gpus(model, tmp_path):
-    arguments = (model, saved(tmp_path, "a.fa", ">a\nA"), "-o", tmp_path / "out", "--ray", "local")
-    assert "cpu or cuda" in run(*arguments, "--device", "cuda:1", fails=True)
+def test_bad_input_is_reported_as_it_is_without_ray(address, model, tmp_path):
+    command = [model, saved(tmp_path, "a.fa", ">a\nA!"), "--no-progress", "-o", tmp_path / "out"]
+    assert run(*command, "--ray", address, fails=True).endswith(run(*command, fails=True))

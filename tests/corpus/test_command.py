@@ -1,5 +1,6 @@
 """What the command writes and says."""
 
+import gzip
 import hashlib
 import io
 import json
@@ -31,7 +32,7 @@ def test_records_become_rows_in_input_order(model, tmp_path):
     rust = reference(model)
     wanted = [(n, 0, len(s), "+", rust.encode(s.upper()).ids) for n, s in (records | {"read": "GTA"}).items()]
     assert rows(out) == wanted
-    assert pq.read_table(out).column_names == ["name", "start", "end", "strand", "input_ids"]
+    assert pq.read_table(out).column_names == ["file", "name", "start", "end", "strand", "input_ids"]
     tokens = sum(len(row[4]) for row in wanted)
     ending = f"records 15 bases 609 rows 15 tokens {tokens} unknown {2 / tokens:.2%} (2) "
     ending += "unknown bases 0.33% (2) windows dropped 0"
@@ -46,7 +47,33 @@ def test_records_become_rows_in_input_order(model, tmp_path):
         True,
         50,
     )
-    assert sorted(contents(out)) == [".manifest.json", *(f"part-{i:06d}.parquet" for i in range(13))]
+    shards = ["part-000000.parquet", *(f"part-000000_{i:06d}.parquet" for i in range(1, 13))]
+    assert sorted(contents(out)) == [".manifest.json", *shards]
+    assert manifest["inputs"] == [{"file": path.name, "bytes": path.stat().st_size} for path in inputs]
+    assert manifest["model"] == Path(model).name
+    assert tmp_path.parent.name not in json.dumps(manifest)
+
+
+@pytest.mark.parametrize("bed", [False, True])
+def test_the_file_column_tells_inputs_apart_by_the_ends_of_their_paths(model, tmp_path, bed):
+    names = ["human/genome.fa", "mouse/genome.fa", "mouse/x/genome.fa.gz"]
+    for number, name in enumerate(names):
+        (path := tmp_path / name).parent.mkdir()
+        text = f">chr{number * bed}\nACGT\n".encode()
+        path.write_bytes(gzip.compress(text) if name.endswith(".gz") else text)
+    options = ["--bed", saved(tmp_path, "a.bed", "chr2\t0\t1\nchr0\t0\t1\nchr1\t0\t1\n")] * bed
+    run(model, tmp_path / "**/genome*", "-o", tmp_path / "out", *options)
+    labels = ["human/genome.fa", "mouse/genome.fa", "x/genome.fa.gz"]
+    assert pq.read_table(tmp_path / "out")["file"].to_pylist() == labels[-bed:] + labels[:-bed]
+
+
+def test_a_table_of_a_folder_is_left_out_if_it_has_no_sequence(model, tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    notes = saved(folder, "a.csv", "species,size\nmouse,3\n")
+    fasta(folder / "b.fa", {"b": "ACGT"})
+    assert "not sequence files and are left out: a.csv" in run(model, folder, "-o", tmp_path / "out")
+    assert [row[0] for row in rows(tmp_path / "out")] == ["b"]
+    assert "a.csv" in run(model, notes, "-o", tmp_path / "named", fails=True)
 
 
 @pytest.mark.parametrize("shard_size", [1, 1000])
@@ -64,6 +91,7 @@ def test_a_tables_other_columns_follow_its_windows(model, tmp_path):
     two = saved(tmp_path, "b.jsonl", '{"name": "x", "dna": "T", "label": 0.5, "tags": ["a"], "meta": {}}\n')
     run(model, one, two, "-o", out := tmp_path / "out", "--column", "dna", "--window", 2, "--shard-size", 1)
     assert pq.read_table(out).drop_columns(["input_ids", "strand", "end"]).to_pydict() == {
+        "file": ["a.csv", "a.csv", "b.jsonl"],
         "name": ["0", "0", "x"],
         "start": [0, 2, 0],
         "label": [1.0, 1.0, 0.5],
@@ -111,7 +139,7 @@ def test_large_shards_hold_the_same_ids(model, tmp_path):
     run(model, fasta(tmp_path / "a.fa", records), "--window", 1000, "-o", out := tmp_path / "out")
     texts = [text[start : start + 1000] for text in records.values() for start in range(0, 70_000, 1000)]
     assert [row[4] for row in rows(out)] == [found.ids for found in map(reference(model).encode, texts)]
-    assert pq.read_metadata(out / "part-000000.parquet").row_group(0).column(4).has_dictionary_page
+    assert pq.read_metadata(out / "part-000000.parquet").row_group(0).column(5).has_dictionary_page
 
 
 @pytest.mark.parametrize("options", [[], ["--max-length", 4, "--overlap", 1], ["--window", 5]], ids=str)
@@ -204,6 +232,15 @@ def test_megatron_documents_end_in_a_boundary_token(folder_of, load, tmp_path):
     assert "not the same: --no-append-eod" in run(*command, "--no-append-eod", fails=True)
 
 
+def test_megatron_files_are_uint8_where_every_id_fits(folder_of, tmp_path):
+    command = [fasta(tmp_path / "a.fa", {"a": "GATTacaTTTTTT"}), "--format=megatron", "--no-append-eod", "-o"]
+    run(folder_of("bytes"), *command, tmp_path / "a", "--dtype=uint8")
+    assert (tmp_path / "a/part-000000.bin").read_bytes() == b"GATTACATTTTTT"
+    table = pa.table({"input_ids": pa.array([[5, 256]], pa.list_(pa.int32()))})
+    with pytest.raises(ValueError, match="the id 256 does not fit uint8"):
+        _write_megatron(iter([table]), io.BytesIO(), io.BytesIO(), "uint8")
+
+
 def test_megatrons_own_reader(both_formats):
     reader = pytest.importorskip("megatron.core.datasets.indexed_dataset").IndexedDataset
     prefixes, ids = both_formats
@@ -212,14 +249,17 @@ def test_megatrons_own_reader(both_formats):
     assert all(shard.document_indices.tolist() == list(range(len(shard) + 1)) for shard in shards)
 
 
-@pytest.mark.parametrize(("vocab_size", "code", "letter"), [(4096, 8, "H"), (70_000, 4, "i")])
-def test_megatron_layout(vocab_size, code, letter):
+@pytest.mark.parametrize(
+    ("dtype", "code", "letter"), [("uint8", 1, "B"), ("uint16", 8, "H"), ("int32", 4, "i")]
+)
+def test_megatron_layout(dtype, code, letter):
+    vocab_size = np.iinfo(dtype).max + 1
     data, index = io.BytesIO(), io.BytesIO()
     _write_megatron(
         iter([pa.table({"input_ids": pa.array([[5, 6, vocab_size - 1], [7]], pa.list_(pa.int32()))})]),
         data,
         index,
-        vocab_size,
+        dtype,
     )
     assert struct.unpack(f"<4{letter}", data.getvalue()) == (5, 6, vocab_size - 1, 7)
     fields = (b"MMIDIDX\0\0", 1, code, 2, 3, 3, 1, 0, 3 * struct.calcsize(letter), 0, 1, 2)
@@ -237,6 +277,12 @@ def test_megatron_layout(vocab_size, code, letter):
         ("--max-n 10", "a share from 0 to 1"),
         ("--soft-mask --format megatron", "needs --format parquet"),
         ("--skip-missing", "goes with --bed"),
+        ("--dtype uint8", "goes with --format megatron"),
+        ("--rank 1", "go together"),
+        ("--rank 2 --world-size 2", "must be below --world-size"),
+        ("--rank 0 --world-size 2 --overwrite", "delete the folder first"),
+        ("--ray local", "without it, all of this machine's cores"),
+        ("--ray auto --device cuda:1", "cpu or cuda"),
         ("--device tpu", "device must be"),
     ],
 )

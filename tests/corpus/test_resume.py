@@ -1,6 +1,5 @@
 """Interrupted runs, and the care taken of what is already in the folder."""
 
-import contextlib
 import errno
 import gzip
 import itertools
@@ -12,57 +11,46 @@ import sys
 from unittest import mock
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
-from hf_dnatok.corpus.folder import Folder, locked
-from tests.corpus.helpers import contents, fasta, genome, run
+from hf_dnatok.corpus import Job, Options, encode_corpus
+from hf_dnatok.corpus.folder import Folder
+from tests.corpus.helpers import contents, fasta, genome, opens, run, shard_files
 from tests.files.helpers import saved, tiny
 
-# Dies without any clean-up, with the third shard written but not yet renamed.
+# Dies without any clean-up, with a shard written but not yet renamed.
 KILLED = """
 import os, sys
 from hf_dnatok_cli import app
 replace = os.replace
-os.replace = lambda old, new: os._exit(9) if "part-000002.parquet" in str(new) else replace(old, new)
+os.replace = lambda old, new: os._exit(9) if "part-000001.parquet" in str(new) else replace(old, new)
 app(["encode", *sys.argv[1:]])
 """
 
 
 @pytest.fixture
 def command(model, tmp_path):
-    """Arguments for four shards, up to the folder."""
-    return [model, fasta(tmp_path / "a.fa", genome(4, 300)), "--max-length", 32, "--shard-size", 300, "-o"]
+    """Arguments for a task of three shards and a task of one, up to the folder."""
+    return [model, fasta(tmp_path / "a.fa", genome(4, 300)), "--max-length", 32, "--shard-size", 200, "-o"]
 
 
-def stamps(folder, pattern="part-*"):
-    return {(file.stat().st_ino, file.stat().st_mtime_ns) for file in folder.glob(pattern)}
-
-
-def opens(folder):
-    """Whether pyarrow, or a glob of shards, takes the folder for a dataset."""
-    with contextlib.suppress(pa.ArrowInvalid):
-        if not list(folder.glob("*.idx")) and len(pq.read_table(folder)):
-            return True
-    magics = [file.read_bytes()[:4] for suffix in ("parquet", "idx") for file in folder.rglob(f"*.{suffix}")]
-    return bool(magics) and set(magics) <= {b"PAR1", b"MMID"}
+def stamps(folder):
+    return {(file.stat().st_ino, file.stat().st_mtime_ns) for file in shard_files(folder)}
 
 
 def test_resume_after_a_kill(command, tmp_path):
     summary = run(*command, tmp_path / "clean", "--no-progress")
     out = tmp_path / "out"
-    assert (
-        subprocess.run([sys.executable, "-c", KILLED, *map(str, command), out], check=False).returncode == 9
-    )
-    before = stamps(out, "*.done")
-    assert len(before) == 2
+    assert subprocess.run([sys.executable, "-c", KILLED, *map(str, command), out]).returncode == 9
+    before = stamps(out)
+    assert len(before) == 3
     assert not opens(out)
     assert not json.loads((out / ".manifest.json").read_text())["complete"]
-    with (out / ".journal").open("a") as journal:
-        journal.write('{"index": 2, "fi')
+    (mark,) = out.glob(".tasks/*.done")
+    mark.write_bytes(mark.read_bytes()[:20])
     assert run(*command, out, "--no-progress") == summary
     assert contents(out) == contents(tmp_path / "clean")
-    assert before < stamps(out)
+    assert len(before & stamps(out)) == 2  # Only the last shard of the task with the damaged mark is lost.
 
 
 @pytest.mark.parametrize("format", ["parquet", "megatron"])
@@ -76,7 +64,7 @@ def test_resume_after_a_full_disk_at_every_write(command, tmp_path, format):
         out, full = tmp_path / str(written), OSError(errno.ENOSPC, "No space left on device")
         with mock.patch("os.fsync", side_effect=itertools.chain([None] * written, itertools.repeat(full))):
             assert "No space left" in run(*command, out, fails=True)
-        assert not opens(out) or written == flushes.call_count - 1
+        assert not opens(out)
         run(*command, out)
         assert contents(out) == clean
 
@@ -88,8 +76,8 @@ def test_at_no_moment_does_a_part_open_as_the_whole(command, tmp_path, format, o
     run(*command, out := tmp_path / "out")
     clean, moments = contents(out), []
     shards = {name for name in clean if name.startswith("part-")}
-    for file in out.glob("part-000002.*"):
-        file.rename(out / f".{file.name}.draft")
+    for file in out.glob("part-000001.*"):
+        file.unlink()
 
     def watched(change):
         def call(*arguments, **named):
@@ -103,33 +91,46 @@ def test_at_no_moment_does_a_part_open_as_the_whole(command, tmp_path, format, o
     first = next(
         i for i, moment in enumerate(moments) if not opens(moment)
     )  # It was not whole to start with.
-    assert len(moments) - first > 15
+    assert len(moments) - first > 10
     assert all(shards <= set(os.listdir(moment)) for moment in moments[first:] if opens(moment))
-    for moment in moments[first::4]:
+    for moment in moments[first::2]:
         run(*command, moment)
         assert contents(moment) == clean
 
 
-def test_datasets_finds_nothing_in_an_unfinished_folder(command, tmp_path):
+@pytest.mark.parametrize("streaming", [False, True])
+def test_datasets_refuses_an_unfinished_folder(command, tmp_path, streaming):
     datasets = pytest.importorskip("datasets")
     with mock.patch.object(Folder, "finish", side_effect=OSError):
         run(*command, out := tmp_path / "out", fails=True)
-    assert len(stamps(out, "*.done")) == 4
-    with pytest.raises(FileNotFoundError):
-        datasets.load_dataset(str(out), cache_dir=tmp_path / "cache")
-    run(*command, out)
-    (out / "part-000000-unfinished.parquet").touch()
+    assert len(stamps(out)) == 4
     with pytest.raises((pa.ArrowInvalid, datasets.exceptions.DatasetGenerationError)):
-        datasets.load_dataset(str(out), cache_dir=tmp_path / "cache")
+        loaded = datasets.load_dataset(str(out), cache_dir=tmp_path / "cache", streaming=streaming)
+        next(iter(loaded["train"].shuffle(1)))
 
 
 def test_a_shard_made_from_other_records_is_never_kept(command, tmp_path):
-    run(*command, out := tmp_path / "out")
-    (out / "part-000003.parquet").unlink()
+    with mock.patch.object(Folder, "finish", side_effect=OSError):
+        run(*command, out := tmp_path / "out", fails=True)
+    (out / "part-000000_000001.parquet").unlink()
     status = command[1].stat()
     command[1].write_text(command[1].read_text().replace("note\n", "not\nA", 1))
     os.utime(command[1], ns=(status.st_atime_ns, status.st_mtime_ns))
-    assert "shard 0 in" in run(*command, out, fails=True)
+    assert "was made from other records" in run(*command, out, fails=True)
+
+
+def test_an_input_that_changes_during_the_run_stops_it(command, tmp_path):
+    with mock.patch.object(Folder, "claim", side_effect=lambda _: os.utime(command[1], ns=(0, 0))):
+        assert "a.fa has changed since the run began" in run(*command, tmp_path / "out", fails=True)
+
+
+def test_a_finished_folder_and_its_inputs_can_be_moved(command, tmp_path):
+    run(*command, tmp_path / "out")
+    before = contents(tmp_path / "out")
+    (moved := tmp_path / "moved").mkdir()
+    command[1] = command[1].rename(moved / "a.fa")
+    run(*command, out := (tmp_path / "out").rename(moved / "out"))
+    assert contents(out) == before
 
 
 def test_a_finished_run_is_left_alone_and_repaired(command, tmp_path):
@@ -138,7 +139,7 @@ def test_a_finished_run_is_left_alone_and_repaired(command, tmp_path):
     assert run(*command, out) == summary
     assert stamps(out) == before
     (out / "part-000001.parquet").unlink()
-    (out / "part-000003.parquet").write_bytes(b"PAR1")
+    (out / "part-000000_000001.parquet").write_bytes(b"PAR1")
     run(*command, out)
     assert contents(out) == clean
 
@@ -169,9 +170,20 @@ def test_shards_without_a_manifest_are_never_touched(command, tmp_path):
     assert contents(out) == {"part-000000.parquet": command[1].read_bytes()}
 
 
-def test_two_runs_cannot_share_a_folder(command, tmp_path):
-    with locked(tmp_path / "out"):
-        assert "another run is writing" in run(*command, tmp_path / "out", fails=True)
+@pytest.mark.parametrize("options", [[], ["--overwrite"]])
+def test_two_jobs_never_mix_their_shards(command, tmp_path, options):
+    """A second job takes the folder while the first is about to keep a shard."""
+    out, check = tmp_path / "out", Folder._check_claim
+
+    def interrupted(folder):
+        with mock.patch.object(Folder, "_check_claim", check):
+            run(*command, out, "--both-strands", *options)
+        check(folder)
+
+    with mock.patch.object(Folder, "_check_claim", interrupted), pytest.raises(OSError, match="taken over"):
+        encode_corpus(Job(command[0], [command[1]], Options(max_length=32, shard_size=200)), out)
+    run(*command, tmp_path / "clean", "--both-strands")
+    assert contents(out) == contents(tmp_path / "clean")
 
 
 def test_a_truncated_input_leaves_nothing_that_opens(model, tmp_path):
@@ -181,6 +193,6 @@ def test_a_truncated_input_leaves_nothing_that_opens(model, tmp_path):
         assert "a.fa.gz: the file is truncated" in run(
             model, path, "-o", out, "--shard-size", 100_000, fails=True
         )
-    assert len(stamps(out, "*.done")) in (1, 2, 3)
+    assert len(stamps(out)) in (1, 2, 3)
     assert not opens(out)
     assert not json.loads((out / ".manifest.json").read_text())["complete"]

@@ -13,7 +13,10 @@ from hf_dnatok.corpus import Counts, Job, Options, spans
 from hf_dnatok.corpus import recipe as recipes
 from hf_dnatok.corpus import shards as making
 from hf_dnatok.corpus.inputs import Inputs
+from hf_dnatok.corpus.other_columns import OtherColumns
 from hf_dnatok.corpus.recipe import Recipe
+from hf_dnatok.corpus.tasks import labels_of, plan_tasks
+from hf_dnatok.files.listing import list_inputs
 from tests.corpus.helpers import fasta, genome, reference, reverse_complement
 from tests.equivalence import on_kernels
 from tests.files.helpers import quick, tiny
@@ -25,12 +28,18 @@ SEQUENCES = st.lists(st.sampled_from([*"ACGTacgtN", "AAAAAAA", "NNNNN", "ACGTACG
 load = functools.cache(DNATokenizerFast.from_pretrained)
 
 
+def records_of(job, recipe, scratch):
+    files = list_inputs(job.inputs)
+    (task,) = plan_tasks(files, labels_of(files), None)
+    return Inputs(job, recipe.spelling, scratch).records(task, OtherColumns("", settled=True))
+
+
 def encoded(job, scratch):
     recipe = Recipe(load(job.model), job.options)
     with on_kernels(recipe.tokenizer):
-        batches = Inputs(job, recipe.spelling, scratch)
+        batches = records_of(job, recipe, scratch)
         parts = [part for records in batches for part in making.ShardRows(recipe, records)]
-    rows = [tuple(row.values())[:5] for part in parts for row in part.table.to_pylist()]
+    rows = [tuple(row.values())[1:6] for part in parts for row in part.table.to_pylist()]
     return rows, sum((part.counts for part in parts), Counts())
 
 
@@ -142,9 +151,7 @@ def test_a_large_input_waits_for_the_kernels(model, tmp_path, monkeypatch):
     monkeypatch.setattr(recipes, "_MOST_FOR_RUST", 100)
     for size, early_rows in ((100, 1), (101, 0)):
         recipe = Recipe(DNATokenizerFast.from_pretrained(model), Options())
-        (records,) = Inputs(
-            Job(model, [fasta(tmp_path / "a.fa", genome(1, size))]), recipe.spelling, tmp_path
-        )
+        (records,) = records_of(Job(model, [fasta(tmp_path / "a.fa", genome(1, size))]), recipe, tmp_path)
         list(making.ShardRows(recipe, records))
         assert recipe.tokenizer.explain().early_rows == early_rows
 

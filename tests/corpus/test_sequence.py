@@ -9,7 +9,7 @@ from transformers import PreTrainedTokenizerFast
 from hf_dnatok import DNATokenizerFast
 from hf_dnatok.corpus import unknowns
 from tests.checkpoints import dna
-from tests.corpus.helpers import fasta, genome, reference, rows, run, summary
+from tests.corpus.helpers import fasta, genome, reference, rows, run, shard_files, summary
 from tests.files.helpers import saved, tiny
 from tests.shared import SHARED, needs_shared
 
@@ -81,7 +81,7 @@ def test_protein_stops_a_dna_vocabulary(folder_of, tmp_path, kind):
     printed = run(*command, fails=True)
     assert "lacks E F I K L M P Q V" in printed
     assert "--allow-unknown" in printed
-    assert not list(out.glob("*part-*"))
+    assert not shard_files(out)
     assert float(summary(run(*command, "--allow-unknown"))["unknown bases"].split("%")[0]) > 70
     run(*command, "--keep-case", "--overwrite")
 

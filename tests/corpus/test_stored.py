@@ -1,4 +1,4 @@
-"""Output that each release left, finished or interrupted, opens whole and resumes.
+"""Output that each release left, finished or interrupted, opens whole or is finished by the same command.
 
 An archive holds a model, `genome.fa` and the four folders that `COMMAND` made of them. The interrupted
 runs were killed before their fourth shard got its name.
@@ -13,9 +13,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from hf_dnatok import read_sequences
+from hf_dnatok import load_shards, read_sequences
 from hf_dnatok.corpus.recipe import Recipe
-from tests.corpus.helpers import contents, reference, rows, run, summary
+from tests.corpus.helpers import contents, reference, rows, run, shard_files, summary
 
 ARCHIVES = sorted((Path(__file__).parents[1] / "stored").glob("*-encode.tar.gz"))
 COMMAND = ["model", "genome.fa", "--max-length=32", "--shard-size=300", "--no-progress"]
@@ -55,39 +55,37 @@ def test_a_finished_folder_opens_whole_and_is_left_alone(release, format):
 
 
 @pytest.mark.parametrize("format", ["parquet", "megatron"])
-def test_an_interrupted_folder_resumes(release, format):
-    folder = Path(f"{format}-interrupted")
-    kept = {os.stat(file).st_mtime_ns for file in folder.glob("*part-00000[02].*")}
+def test_an_interrupted_folder_resumes_or_if_older_starts_again(release, format):
+    folder, older = Path(f"{format}-interrupted"), release in ("0.1.0", "0.2.0")
+    assert "not the same: --both-strands" in run(
+        *COMMAND, "--format", format, "-o", folder, "--both-strands", fails=True
+    )
+    kept = {file: os.stat(file).st_mtime_ns for file in shard_files(folder) if not older}
     printed = run(*COMMAND, "--format", format, "-o", folder)
     assert printed.endswith(run(*COMMAND, "--format", format, "-o", "clean"))
-    assert ("1 of the shards" in printed) == (release == "0.1.0")  # The one with U in it.
-    assert {os.stat(file).st_mtime_ns for file in folder.glob("part-00000[02].*")} == kept
+    assert ("an earlier release left" in printed) == older == (not kept)
+    assert all(os.stat(file).st_mtime_ns == stamp for file, stamp in kept.items())
     assert sorted(contents(folder)) == sorted(contents(Path("clean")))
     assert rows(folder) == rows("clean") if format == "parquet" else shards(folder) == shards("clean")
 
 
-def test_documents_with_and_without_an_eos_are_never_mixed(release, monkeypatch):
+def test_a_finished_folder_is_not_taken_for_another_job(monkeypatch):
     def with_eos(self, *arguments):
         original(self, *arguments)
         self.eod_id = 2
 
-    original = Recipe.__init__
+    original, before = Recipe.__init__, contents(Path("megatron-finished"))
+    command = [*COMMAND, "--format=megatron", "-o", "megatron-finished"]
+    assert "not the same: --dtype" in run(*command, "--dtype=uint8", fails=True)
     monkeypatch.setattr(Recipe, "__init__", with_eos)
-    command = [*COMMAND, "--format=megatron", "-o"]
-    assert "not the same: --no-append-eod" in run(*command, "megatron-finished", fails=True)
-    if "3 of the shards" in run(*command, "megatron-interrupted", fails=release != "0.1.0"):
-        run(*command, "clean")
-        assert shards("megatron-interrupted") == shards("clean")
-    else:
-        assert release != "0.1.0"
+    assert "not the same: --no-append-eod" in run(*command, fails=True)
+    os.utime("genome.fa", ns=(0, 0))
+    assert "not the same: inputs" in run(*command, fails=True)
+    assert contents(Path("megatron-finished")) == before
 
 
-def test_a_run_of_the_first_release_whose_tokenizer_had_another_hash_starts_again(release):
-    manifest = Path("parquet-interrupted/.manifest.json")
-    manifest.write_text(manifest.read_text().replace('"sha256": "', '"sha256": "0'))
-    printed = run(*COMMAND, "-o", manifest.parent, fails=release != "0.1.0")
-    if release == "0.1.0":
-        assert printed.endswith(run(*COMMAND, "-o", "clean"))
-        assert contents(manifest.parent) == contents(Path("clean"))
-    else:
-        assert "not the same: tokenizer" in printed
+def test_a_finished_folder_gives_batches():
+    found = [ids.tolist() for batch in load_shards("parquet-finished", dict, 4) for ids in batch["input_ids"]]
+    assert sorted(found) == sorted(row[4] for row in rows("parquet-finished"))
+    with pytest.raises(ValueError, match="is not whole"):
+        load_shards("parquet-interrupted", dict, 4)
