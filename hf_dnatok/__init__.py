@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from hf_dnatok.batches.collator import DNACollator as DNACollator
     from hf_dnatok.batches.datasets import tokenize_dataset as tokenize_dataset
     from hf_dnatok.batches.stream import stream as stream
+    from hf_dnatok.corpus.shard_order import load_shards as load_shards
     from hf_dnatok.files import read_sequences as read_sequences
     from hf_dnatok.genome import Genome as Genome
     from hf_dnatok.genome import GenomeWindows as GenomeWindows
@@ -26,6 +27,7 @@ _MODULES = {
     "DNACollator": "batches.collator",
     "Genome": "genome",
     "GenomeWindows": "genome",
+    "load_shards": "corpus.shard_order",
     "read_sequences": "files",
     "read_variants": "variants",
     "stream": "batches.stream",
