@@ -8,9 +8,8 @@ finite memory: the last token found, and the tokens that are partly matched and 
 
 import contextlib
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from functools import reduce
-from itertools import groupby
+from collections.abc import Callable, Sequence
+from itertools import groupby, pairwise
 
 import numpy as np
 from tokenizers import models
@@ -21,7 +20,6 @@ from hf_dnatok.errors import Unsupported
 from hf_dnatok.kernels import merge as kernel
 from hf_dnatok.kernels.fields import (
     GLUE,
-    ID_BITS,
     ID_MASK,
     LENGTH_BITS,
     LENGTH_MASK,
@@ -31,6 +29,7 @@ from hf_dnatok.kernels.fields import (
     Array,
     AutomatonTables,
 )
+from hf_dnatok.kernels.table_lookup import TABLE_TAIL, VALUE_BITS, first_slot, scaled_hash
 
 MAX_TOKENS = 1 << 16  # for n tokens, the sets of compatible ones take up to 3/8 n^2 bytes
 MAX_LETTERS = 32  # letters that take part in merges; each needs a column of the table
@@ -196,22 +195,75 @@ def bpe_machine(model: Model, splitting: Splitting, merges: Merges) -> Machine:
     )
 
 
-MAX_MERGES = (1 << (31 - kernel.POSITION_BITS)) - 1
 _ACGT = frozenset("ACGT")
 
 
-def hash_table(keys: Sequence[int], values: Sequence[int]) -> Array:
-    """Build a table with linear probing, at most a third full. A key may occur more than once."""
-    entries, slots = np.array([keys, values], np.int64).T, 3 * len(keys) + 2 * kernel.TABLE_TAIL
+def _placed(entries: Array, slots: int, home: Callable[[int], Array]) -> Array:
+    """Build a table with linear probing. `home` gives each entry's first slot, for a number of slots."""
+    slots += 2 * TABLE_TAIL
     while True:
-        homes = kernel.first_slot(entries[:, 0], 2 * slots) // 2
-        order, numbers = homes.argsort(kind="stable"), np.arange(len(keys))
-        places = np.maximum.accumulate(homes[order] - numbers) + numbers
+        order, numbers = home(slots).argsort(kind="stable"), np.arange(len(entries))
+        places = np.maximum.accumulate(home(slots)[order] - numbers) + numbers
         if places.max(initial=0) < slots - 1:  # so every search ends at an empty slot
-            table = np.full((slots, 2), -1, np.int64)
+            table = np.full((slots, *entries.shape[1:]), -1, np.int64)
             table[places] = entries[order]
             return table.ravel()
         slots += slots // 8
+
+
+def hash_table(keys: Array, values: Array) -> Array:
+    """Build a table for `look_up`."""
+    keys, values = np.array([keys, values], np.int64)
+    return _placed(keys << VALUE_BITS | values, 2 * len(keys), lambda slots: first_slot(keys, slots))
+
+
+def bit_set(numbers: Array, size: int) -> Array:
+    """Build a table for `has_bit`."""
+    return np.packbits(np.bincount(numbers, minlength=size) > 0, bitorder="little")
+
+
+def _word_table(words: list[str], ids: list[int]) -> Array:
+    """Build `MergeTables.words`."""
+    letters = np.array([word.encode("latin-1") for word in words], f"S{kernel.EXACT_LETTERS}")
+    cells = np.zeros((len(words), 16), np.uint8)
+    cells[:, np.r_[: kernel.KEY_LETTERS, 11:16]] = letters.view(np.uint8).reshape(-1, kernel.EXACT_LETTERS)
+    cells[:, kernel.KEY_LETTERS] = [min(len(word), 127) for word in words]
+    entries = cells.view("<i8")
+    entries[:, 1] |= np.array(ids, np.int64)
+    rests = entries[:, 1] >> 24 & (1 << 40) - 1
+    return _placed(
+        entries, 2 * len(words), lambda slots: kernel.word_slot(entries[:, 0], rests, 2 * slots) // 2
+    )
+
+
+def _pair_tables(vocab: dict[str, int], merges: Merges) -> tuple[Array, Array, Array, Array, int]:
+    """Build `letter_pairs` and the next four of `MergeTables`. A repeated merge has its last rank."""
+    ranks = {vocab[a] << kernel.PAIR_ID_BITS | vocab[b]: rank for rank, (a, b) in enumerate(merges)}
+    keys, letter_pairs = np.array([*ranks], np.int64), np.full(1 << 16, kernel.MAX_MERGES, np.int32)
+    for rank, (a, b) in enumerate(merges):
+        if len(a) == len(b) == 1:
+            letter_pairs[ord(a) << 8 | ord(b)] = rank
+    bits = 8 * (len(keys) + 1)
+    pairs, pair_filter = hash_table(keys, [*ranks.values()]), bit_set(scaled_hash(keys, bits), bits)
+    products = np.array([vocab[a + b] for a, b in merges], np.int32)
+    listed = products[:0] if (np.diff(products) == 1).all() else products
+    return letter_pairs, pairs, pair_filter, listed, int(products[0]) if merges else 0
+
+
+def _ever_applied(merges: Merges) -> Merges:
+    """Keep the merges that end the encoding of their own text. No other applies in any text.
+
+    Vocabularies from tiktoken, such as Llama 3's, list every way to make a token.
+    """
+    ranks, applied = {merge: rank for rank, merge in enumerate(merges)}, set()
+    for token in {a + b for a, b in merges}:
+        parts = list(token)
+        while found := [(ranks[pair], i) for i, pair in enumerate(pairwise(parts)) if pair in ranks]:
+            rank, i = min(found)
+            parts[i : i + 2] = [parts[i] + parts[i + 1]]
+            if len(parts) == 1:
+                applied.add(rank)
+    return [merges[rank] for rank in sorted(applied)]
 
 
 def _dna_automaton(model: Model, merges: Merges, worth_trying: bool) -> AutomatonTables:
@@ -219,7 +271,7 @@ def _dna_automaton(model: Model, merges: Merges, worth_trying: bool) -> Automato
     columns = np.full(WORD_BREAK, -1, np.int32)
     if worth_trying and model.vocab.keys() >= _ACGT:
         with contextlib.suppress(Unsupported):
-            machine = bpe_machine(model, Splitting([Run(_ACGT, 1, None)]), merges)
+            machine = bpe_machine(model, Splitting([Run(_ACGT, 1, None)]), _ever_applied(merges))
             if machine.lengths.max() <= LENGTH_MASK:
                 moves = machine.moves[[machine.symbols[base] for base in "ACGT"]]
                 columns[list(b"ACGT")] = np.arange(4) * moves.shape[1]
@@ -228,23 +280,16 @@ def _dna_automaton(model: Model, merges: Merges, worth_trying: bool) -> Automato
     return AutomatonTables(np.zeros(0, np.int32), columns, np.zeros(0, np.int32), 0)
 
 
-def _word_key(token: str) -> int:
-    return kernel.with_size(
-        reduce(kernel.extend_key, token[: kernel.KEY_REACH].encode("latin-1")), len(token)
-    )
-
-
 def merge_tables(
     model: Model, merges: Merges, added: Sequence[AddedToken] = (), *, tried_whole: bool
 ) -> tuple[kernel.MergeTables, AutomatonTables]:
     """Return the kernel's tables and DNA automaton. `tried_whole` says that `merges` gave no automaton."""
     vocab = model.vocab
-    if len(merges) > MAX_MERGES:
-        raise Unsupported(f"model: more than {MAX_MERGES:,} merges")
+    if len(merges) > kernel.MAX_MERGES or model.largest_id >> kernel.PAIR_ID_BITS:
+        raise Unsupported(
+            f"model: more than {kernel.MAX_MERGES:,} merges, or ids of over {kernel.PAIR_ID_BITS} bits"
+        )
     letter_ids = np.array([vocab.get(chr(byte), -1) for byte in range(WORD_BREAK)], np.int32)
-    pairs = {
-        vocab[a] << ID_BITS | vocab[b]: rank << ID_BITS | vocab[a + b] for rank, (a, b) in enumerate(merges)
-    }
     made = {*(chr(byte) for byte in np.flatnonzero(letter_ids >= 0)), *(a + b for a, b in merges)}
     tokens = sorted(filter(None, vocab if model.ignore_merges else made), key=vocab.__getitem__)
     tokenize = models.BPE(vocab, merges).tokenize
@@ -252,9 +297,8 @@ def merge_tables(
     words = tokens if model.ignore_merges else [token for token in tokens if token in merged]
     word_ids = [vocab[word] | kernel.ONLY_WHOLE * (word not in merged) for word in words]
 
-    by_id = {token.id: token.content.encode().decode("latin-1") for token in added} | {
-        vocab[t]: t for t in tokens
-    }
+    by_id = {token.id: token.content.encode().decode("latin-1") for token in added}
+    by_id |= {vocab[token]: token for token in tokens}
     spelled = [by_id.get(id, "") for id in range(max(by_id, default=0) + 1)]
     bounds = np.cumsum([0, *map(len, spelled)]).astype(np.int32)
     spellings = np.frombuffer("".join(spelled).encode("latin-1") + b"\0", np.uint8).copy()
@@ -263,5 +307,5 @@ def merge_tables(
 
     of_bases = [(a, b) for a, b in merges if not (a + b).strip("ACGT")]
     dna = _dna_automaton(model, of_bases, not tried_whole or len(of_bases) < len(merges))
-    tables = hash_table([*pairs], [*pairs.values()]), hash_table([*map(_word_key, words)], word_ids)
+    tables = *_pair_tables(vocab, merges), _word_table(words, word_ids)
     return kernel.MergeTables(letter_ids, *tables, bounds, spellings, widths.astype(np.int32)), dna

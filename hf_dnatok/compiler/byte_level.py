@@ -7,8 +7,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from hf_dnatok.compiler.bpe import hash_table
-from hf_dnatok.compiler.models import Model
+from hf_dnatok.compiler.bpe import bit_set, hash_table
+from hf_dnatok.compiler.models import Model, check_size
 from hf_dnatok.compiler.pattern import NUMERIC, SURROGATES, Splitter, compile_patterns
 from hf_dnatok.compiler.stages import AddedToken, Json, steps_of, with_stage
 from hf_dnatok.errors import Unsupported
@@ -114,6 +114,7 @@ def _trie(ids: dict[bytes, int]) -> tuple[Array, Array]:
     for text in ids:
         for size in range(1, len(text) + 1):
             nodes.setdefault(text[:size], len(nodes))
+    check_size(len(nodes))
     keys = [nodes[text[:-1]] << 8 | text[-1] for text in nodes if text]
     node_ids = np.array([ids.get(text, words.NOT_MATCHED) for text in nodes], np.int32)
     return hash_table(keys, range(1, len(nodes))), node_ids
@@ -123,19 +124,10 @@ def _spanned(model: Model) -> Array:
     """Return `WordTables.spanned`. Where a token holds part of a character, that decodes as surrogates."""
     text = "\0".join(token for token in model.vocab if not token.isascii()).encode("latin-1")
     chars = text.decode(errors="surrogateescape").encode("utf-32-le", "surrogatepass")
-    codes, data = np.frombuffer(chars, "<u4").astype(np.int64), np.frombuffer(text, np.uint8).astype(np.int64)
-    partial = codes >> 8 == 0xDC
-    sizes = np.where(partial, 1, 1 + np.searchsorted([0x80, 0x800, 0x10000], codes, "right"))
-    right = 1 + np.flatnonzero((codes[:-1] >= 0x80) & (codes[1:] >= 0x80))
-    first_byte = sizes.cumsum()[right - 1]
-    by_bytes = words.pair_hash(data[first_byte - 1], data[first_byte])
-    bits = np.zeros(1 << 20, bool)
-    bits[
-        np.where(
-            partial[right - 1] | partial[right], by_bytes, words.pair_hash(codes[right - 1], codes[right])
-        )
-    ] = 1
-    return np.packbits(bits, bitorder="little")
+    codes = np.frombuffer(chars, "<u4").astype(np.int64)
+    left, right = np.stack([codes[:-1], codes[1:]])[:, (codes[:-1] >= 0x80) & (codes[1:] >= 0x80)]
+    partial = (left >> 8 == 0xDC) | (right >> 8 == 0xDC)
+    return bit_set(words.pair_bit(left, right, partial.astype(np.int64)), words.SPANNED_BITS)
 
 
 def _byte_automata(splitter: Splitter, ascii_classes: Array) -> tuple[Array, Array, Array, Array]:

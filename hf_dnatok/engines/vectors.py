@@ -1,8 +1,8 @@
-"""The CPU's forms of the helpers in kernels/fields.py that read many bytes or bits in one instruction."""
+"""The CPU's forms of the helpers in kernels/fields.py that are single instructions."""
 
 from typing import Any
 
-from hf_dnatok.runtime.jit import intrinsic
+from hf_dnatok.runtime.jit import emit_prefetch, intrinsic
 from hf_dnatok.runtime.numba_internals import emit_bounds_check
 
 
@@ -53,4 +53,20 @@ def lowest_bit(typing_context: Any, bits: Any) -> Any:
     return int64(uint64), generate
 
 
-INTRINSICS = {"eight_bytes": eight_bytes, "bytes_within": bytes_within, "lowest_bit": lowest_bit}
+@intrinsic
+def prefetch(typing_context: Any, table: Any, index: Any) -> Any:
+    from numba import int64, void
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        array = context.make_array(table)(context, builder, values[0])
+        emit_prefetch(builder, builder.gep(array.data, [values[1]]), for_writing=False)
+
+    return void(table, int64), generate
+
+
+INTRINSICS = {
+    "prefetch": prefetch,
+    "eight_bytes": eight_bytes,
+    "bytes_within": bytes_within,
+    "lowest_bit": lowest_bit,
+}

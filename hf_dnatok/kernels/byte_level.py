@@ -17,23 +17,28 @@ from hf_dnatok.kernels.fields import (
     AutomatonTables,
     TokenBuffers,
     bytes_within,
-    eight_bytes,
     int64,
     ix,
     lowest_bit,
+    prefetch,
     uint8,
 )
-from hf_dnatok.kernels.merge import MergeTables, hash_key, merge_word, scratch_base, whole_word
+from hf_dnatok.kernels.merge import MergeTables, merge_word, scratch_base, whole_word, word_slot
+from hf_dnatok.kernels.word_cache import (
+    CACHE_CELLS,
+    SHORT_IDS,
+    emit_short,
+    holds,
+    recall,
+    remember,
+    short_entry,
+    text_cell,
+)
 from hf_dnatok.kernels.words import WordTables, find_segment, mark_words, match_added
 
-SPARE_IDS = 4  # slots between segments, since `_recall_short` always writes this many
-
-# A thread's cache has two tables. A short entry is two cells of text and size, and two of ids and count. A
-# part may lie in either of two, the one used last first. A long entry is its size, count, text and ids.
-_SHORT_TEXT, _SHORT_BITS = 15, 16
-_LONG_TEXT, _LONG_BITS, _LONG_CELLS, _LONG_IDS_AT = 64, 12, 64, 10
-_LONG_TABLE = 8 << _SHORT_BITS
-CACHE_CELLS = _LONG_TABLE + (_LONG_CELLS << _LONG_BITS)
+# The parts that are looked up together wait in a queue, with these cells each. The list of misses follows it.
+_PART_END, _PART_ENTRY, _PART_HEAD, _PART_TAIL = range(4)
+_QUEUED = 200
 
 
 class TextScratch(NamedTuple):
@@ -45,77 +50,6 @@ class TextScratch(NamedTuple):
     merging: Array  # the scratch of `merge_word`, and its `room`
     room: int
     cache: Array  # int64: CACHE_CELLS for each thread, at first zeros; empty on a GPU
-
-
-def _text_cell(cells: Array, p: int, size: int) -> int:
-    """Return the first `size` bytes at `p` as a number, or 8 of them if `size` is greater."""
-    half = 4 * min(size, 8)
-    return eight_bytes(cells, p) & ~(-1 << half << half)
-
-
-def _short_entry(cells: Array, p: int, size: int) -> tuple[int, int, int]:
-    """Return where in the cache the part at `p` may be, and its key. No entry has a longer part's key."""
-    head = _text_cell(cells, p, size)
-    tail = _text_cell(cells, p + 8, max(min(size, _SHORT_TEXT) - 8, 0)) | (min(size, _SHORT_TEXT + 1) << 56)
-    return 8 * (hash_key(head + 31 * tail) >> (32 - _SHORT_BITS)), head, tail
-
-
-def _recall_short(cache: Array, entry: int, ids: Array, out: int) -> int:
-    one, two = cache[ix(entry + 2)], cache[ix(entry + 3)]
-    ids[ix(out)] = one
-    ids[ix(out + 1)] = one >> 32
-    ids[ix(out + 2)] = two
-    ids[ix(out + 3)] = (two >> 32) & ID_MASK
-    return two >> 56
-
-
-def _long_entry(cells: Array, p: int, size: int) -> int:
-    key = size
-    for i in range(0, size, 8):
-        key = hash_key(key + _text_cell(cells, p + i, size - i))
-    return _LONG_TABLE + _LONG_CELLS * (key >> (32 - _LONG_BITS))
-
-
-def _recall(cache: Array, own: int, cells: Array, p: int, size: int, ids: Array, out: int) -> int:
-    """Emit a part that is in the cache at `own`, but not in its first place. Return the count, or 0."""
-    entry, head, tail = _short_entry(cells, p, size)
-    entry += own
-    if cache[ix(entry + 4)] == head and cache[ix(entry + 5)] == tail:
-        for i in range(entry, entry + 4):
-            cache[ix(i)], cache[ix(i + 4)] = cache[ix(i + 4)], cache[ix(i)]
-        return _recall_short(cache, entry, ids, out)
-    if size <= SPARE_IDS or size > _LONG_TEXT:
-        return 0
-    entry = own + _long_entry(cells, p, size)
-    if cache[ix(entry)] != size:
-        return 0
-    for i in range(0, size, 8):
-        if cache[ix(entry + 2 + (i >> 3))] != _text_cell(cells, p + i, size - i):
-            return 0
-    count = cache[ix(entry + 1)]
-    for i in range(count):
-        ids[ix(out + i)] = cache[ix(entry + _LONG_IDS_AT + i)]
-    return count
-
-
-def _remember(
-    cache: Array, own: int, cells: Array, p: int, size: int, ids: Array, out: int, count: int
-) -> None:
-    if size <= _SHORT_TEXT and count <= SPARE_IDS:
-        entry, head, tail = _short_entry(cells, p, size)
-        entry += own
-        for i in range(entry, entry + 4):
-            cache[ix(i + 4)] = cache[ix(i)]
-        cache[ix(entry)], cache[ix(entry + 1)] = head, tail
-        cache[ix(entry + 2)] = (ids[ix(out)] & ID_MASK) | (ids[ix(out + 1)] & ID_MASK) << 32
-        cache[ix(entry + 3)] = (ids[ix(out + 2)] & ID_MASK) | (ids[ix(out + 3)] & ID_MASK) << 32 | count << 56
-    elif size <= _LONG_TEXT and count <= _LONG_CELLS - _LONG_IDS_AT:
-        entry = own + _long_entry(cells, p, size)
-        cache[ix(entry)], cache[ix(entry + 1)] = size, count
-        for i in range(0, size, 8):
-            cache[ix(entry + 2 + (i >> 3))] = _text_cell(cells, p + i, size - i)
-        for i in range(count):
-            cache[ix(entry + _LONG_IDS_AT + i)] = ids[ix(out + i)]
 
 
 def _encode_part(
@@ -134,7 +68,7 @@ def _encode_part(
     cells, letters = scratch.cells, p + words.BACKWARD_PLANE * plane  # that plane is no longer needed
     count = 0
     if WIDTH == 1:
-        count = _recall(scratch.cache, thread * CACHE_CELLS, cells, p, size, ids, out)
+        count = recall(scratch.cache, thread * CACHE_CELLS, cells, p, size, ids, out)
     if count > 0:
         return count
     token = 0
@@ -156,8 +90,54 @@ def _encode_part(
         count = merge_word(cells, letters, letters + size, ids, out, tables, dna, scratch.merging, base, room)
     if WIDTH == 1:
         if count > 0 and token <= ID_MASK:
-            _remember(scratch.cache, thread * CACHE_CELLS, cells, p, size, ids, out, count)
+            remember(scratch.cache, thread * CACHE_CELLS, cells, p, size, ids, out, count)
     return count
+
+
+def _queue_parts(
+    cells: Array, p: int, block: int, limit: int, plane: int, cache: Array, own: int
+) -> tuple[int, int]:
+    """Queue the parts from `p` that end from `block` on. Return (the end of the queue, the next block).
+
+    A lookup mostly waits for memory. So the entries of all these parts are fetched at once, and then the
+    vocabulary's slots for those that are missing.
+    """
+    queued = own
+    while block <= limit and queued <= own + 4 * (_QUEUED - 64):
+        ends = bytes_within(cells, block + words.FORWARD_PLANE * plane, words.STARTS_WORD, 128)
+        ends |= bytes_within(
+            cells, block + words.CODE_PLANE * plane, words.FIRST_SEVERED, words.INVALID_CLASS
+        )
+        while ends:
+            end = block + lowest_bit(ends)
+            ends &= ends - ix(1)
+            entry, head, tail = short_entry(own, cells, p, end - p)
+            prefetch(cache, entry)
+            cache[ix(queued + _PART_END)], cache[ix(queued + _PART_ENTRY)] = end, entry
+            cache[ix(queued + _PART_HEAD)], cache[ix(queued + _PART_TAIL)] = head, tail
+            queued += 4
+            p = end
+        block += 64
+    return queued, block
+
+
+def _is_cached(cache: Array, queued: int) -> bool:
+    return holds(
+        cache, cache[ix(queued + _PART_ENTRY)], cache[ix(queued + _PART_HEAD)], cache[ix(queued + _PART_TAIL)]
+    )
+
+
+def _fetch_missing(cells: Array, first: int, cache: Array, own: int, stop: int, tables: MergeTables) -> None:
+    missing = own + 4 * _QUEUED
+    for queued in range(own, stop, 4):  # with no branch to mispredict
+        cache[ix(missing)] = queued
+        missing += 1 - _is_cached(cache, queued)
+    for i in range(own + 4 * _QUEUED, missing):
+        queued = cache[ix(i)]
+        p = cache[ix(queued - 4 + _PART_END)] if queued > own else first
+        size = cache[ix(queued + _PART_END)] - p
+        head, rest = text_cell(cells, p, min(size, 7)), text_cell(cells, p + 7, max(min(size, 12) - 7, 0))
+        prefetch(tables.words, word_slot(head | min(size, 127) << 56, rest, len(tables.words)))
 
 
 def _encode_parts(
@@ -174,29 +154,37 @@ def _encode_parts(
     """Emit the segment whose planes are at `at`. Return the next slot, or -1 if Rust must encode it."""
     cells, cache, plane = scratch.cells, scratch.cache, size + words.PLANE_PADDING
     own, limit = thread * CACHE_CELLS, at + size
-    for i in range(limit, limit + 64):  # the end of the segment ends a word, and nothing after it does
-        cells[ix(i + words.CODE_PLANE * plane)] = uint8(0)
-        cells[ix(i + words.FORWARD_PLANE * plane)] = uint8(words.STARTS_WORD * int64(i == limit))
-    p = at
-    for block in range(at + 1, limit + 1, 64):
-        ends = bytes_within(cells, block + words.FORWARD_PLANE * plane, words.STARTS_WORD, 128)
-        ends |= bytes_within(
-            cells, block + words.CODE_PLANE * plane, words.FIRST_SEVERED, words.INVALID_CLASS
-        )
-        while ends:
-            end = block + lowest_bit(ends)
-            ends &= ends - ix(1)
-            if WIDTH == 1:
-                entry, head, tail = _short_entry(cells, p, end - p)
-                if (cache[ix(own + entry)] ^ head) | (cache[ix(own + entry + 1)] ^ tail) == 0:
-                    out += _recall_short(cache, own + entry, ids, out)
-                    p = end
-                    continue
-            count = _encode_part(p, end - p, plane, thread, lexer, tables, dna, scratch, ids, out)
-            if count < 0:
-                return -1
-            out += count
-            p = end
+    codes, forward = words.CODE_PLANE * plane, words.FORWARD_PLANE * plane
+    for i in range(64):  # the end of the segment ends a word, and nothing after it does
+        cells[ix(limit + codes + i)] = uint8(0)
+    for i in range(64):
+        cells[ix(limit + forward + i)] = uint8(words.STARTS_WORD * int64(i == 0))
+    p, block, queued, stop = at, at + 1, own, own
+    while p < limit:
+        end = p + 1
+        if WIDTH == 1:
+            if queued == stop:
+                queued = own
+                stop, block = _queue_parts(cells, p, block, limit, plane, cache, own)
+                _fetch_missing(cells, p, cache, own, stop, tables)
+            while queued < stop and _is_cached(cache, queued):
+                out += emit_short(cache, cache[ix(queued + _PART_ENTRY)], ids, out)
+                p = cache[ix(queued + _PART_END)]
+                queued += 4
+            if queued == stop:
+                continue
+            end = cache[ix(queued + _PART_END)]
+            queued += 4
+        else:
+            while (
+                cells[ix(end + forward)] < words.STARTS_WORD and cells[ix(end + codes)] < words.FIRST_SEVERED
+            ):
+                end += 1
+        count = _encode_part(p, end - p, plane, thread, lexer, tables, dna, scratch, ids, out)
+        if count < 0:
+            return -1
+        out += count
+        p = end
     return out
 
 
@@ -222,17 +210,17 @@ def encode_text(
         if size > scratch.tile:
             at = scratch.overflow + words.PLANES * (slot + c * words.PLANE_PADDING)
         flags = mark_words(text, start, size, scratch.cells, at, lexer)
-        slot += c * SPARE_IDS
+        slot += c * SHORT_IDS  # `emit_short` may write beyond the segment's ids
         out = -1
         if not flags & REFUSE:
             out = _encode_parts(at, size, thread, lexer, tables, dna, scratch, ids, slot)
-        characters = 0
-        for p in range(start, stop):
-            characters += int64((text[ix(p)] & 0xC0) != 0x80)
+        characters = size
+        for p in range(start, stop if flags & MULTIBYTE else start):
+            characters -= int64((text[ix(p)] & 0xC0) == 0x80)
         chunks[c, chunk.IDS_AT] = slot
         chunks[c, chunk.COUNT] = max(0, out - slot)
         chunks[c, chunk.SPAN_START] = characters
-        chunks[c, chunk.FLAGS] = flags | REFUSE * int64(out < 0) | MULTIBYTE * int64(characters < size)
+        chunks[c, chunk.FLAGS] = flags | REFUSE * int64(out < 0)
 
 
 def sum_characters(first: int, last: int, thread: int, row_chunks: Array, chunks: Array) -> None:

@@ -106,26 +106,23 @@ def bytes_at(text: Array, position: int, count: int) -> int:
     return word
 
 
+def prefetch(table: Array, index: int) -> None:
+    """Hint that a cell will soon be read. On a CPU, engines/vectors.py replaces this and the next three."""
+    return
+
+
 def eight_bytes(cells: Array, start: int) -> int:
-    """Do as `bytes_at` for 8 bytes. On a CPU, engines/vectors.py replaces this and the next two."""
     return bytes_at(cells, start, 8)
 
 
 def bytes_within(cells: Array, start: int, low: int, count: int) -> int:
-    """Return an unsigned bit for each of 64 bytes, set if it lies in `range(low, low + count)`."""
-    bits = ix(0)
-    for i in range(64):
-        bits |= ix(uint8(cells[ix(start + i)] - low) < count) << ix(i)
-    return bits
+    """Return a bit for each of 64 bytes, set if it lies in `range(low, low + count)`. Not on CUDA."""
+    return sum(1 << i for i in range(64) if low <= cells[start + i] < low + count)
 
 
 def lowest_bit(bits: int) -> int:
-    """Return the number of the lowest bit that is set in an unsigned number, or 64 if none is."""
-    found = 0
-    for power in range(5, -1, -1):
-        if (bits >> ix(found)) << ix(64 - (1 << power)) == ix(0):
-            found += 1 << power
-    return found + int64(bits == ix(0))
+    """Return the number of the lowest bit that is set, or 64 if none is. Not on CUDA."""
+    return (bits & -bits).bit_length() - 1 if bits else 64
 
 
 def fill_eight(plane: Array, start: int, value: int) -> None:

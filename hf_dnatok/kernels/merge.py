@@ -23,92 +23,37 @@ from hf_dnatok.kernels.fields import (
     int32,
     int64,
     ix,
+    prefetch,
 )
+from hf_dnatok.kernels.table_lookup import first_slot, has_bit, look_up, run_automaton, scaled_hash
 
-NO_MERGE = (1 << 31) - 1
+MAX_MERGES = (1 << 20) - 1
 POSITION_BITS = 11  # a candidate merge is `rank << POSITION_BITS | position in the slice`
-KEY_LETTERS = 7  # a word's key holds this many letters exactly; longer words are compared in full
-KEY_REACH = 32  # and depends on this many, and on its size
+NO_MERGE = MAX_MERGES << POSITION_BITS  # or any greater number
+KEY_LETTERS, EXACT_LETTERS = 7, 12  # a word's slot holds this many letters in its key, and in all
 SLICE = 48  # letters that are merged at once, where the DNA automaton cannot take them
-ROLL_BACK = 12  # letters that the next slice covers again, at the first attempt
+DNA_RUN = 12  # such a slice ends after this many bases, so that the automaton can take the next
+ROLL_BACK = 7  # letters that the next slice covers again, at the first attempt
 # A thread's scratch holds these arrays, each of `room` cells. NEXT and PREVIOUS link the tokens that remain.
-INPUT, TOKENS, NEXT, PREVIOUS, PRODUCTS, RANKS = range(6)
-SCRATCH_ARRAYS = 6
+INPUT, TOKENS, NEXT, PREVIOUS, RANKS = range(5)
+SCRATCH_ARRAYS = 5
+PAIR_ID_BITS = 21
 ONLY_WHOLE = 1 << ID_BITS  # marks a token that `ignore_merges` finds as a whole word, and that no merges make
-TABLE_TAIL = 64  # slots at the end of a hash table at which no search starts, so that none wraps around
-_MULTIPLIER = ix(0x2545F4914F6CDD1D)
 
 
 class MergeTables(NamedTuple):
     """The tables of a BPE model."""
 
     letter_ids: Array  # the id of each byte, or -1
-    pairs: Array  # a hash table from `left id << ID_BITS | right id` to `rank << ID_BITS | merged id`
-    words: Array  # a hash table from a word's key to its id, for the words that are one token
+    letter_pairs: Array  # by `left byte << 8 | right byte`: the rank of their merge, or MAX_MERGES
+    pairs: Array  # a hash table from `left id << PAIR_ID_BITS | right id` to that rank
+    pair_filter: Array  # a bit set of hashes of those keys, which unlike the table stays in the CPU's cache
+    products: Array  # the id that each merge makes, or empty if they count up from `first_product`
+    first_product: int
+    words: Array  # the words that are one token: `size << 56 | first letters`, then `next letters << 24 | id`
     bounds: Array  # where each id's bytes start in `spellings`
     spellings: Array
     widths: Array  # for each id, twice the characters that start in it, plus 1 if it starts inside one
-
-
-def hash_key(key: int) -> int:
-    """Return a 32-bit hash, best in its high bits. The compiler also calls this and the next three."""
-    return int64((ix(key) * _MULTIPLIER) >> ix(32))
-
-
-def first_slot(key: Array, cells: int) -> Array:
-    """Return where the search for `key` starts, in a table of that many alternating keys and values."""
-    return 2 * ((hash_key(key) * ((cells >> 1) - TABLE_TAIL)) >> 32)
-
-
-def extend_key(key: int, letter: int) -> int:
-    """Append a letter to a word's 56-bit key. Beyond KEY_LETTERS, the oldest letter is folded in."""
-    return ((key & 0xFFFFFFFFFFFF) << 8) | ((key >> 48) ^ letter)
-
-
-def with_size(key: int, size: int) -> int:
-    return key | (min(size, 127) << 56)
-
-
-def look_up(table: Array, key: int) -> int:
-    """Return the value of `key` in a hash table, or -1."""
-    slot = first_slot(key, len(table))
-    while table[ix(slot)] != key and table[ix(slot)] >= 0:
-        slot += 2
-    return table[ix(slot + 1)]
-
-
-def _step(table: Array, columns: Array, shift: int, cells: Array, p: int, apart: int, state: int) -> int:
-    step = table[ix(int64(columns[ix(cells[ix(p)])]) + (state >> shift))]
-    cells[ix(p + apart)] = step
-    return int64(step)
-
-
-def run_automaton(
-    table: Array, columns: Array, shift: int, cells: Array, start: int, apart: int, size: int, stride: int
-) -> None:
-    """Read `size` inputs at `cells[start + i * stride]`, and write the step at each one `apart` cells on.
-
-    A step is `table[columns[input] + (the step before >> shift)]`. It waits for that load, so a CPU runs four
-    lanes, each from state 0, and then corrects each from its neighbour until the two agree.
-    """
-    length = size >> 2 if WIDTH == 1 and size >= 32 else 0
-    lane = length * stride
-    a = 0
-    b, c, d = a, a, a
-    for i in range(length):
-        p = start + i * stride
-        a = _step(table, columns, shift, cells, p, apart, a)
-        b = _step(table, columns, shift, cells, p + lane, apart, b)
-        c = _step(table, columns, shift, cells, p + 2 * lane, apart, c)
-        d = _step(table, columns, shift, cells, p + 3 * lane, apart, d)
-    for later in range(1, 5):
-        a = int64(cells[ix(start + later * lane - stride + apart)]) if length > 0 else 0
-        for i in range(later * length, (later + 1) * length if later < 4 else size):
-            p = start + i * stride
-            guess = int64(cells[ix(p + apart)]) if later < 4 else -1
-            a = _step(table, columns, shift, cells, p, apart, a)
-            if a == guess:
-                break
 
 
 def scratch_base(thread: int, room: int) -> int:
@@ -120,18 +65,13 @@ def _cell(base: int, room: int, array: int, index: int) -> int:
     return ix(base + (array * room + index) * WIDTH)
 
 
-def _rank_pair(pairs: Array, scratch: Array, base: int, room: int, size: int, i: int) -> None:
-    """Store the rank and product of merging the token at `i` with the next."""
-    key = NO_MERGE
-    right = int64(scratch[_cell(base, room, NEXT, i)])
-    if right < size:
-        a = int64(scratch[_cell(base, room, TOKENS, i)])
-        b = int64(scratch[_cell(base, room, TOKENS, right)])
-        merge = look_up(pairs, (a << ID_BITS) | b)
-        if merge >= 0:
-            key = ((merge >> ID_BITS) << POSITION_BITS) | i
-            scratch[_cell(base, room, PRODUCTS, i)] = merge & ID_MASK
-    scratch[_cell(base, room, RANKS, i)] = key
+def _candidate(tables: MergeTables, key: int, i: int) -> int:
+    """Return the candidate for merging the tokens in `key` at position `i`. `key` is negative if none can."""
+    rank = -1
+    if key >= 0:
+        if has_bit(tables.pair_filter, scaled_hash(key, 8 * len(tables.pair_filter))):
+            rank = look_up(tables.pairs, key)
+    return ((rank & MAX_MERGES) << POSITION_BITS) | i
 
 
 def _next_merge(scratch: Array, base: int, room: int, size: int) -> int:
@@ -144,28 +84,38 @@ def _next_merge(scratch: Array, base: int, room: int, size: int) -> int:
 
 def _merge(tables: MergeTables, scratch: Array, base: int, room: int, size: int) -> int:
     """Merge INPUT into TOKENS, lowest rank first and then leftmost first. Return the number of tokens."""
-    pairs, letter_ids = tables.pairs, tables.letter_ids
+    before = 0
     for i in range(size):
-        scratch[_cell(base, room, TOKENS, i)] = letter_ids[ix(scratch[_cell(base, room, INPUT, i)])]
+        letter = int64(scratch[_cell(base, room, INPUT, i)])
+        scratch[_cell(base, room, TOKENS, i)] = tables.letter_ids[ix(letter)]
         scratch[_cell(base, room, NEXT, i)] = i + 1
         scratch[_cell(base, room, PREVIOUS, i)] = i - 1
-    for i in range(size):
-        _rank_pair(pairs, scratch, base, room, size, i)
-    key = _next_merge(scratch, base, room, size)
-    while key != NO_MERGE:
-        i = key & ((1 << POSITION_BITS) - 1)
+        rank = int64(tables.letter_pairs[ix((before << 8) | letter)])
+        scratch[_cell(base, room, RANKS, max(i - 1, 0))] = (rank << POSITION_BITS) | max(i - 1, 0)
+        before = letter
+    scratch[_cell(base, room, RANKS, size - 1)] = NO_MERGE
+    best = _next_merge(scratch, base, room, size)
+    while best < NO_MERGE:
+        i, rank = best & ((1 << POSITION_BITS) - 1), best >> POSITION_BITS
+        token = tables.first_product + rank if len(tables.products) == 0 else int64(tables.products[ix(rank)])
         gone = int64(scratch[_cell(base, room, NEXT, i)])
         right = int64(scratch[_cell(base, room, NEXT, gone)])
         left = int64(scratch[_cell(base, room, PREVIOUS, i)])
-        scratch[_cell(base, room, TOKENS, i)] = scratch[_cell(base, room, PRODUCTS, i)]
+        scratch[_cell(base, room, TOKENS, i)] = token
         scratch[_cell(base, room, NEXT, i)] = right
-        if right < size:
-            scratch[_cell(base, room, PREVIOUS, right)] = i
         scratch[_cell(base, room, RANKS, gone)] = NO_MERGE
-        _rank_pair(pairs, scratch, base, room, size, i)
+        left_key = -1
+        right_key = -1
         if left >= 0:
-            _rank_pair(pairs, scratch, base, room, size, left)
-        key = _next_merge(scratch, base, room, size)
+            left_key = (int64(scratch[_cell(base, room, TOKENS, left)]) << PAIR_ID_BITS) | token
+            prefetch(tables.pairs, first_slot(left_key, len(tables.pairs)))  # while the other is looked up
+        if right < size:
+            right_key = (token << PAIR_ID_BITS) | scratch[_cell(base, room, TOKENS, right)]
+            scratch[_cell(base, room, PREVIOUS, right)] = i
+        scratch[_cell(base, room, RANKS, i)] = _candidate(tables, right_key, i)
+        if left >= 0:
+            scratch[_cell(base, room, RANKS, left)] = _candidate(tables, left_key, left)
+        best = _next_merge(scratch, base, room, size)
     count = 0
     i = 0
     while i < size:
@@ -189,18 +139,24 @@ def _scan_dna(dna: AutomatonTables, scratch: Array, base: int, room: int, size: 
     return count
 
 
+def word_slot(key: Array, rest: Array, cells: int) -> Array:
+    """Return where the search for a word starts, in a table that has two of its `cells` for each slot."""
+    return 2 * first_slot(key + (rest << 12), cells >> 1)
+
+
 def whole_word(letters: Array, start: int, stop: int, tables: MergeTables) -> int:
     """Return the id of the word from `start` to `stop` if it is one token, perhaps with ONLY_WHOLE, or -1."""
     words, bounds, spellings, size = tables.words, tables.bounds, tables.spellings, stop - start
-    key = 0
-    for i in range(start, min(stop, start + KEY_REACH)):
-        key = extend_key(key, int64(letters[ix(i)]))
-    key = with_size(key, size)
-    slot = first_slot(key, len(words))
+    key = min(size, 127) << 56
+    rest = 0
+    for i in range(min(size, EXACT_LETTERS)):
+        key |= int64(letters[ix(start + i)]) << (8 * i) if i < KEY_LETTERS else 0
+        rest |= 0 if i < KEY_LETTERS else int64(letters[ix(start + i)]) << (8 * (i - KEY_LETTERS))
+    slot = word_slot(key, rest, len(words))
     while words[ix(slot)] >= 0:
-        if words[ix(slot)] == key:
-            token = words[ix(slot + 1)]
-            if size <= KEY_LETTERS:
+        if words[ix(slot)] == key and (words[ix(slot + 1)] >> 24) & 0xFFFFFFFFFF == rest:
+            token = words[ix(slot + 1)] & 0xFFFFFF
+            if size <= EXACT_LETTERS:
                 return token
             spelling = int64(bounds[ix(token & ID_MASK)])
             differ = bounds[ix((token & ID_MASK) + 1)] - spelling - size
@@ -251,16 +207,19 @@ def merge_word(
                 scratch[_cell(base, room, INPUT, size)] = spellings[ix(i)]
                 signs |= columns[ix(spellings[ix(i)])]
                 size += 1
+        most = min(end - p, room - size)
         taken = 0
-        while taken < min(end - p, room - size):
+        while taken < most and (signs | columns[ix(letters[ix(p + taken)])]) >= 0:
+            scratch[_cell(base, room, INPUT, size + taken)] = letters[ix(p + taken)]
+            taken += 1
+        bases = 0
+        while taken < min(most, SLICE) and bases < DNA_RUN:
             letter = letters[ix(p + taken)]
-            if (signs | columns[ix(letter)]) < 0:
-                if taken >= SLICE:
-                    break
-                signs = -1
-                if letter_ids[ix(letter)] < 0:
-                    return -1
+            if letter_ids[ix(letter)] < 0:
+                return -1
             scratch[_cell(base, room, INPUT, size + taken)] = letter
+            bases = (bases + 1) * int64(columns[ix(letter)] >= 0)
+            signs = -1
             taken += 1
         if signs < 0:
             count = _merge(tables, scratch, base, room, size + taken)

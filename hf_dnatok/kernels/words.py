@@ -9,8 +9,19 @@ from typing import NamedTuple
 
 from hf_dnatok.kernels import chunk
 from hf_dnatok.kernels.chunk import continues
-from hf_dnatok.kernels.fields import REFUSE, UNNORMALIZED, Array, bytes_within, int64, ix, lowest_bit, uint8
-from hf_dnatok.kernels.merge import hash_key, look_up, run_automaton
+from hf_dnatok.kernels.fields import (
+    MULTIBYTE,
+    REFUSE,
+    UNNORMALIZED,
+    WIDTH,
+    Array,
+    bytes_within,
+    int64,
+    ix,
+    lowest_bit,
+    uint8,
+)
+from hf_dnatok.kernels.table_lookup import has_bit, hash_key, look_up, run_automaton
 
 TEXT_PLANE, CODE_PLANE, BACKWARD_PLANE, FORWARD_PLANE = range(4)
 PLANES = 4
@@ -27,6 +38,7 @@ STARTS_WORD = 128  # added to a forward state
 
 ALWAYS_CHECKED = 255  # in place of the combining class, for a character that NFC may change or join
 NOT_MATCHED, RUST_MATCHES = -1, -2  # in place of the id of an added token
+SPANNED_BITS = (1 << 20) + (1 << 16)
 _CUT_SEARCH = 200  # bytes of a chunk that are searched for a safe cut; DNA would be searched to its end
 
 
@@ -72,9 +84,10 @@ def _decode(text: Array, p: int, limit: int) -> tuple[int, int]:
         size = 2 + int64(code >= 0xE0) + int64(code >= 0xF0)
         valid = code >= 0xC2 and code <= 0xF4 and p + size <= limit
         code &= 0x7F >> size
-        for i in range(1, min(size, limit - p)):
-            valid = valid and (text[ix(p + i)] & 0xC0) == 0x80
-            code = (code << 6) | (text[ix(p + i)] & 0x3F)
+        for i in range(1, 4):
+            if valid and i < size:
+                valid = (text[ix(p + i)] & 0xC0) == 0x80
+                code = (code << 6) | (text[ix(p + i)] & 0x3F)
         if not valid or code > 0x10FFFF or (size > 2 and code < 1 << (5 * size - 4)):
             code = 0xD800
             size = 1
@@ -110,14 +123,20 @@ def find_segment(text: Array, chunks: Array, c: int, tables: WordTables) -> tupl
     return start, stop
 
 
-def pair_hash(left: Array, right: Array) -> Array:
-    """Return the bit of `spanned` for two code points or, where a token holds part of one, two bytes."""
-    return hash_key((left << 21) | right) >> 12
+def pair_bit(left: Array, right: Array, partial: Array) -> Array:
+    """Return the bit of `spanned` for two code points. The few pairs that are `partial` have their own range.
+
+    Where a token holds only part of a character, the byte next to the other one stands in, as a surrogate.
+    """
+    return (hash_key((left << 21) | right) >> (12 + 4 * partial)) + (partial << 20)
 
 
-def _is_spanned(spanned: Array, left: int, right: int) -> int:
-    bit = pair_hash(left, right)
-    return (spanned[ix(bit >> 3)] >> (bit & 7)) & 1
+def _is_spanned(spanned: Array, left: int, last_byte: int, right: int, first_byte: int) -> int:
+    found = has_bit(spanned, pair_bit(left, right, 0)) | has_bit(
+        spanned, pair_bit(left, 0xDC00 + first_byte, 1)
+    )
+    found |= has_bit(spanned, pair_bit(0xDC00 + last_byte, right, 1))
+    return found | has_bit(spanned, pair_bit(0xDC00 + last_byte, 0xDC00 + first_byte, 1))
 
 
 def _write_codes(cells: Array, start: int, limit: int, plane: int, tables: WordTables) -> int:
@@ -136,12 +155,15 @@ def _write_codes(cells: Array, start: int, limit: int, plane: int, tables: WordT
             cells[ix(p + plane)] = uint8(ADDED)
             for i in range(1, size):
                 cells[ix(p + plane + i)] = uint8(INSIDE)
+                flags |= MULTIBYTE * int64(cells[ix(p + i)] >= 0x80)
             flags |= REFUSE * int64(token == RUST_MATCHES)
             previous = 0
             combining = 0
         elif byte < 0x80:
-            beyond = bytes_within(cells, p + 1, 0x80, 0x80)
-            size = 1 + lowest_bit(beyond | bytes_within(cells, p + 1, tables.first_start, tables.starts))
+            size = 1
+            if WIDTH == 1:
+                beyond = bytes_within(cells, p + 1, 0x80, 0x80)
+                size += lowest_bit(beyond | bytes_within(cells, p + 1, tables.first_start, tables.starts))
             previous = 0
             combining = 0
         else:
@@ -150,13 +172,11 @@ def _write_codes(cells: Array, start: int, limit: int, plane: int, tables: WordT
             if entry >= INVALID_CLASS:
                 flags |= REFUSE * int64(entry == INVALID_CLASS)
                 flags |= UNNORMALIZED * int64(entry >> 8 == ALWAYS_CHECKED or entry >> 8 < combining)
-            joined = 1
-            if previous:
-                joined = _is_spanned(tables.spanned, previous, code)
-                joined |= _is_spanned(tables.spanned, int64(cells[ix(p - 1)]), byte)
+            flags |= MULTIBYTE
+            joined = _is_spanned(tables.spanned, previous, cells[ix(p - 1)], code, byte) if previous else 1
+            for i in range(3):  # a loop of `size` would become a call of memset
+                cells[ix(p + plane + min(i + 1, size - 1))] = uint8(INSIDE)
             cells[ix(p + plane)] = uint8(FIRST_CLASS + (entry & 255) + SEVERED * (1 - joined))
-            for i in range(1, size):
-                cells[ix(p + plane + i)] = uint8(INSIDE)
             previous = code
             combining = entry >> 8
         p += size

@@ -12,6 +12,7 @@ from hf_dnatok.engines.base import Engine
 from hf_dnatok.kernels import byte_level
 from hf_dnatok.kernels.fields import MULTIBYTE, UNNORMALIZED, WHOLE_TOKEN, Array, TokenBuffers
 from hf_dnatok.kernels.merge import POSITION_BITS, SCRATCH_ARRAYS, find_words, merge_words
+from hf_dnatok.kernels.word_cache import CACHE_CELLS, SHORT_IDS
 from hf_dnatok.kernels.words import PLANE_PADDING, PLANES, WordTables
 from hf_dnatok.passes.layout import lay_out_planes
 from hf_dnatok.passes.outputs import IDS, OFFSETS
@@ -23,7 +24,6 @@ from hf_dnatok.passes.tokens import SHORT_SPANS, Chunks, Tokens
 _TO_ROW_END = 1 << 60
 _LEAST_ROOM = 384
 _MOST_THREADS = 1 << 15  # each has about 10 KB of scratch
-_NFC = normalizers.NFC()
 
 
 def _merge_scratch(engine: Engine, chunks: Chunks) -> tuple[int, Array, int]:
@@ -42,8 +42,8 @@ def _word_cache(engine: Engine, program: MergeProgram, team: int) -> Iterator[Ar
     cache = engine.nothing(np.int64)
     with contextlib.suppress(IndexError):
         cache = program.idle_caches.pop()
-    if len(cache) < team * byte_level.CACHE_CELLS:
-        cells = np.zeros(team * byte_level.CACHE_CELLS + 8, np.int64)
+    if len(cache) < team * CACHE_CELLS:
+        cells = np.zeros(team * CACHE_CELLS + 8, np.int64)
         cache = cells[-cells.ctypes.data // 8 % 8 :]  # so that two entries fill one line of the CPU's cache
     yield cache
     program.idle_caches.append(cache)
@@ -53,11 +53,11 @@ def _encode_text(engine: Engine, program: MergeProgram, lexer: WordTables, rows:
     chunks = Chunks(engine, rows, rows.stops, engine.geometry.chunk, _TO_ROW_END)
     count, records, merges = chunks.count, chunks.records, engine.resident(program.merges)
     team, merging, room = _merge_scratch(engine, chunks)
-    tile = min(2 * engine.geometry.chunk, chunks.longest_row)
+    tile = min(2 * engine.geometry.chunk, chunks.longest_row) if engine.on_host else 0
     overflow = PLANES * team * (tile + PLANE_PADDING)
     beyond = PLANES * (chunks.slots + count * PLANE_PADDING) * (chunks.longest_row > tile)
     cells = engine.empty(overflow + beyond, np.uint8, sparse=True)
-    ids = engine.empty(chunks.slots + count * byte_level.SPARE_IDS, np.int32, sparse=True)
+    ids = engine.empty(chunks.slots + count * SHORT_IDS, np.int32, sparse=True)
     tables = engine.resident(lexer), merges, engine.resident(program.dna)
     with _word_cache(engine, program, team) as cache:
         scratch = byte_level.TextScratch(cells, tile, overflow, merging, room, cache)
@@ -79,7 +79,7 @@ def _encode_text(engine: Engine, program: MergeProgram, lexer: WordTables, rows:
 def _stays_in_nfc(text: str, lexer: WordTables) -> bool:
     if len(lexer.normalized):
         text = text.encode().translate(lexer.normalized.tobytes()).decode()
-    return _NFC.normalize_str(text) == text
+    return normalizers.NFC().normalize_str(text) == text
 
 
 def merge(engine: Engine, program: MergeProgram, rows: Rows, spans: bool) -> Tokens:

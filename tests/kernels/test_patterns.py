@@ -11,15 +11,23 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tokenizers import AddedToken, Regex, normalizers, pre_tokenizers, processors
+from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, processors
 from transformers import PreTrainedTokenizerFast
 
 from hf_dnatok import DNATokenizerFast
 from hf_dnatok.compiler import byte_level, pattern
 from hf_dnatok.core.routes import Routes
-from tests.checkpoints import dna
+from tests.checkpoints import dna, trained_merges
 from tests.equivalence import on_kernels, rows_of
-from tests.kernels.text_models import QWEN, STYLES, random_text, split, text_backend, text_tokenizer
+from tests.kernels.text_models import (
+    QWEN,
+    STYLES,
+    random_text,
+    split,
+    text_backend,
+    text_tokenizer,
+    with_splits,
+)
 from tests.shared import SHARED
 
 QWEN3 = SHARED / "more-models" / "qwen3"
@@ -102,6 +110,17 @@ def test_a_word_in_the_vocabulary_ignores_the_merges_only_when_whole():
     with on_kernels(tok):
         assert_same(tok, stock, batch)
         assert [len(ids) == 1 for ids in tok(batch)["input_ids"]] == [1, 0, 0, 1, 1, 1, 0]
+
+
+def test_dna_keeps_its_automaton_where_every_way_to_make_a_token_is_listed():
+    spelled = sorted(pre_tokenizers.ByteLevel.alphabet()) + [a + b for a, b in trained_merges()]
+    vocab = {token: id for id, token in enumerate(spelled)}
+    ways = ((token[:i], token[i:]) for token in vocab for i in range(1, len(token)))
+    model = models.BPE(vocab, [way for way in ways if vocab.keys() >= set(way)], ignore_merges=True)
+    tok, stock = pair_around(with_splits(Tokenizer(model), [split(QWEN)]))
+    with on_kernels(tok):
+        assert_same(tok, stock, [f"a {dna(9000)}", " " + "A" * 5000, dna(9000, letters="ACGT" * 9 + "N")])
+    assert len(tok._backend.encoder().routes.program.dna.table)
 
 
 @pytest.mark.parametrize(
