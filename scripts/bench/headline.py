@@ -1,11 +1,14 @@
-"""`__call__` and `encode_flat` against the stock tokenizer, tokie and the memory floor."""
+"""`__call__` and `encode_flat` against the stock tokenizer, tokenizers 1.0, tokie and the memory floor."""
 
 import functools
+import statistics
+import tempfile
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from hf_dnatok.hf.conversion import stock_copy
 from scripts.bench.common import (
     KINDS,
     PADDED,
@@ -22,6 +25,7 @@ from scripts.bench.common import (
     table,
     times,
 )
+from scripts.bench.peers import TOKENIZERS_1, digest, time_peer
 
 # Rows, bases in each, and options.
 CALLS: dict[str, tuple[int | None, int, dict[str, Any]]] = {
@@ -64,6 +68,18 @@ def _tokie(name: str) -> Any:
     return tokie.Tokenizer.from_json(f"{folder(name)}/tokenizer.json")
 
 
+def tokenizers_1_seconds(name: str, draw: Draw) -> float:
+    """`encode_batch` of tokenizers 1.0, on the tokenizer's Rust form, with its results left in Rust."""
+    ours, batches = pair_of(name)[0], [draw(seed) for seed in range(8)]
+    with tempfile.TemporaryDirectory() as root:
+        stock_copy(ours).backend_tokenizer.save(f"{root}/tokenizer.json")
+        ((taken, ids),) = time_peer(TOKENIZERS_1, f"{root}/tokenizer.json", [batches])
+    require_equal(
+        ids, "".join(digest([ours.encode_flat(rows, add_special_tokens=False).ids]) for rows in batches)
+    )
+    return statistics.median(taken)
+
+
 def _ratios(source: str) -> Iterator[list[str]]:
     for label, (count, length, options) in CALLS.items():
         results = (race_call(name, rows_from(genome(source), count, length), **options) for name in KINDS)
@@ -81,6 +97,7 @@ def rates() -> dict[str, dict[str, float | None]]:
         measured = dict(zip(("hf_dnatok", "stock"), race_call(name, draw, **PADDED), strict=True))
         measured["floor"] = floor(draw, tokenizer(draw(0), **PADDED)["input_ids"].shape)
         peers = {"encode_flat": seconds(tokenizer.encode_flat, draw), "tokie": tokie_seconds(name, draw)[0]}
+        peers[TOKENIZERS_1] = tokenizers_1_seconds(name, draw)
         found[name] = {
             key: value and bases(draw(0)) / value / 1e6 for key, value in (measured | peers).items()
         }
@@ -94,9 +111,12 @@ def main() -> dict[str, dict[str, float | None]]:
     rows = [
         [key, *(f"{row[key]:,.1f}" if row[key] else "" for row in found.values())] for key in found[KINDS[0]]
     ]
-    flat = [times(row["encode_flat"] / row["tokie"]) if row["tokie"] else "" for row in found.values()]
-    to_floor = [f"{row['floor'] / row['hf_dnatok']:.2f}x" for row in found.values()]
-    rows += [["encode_flat over tokie", *flat], ["Time over the floor's", *to_floor]]
+    for peer in (TOKENIZERS_1, "tokie"):
+        ratios = (times(row["encode_flat"] / row[peer]) if row[peer] else "" for row in found.values())
+        rows.append([f"encode_flat over {peer}", *ratios])
+    rows.append(
+        ["Time over the floor's", *(f"{row['floor'] / row['hf_dnatok']:.2f}x" for row in found.values())]
+    )
     table("Mbp/s on 1,024 x 1 kb of E. coli", ["", *KINDS], rows)
     return found
 
