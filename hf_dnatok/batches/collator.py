@@ -1,17 +1,21 @@
 """`DNACollator`: its options, and the order of its steps."""
 
 import numbers
+import warnings
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from transformers import BatchEncoding
 
-from hf_dnatok.batches import token_rows
-from hf_dnatok.batches.items import KEEP_COLUMNS, Items
-from hf_dnatok.batches.objectives import LOSS_WEIGHT, Masking, Targets, group_rank, mask, next_keys, packed
+from hf_dnatok.batches import draws, token_rows
+from hf_dnatok.batches.items import KEEP_COLUMNS, Items, LabelOptions
+from hf_dnatok.batches.objectives import Masking, Targets, drop_repeats, mask
+from hf_dnatok.batches.packing import packed, require_whole_segments
+from hf_dnatok.batches.trainer import LOSS_WEIGHT, TrainerUse, trainer_use
 from hf_dnatok.core.flat import FlatBatch, FlatColumn, flatten, rounded_up
-from hf_dnatok.core.labels import LABELS
+from hf_dnatok.core.labels import LABELS, UNPOOLED
+from hf_dnatok.core.request import Request, Texts
 from hf_dnatok.core.sequence import SequenceEncoder
 from hf_dnatok.core.strands import NO_PROTEIN_FLIP
 from hf_dnatok.core.tags import NO_FLIP
@@ -21,9 +25,10 @@ from hf_dnatok.hf.batch_encoding import batch_encoding
 from hf_dnatok.hf.calls import call_request, sequence_encoder
 from hf_dnatok.hf.tokenizer import DNATokenizerFast
 from hf_dnatok.hf.transformers_internals import warn_if_too_long
+from hf_dnatok.kernels.derived_outputs import NO_TOKEN
 from hf_dnatok.kernels.fields import Array
-from hf_dnatok.kernels.masking import DRAW_BITS, IGNORED, draw
-from hf_dnatok.passes.outputs import ATTENTION, IDS, SOFT_MASK, TYPES
+from hf_dnatok.kernels.masking import IGNORED
+from hf_dnatok.passes.outputs import ATTENTION, BASE_TO_TOKEN, IDS, SOFT_MASK, TYPES
 
 _CHOICES = {
     "task": ("mlm", "causal", None),
@@ -33,18 +38,32 @@ _CHOICES = {
     "return_tensors": ("pt", "np"),
     "kmers": (None, "adjacent", "overlapping"),
     "trim_to_kmers": (None, "left", "right"),
-    "base_labels": (None, True, False),
 }
-_SHARES = ("reverse_complement", "mlm_probability", "mask_replace_prob", "random_replace_prob")
+_SHARES = (
+    "reverse_complement",
+    "mlm_probability",
+    "mask_replace_prob",
+    "random_replace_prob",
+    "repeat_probability",
+)
 _LEAST = {"max_length": 1, "pad_to_multiple_of": 1, "span": 1, "position_ids_start": 0, "rank": 0}
 _MOST = 2**31 - 1  # for those options. A larger `model_max_length` means that there is none.
+
+
+class _Rows(NamedTuple):
+    """A batch before it has its targets and padding."""
+
+    tokens: FlatBatch
+    keys: Array  # of each row's draws
+    width: int = 0  # that the rows were already padded to
+    bases: FlatBatch | None = None  # what there is for each base, with pooling="none"
 
 
 @dataclass(eq=False)
 class DNACollator:
     """Makes a training batch from sequences, records, windows, dicts or rows of ids.
 
-    Sequence is prepared for the model, as with `raw_sequence=True`. Random draws come from torch's generator.
+    Sequence is prepared for the model, as with `raw_sequence=True`.
 
     Args:
         tokenizer: The model's tokenizer. Later edits of it are followed.
@@ -64,14 +83,22 @@ class DNACollator:
         molecule: "dna", "rna", "protein" or "text", where the vocabulary does not show what the items are.
         trim_to_kmers: Drop the bases that do not fill a k-mer, on the "left" or the "right".
         reverse_complement: The chance that a row is flipped, before truncation.
-        repeat_weight: Add `loss_weight`, which is 1 for upper case and this for lower case.
+        repeat_probability: For "mlm" and "causal", the chance that a lower-case token keeps its label.
+        repeat_weight: Add `loss_weight` for a loss of your own: 1 for upper case and this for lower case.
         base_labels: Whether labels are one for each base. By default, whether most rows have that many.
+        pooling: How those become a token's: "middle", "max" or "mean". By default floats are averaged, and
+            classes come from the middle base unless a short feature would vanish. "none" leaves them as they
+            are, and adds `base_to_token`.
+        vector_labels: What a vector for a whole row is: "bins" along the sequence, which flip with it;
+            "multi_hot", which become floats; or "classes". By default a vector of 0 and 1 is multi-hot.
         mlm_probability: The chance that a token is chosen to be predicted.
         mask_replace_prob: The share of the chosen tokens that become the mask token.
         random_replace_prob: The share of them that become a random token.
         span: Choose runs of this many tokens.
         pack: For "causal", lay the items end to end in rows of `max_length`, or else in one row.
         position_ids_start: The first position of each packed item.
+        seed: An item's mask and strand then depend only on this and on its sequence or ids. By default they
+            come from torch's generator.
         rank: The data-parallel rank, if it is not the process's. Ranks make different draws.
 
     Returns:
@@ -101,16 +128,22 @@ class DNACollator:
     molecule: str | None = None
     trim_to_kmers: str | None = None
     reverse_complement: float = 0.0
+    repeat_probability: float = 1.0
     repeat_weight: float | None = None
     base_labels: bool | None = None
+    pooling: str | None = None
+    vector_labels: str | None = None
     mlm_probability: float = 0.15
     mask_replace_prob: float = 0.8
     random_replace_prob: float = 0.1
     span: int = 1
     pack: bool = False
     position_ids_start: int = 0
+    seed: int | None = None
     rank: int | None = None
-    _pickled_rank = None  # of the process that sent it to a spawned worker, which is in no group
+    # What the process that sent it to a spawned worker knew, since that is in no group and has no Trainer.
+    _pickled_rank = None
+    _pickled_use = TrainerUse()
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
@@ -126,8 +159,15 @@ class DNACollator:
         weight = 1 if self.repeat_weight is None else self.repeat_weight
         if not isinstance(weight, numbers.Real) or not 0 <= float(weight) < np.inf:
             raise ValueError(f"repeat_weight must be a number from 0, such as 0.1, not {weight!r}")
+        if self.repeat_probability < 1 and not self.task:
+            raise ValueError('repeat_probability is for task="mlm" or task="causal"')
+        if not isinstance(self.seed, int | np.integer | None):
+            raise ValueError(f"seed must be an integer, not {self.seed!r}")
+        self._label_options()
         if self.mask_replace_prob + self.random_replace_prob > 1:
             raise ValueError("mask_replace_prob and random_replace_prob must not add up to more than 1")
+        if self.pooling and self.task:
+            raise ValueError(f"pooling is for the items' own labels, which task={self.task!r} ignores")
         if self.pack and self.task != "causal":
             raise ValueError(f'pack=True is for task="causal", not {self.task!r}')
         if (
@@ -139,28 +179,22 @@ class DNACollator:
             self._mask_id()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) if (rank := group_rank()) is None else vars(self) | {"_pickled_rank": rank}
+        known = {"_pickled_rank": draws.group_rank(), "_pickled_use": trainer_use()}
+        return vars(self) | {name: value for name, value in known.items() if value is not None}
 
     def __call__(self, items: Any) -> BatchEncoding:
         items, encoder = (
             Items(items, self.column),
             sequence_encoder(self.tokenizer, self.kmers, self.molecule),
         )
-        strand_key = mask_key = 0
-        if self.reverse_complement or self.task == "mlm":
-            strand_key, mask_key = next_keys(self.rank, group_rank(), self._pickled_rank)
-        if items.tokenized:
-            batch, least_width = self._read(items, encoder, strand_key)
-        else:
-            batch, least_width = self._tokenize(items, encoder, strand_key), 0
+        rows = self._read(items, encoder) if items.tokenized else self._tokenize(items, encoder)
+        batch = rows.tokens
         tags = self._find_tags(batch, encoder) if self.task or self.reverse_complement else None
         if self.task:
-            self._add_targets(batch, encoder, tags, mask_key)
-        if self.repeat_weight is not None:
-            weights = batch.per_token[LOSS_WEIGHT] = batch.per_token.pop(SOFT_MASK).astype(np.float32)
-            weights *= np.float32(self.repeat_weight - 1)
-            weights += 1
-        data = self._pack(batch) if self.pack else self._pad(batch, least_width)
+            self._add_targets(batch, encoder, tags, rows.keys)
+        if self._needs_soft_mask:
+            self._lighten_repeats(batch, rows.keys)
+        data = self._pack(batch) if self.pack else self._pad(rows)
         if self.return_tensors == "pt":
             convert = torch_module().from_numpy
             data = {
@@ -168,63 +202,99 @@ class DNACollator:
             }
         return batch_encoding(data)
 
-    def _tokenize(self, items: Items, encoder: SequenceEncoder, key: int) -> FlatBatch:
-        """Encode the items' sequences, with their strands drawn from `key`."""
-        sequences, limit = items.sequences(), self._truncated_to(encoder)
-        request = call_request(
-            self.tokenizer,
-            len(sequences),
-            add_special_tokens=bool(self.add_special_tokens),
-            truncation=True if limit else None,
-            max_length=limit,
-            trim_to_kmers=self.trim_to_kmers,
-            return_token_type_ids=self.return_token_type_ids,
-            return_attention_mask=False,
-        )
-        request.keys += (SOFT_MASK,) * (self.repeat_weight is not None)
+    def _tokenize(self, items: Items, encoder: SequenceEncoder) -> _Rows:
+        """Encode the items' sequences."""
+        sequences, options = items.sequences(), self._label_options()
+        request, keys = self._request(len(sequences), encoder), self._keys(sequences, len(sequences))
+        request.keys += (SOFT_MASK,) * self._needs_soft_mask
         request.tensors, request.flat = "np", True
-        if self.reverse_complement and (reverse := self._strands(key, len(sequences))).any():
+        if self.reverse_complement and (reverse := draws.strands(keys, self.reverse_complement)).any():
             request.reverse = reverse
-        labels = None if self.task else items.labels(sequences, self.base_labels)
+        labels = None if self.task else items.labels(sequences, options, request.reverse)
+        unpooled = self.pooling == UNPOOLED
+        request.keys += (BASE_TO_TOKEN,) * unpooled
         if isinstance(labels, FlatColumn):
-            request.labels = {LABELS: labels}
-        batch = encoder.encode(sequences, request).flat_batch()
+            request.labels, request.pooling = {LABELS: labels}, self.pooling
+        result = encoder.encode(sequences, request)
+        batch, bases = result.flat_batch(), None
         batch.per_row = {LABELS: labels} if isinstance(labels, np.ndarray) else {}
-        return batch
+        if unpooled:
+            bases = FlatBatch({BASE_TO_TOKEN: result.data[BASE_TO_TOKEN]}, result.plan.base_bounds)
+        if result.labels:
+            (batch if bases is None else bases).per_token[LABELS] = result.labels[LABELS].values
+        return _Rows(batch, keys, bases=bases)
 
-    def _read(self, items: Items, encoder: SequenceEncoder, key: int) -> tuple[FlatBatch, int]:
-        """Take rows of ids through the steps of `_tokenize`. Also return the width that they came with."""
+    def _read(self, items: Items, encoder: SequenceEncoder) -> _Rows:
+        """Take rows of ids through the steps of `_tokenize`."""
+        if self.pooling:
+            raise ValueError("pooling needs sequence, and these rows have ids: name a column with column=")
         tokenizer, batch = self.tokenizer, token_rows.read_ids(items, encoder.vocab_size)
-        if TYPES in items.keys and self.return_token_type_ids is not False:
+        if TYPES in items.keys:
             batch.add(TYPES, flatten(items.get(TYPES), TYPES))
         elif self._wants(TYPES):
             batch.per_token[TYPES] = np.zeros(batch.bounds[-1], np.int64)
-        if self.repeat_weight is not None:
+        if self._needs_soft_mask:
             if SOFT_MASK not in items.keys:
                 raise ValueError(
-                    f"repeat_weight needs tokenized rows to have a column {SOFT_MASK!r}, which "
-                    f"encode --soft-mask and return_soft_mask=True add. {KEEP_COLUMNS}"
+                    f"repeat_probability and repeat_weight need tokenized rows to have a column {SOFT_MASK!r}"
+                    f", which encode --soft-mask and return_soft_mask=True add. {KEEP_COLUMNS}"
                 )
             batch.add(SOFT_MASK, flatten(items.get(SOFT_MASK), SOFT_MASK))
-        labels = None if self.task else items.labels(batch.lengths, self.base_labels)
+        if ATTENTION in items.keys:
+            batch.add(ATTENTION, flatten(items.get(ATTENTION), ATTENTION))
+        unpadded = token_rows.without_padding(batch, tokenizer)
+        real = FlatBatch({IDS: batch.per_token[IDS]}, batch.bounds)
+        if unpadded is not None:
+            real.keep(unpadded)
+        keys = self._keys(FlatColumn(real.per_token[IDS], real.bounds), len(batch))
+        reverse = draws.strands(keys, self.reverse_complement) if self.reverse_complement else False
+        labels = None if self.task else items.labels(batch.lengths, self._label_options(), reverse)
         if isinstance(labels, FlatColumn):
             batch.add(LABELS, labels)
         elif labels is not None:
             batch.per_row[LABELS] = labels
-        if ATTENTION in items.keys:
-            batch.add(ATTENTION, flatten(items.get(ATTENTION), ATTENTION))
-        width, limit = token_rows.unpad(batch, tokenizer), self._truncated_to(encoder)
-        if self.return_attention_mask is False:
-            batch.per_token.pop(ATTENTION, None)
+        width, limit = 0, self._truncated_to(encoder)
+        if unpadded is not None:
+            width = int(batch.lengths.max())
+            batch.keep(unpadded)
         too_long = limit and batch.lengths.max() > limit
         if self.reverse_complement or too_long:
             spans = token_rows.content_spans(batch, encoder, tokenizer.eos_token_id)
             if self.reverse_complement:
                 self._find_tags(batch, encoder)  # before truncation can cut them off
-                token_rows.flip(batch, spans, encoder, self._strands(key, len(batch)))
-            if limit and too_long:
-                token_rows.truncate(batch, spans, limit, tokenizer.truncation_side == "left")
-        return batch, min(width, limit or width)
+                token_rows.flip(batch, spans, encoder, reverse)
+            if too_long:
+                token_rows.truncate(batch, spans, self._request(len(batch), encoder).shape)
+        for key in (ATTENTION, TYPES):
+            if getattr(self, f"return_{key}") is False:
+                batch.per_token.pop(key, None)
+        return _Rows(batch, keys, min(width, limit or width))
+
+    def _request(self, rows: int, encoder: SequenceEncoder) -> Request:
+        limit, named = self._truncated_to(encoder), isinstance(self.truncation, str)
+        return call_request(
+            self.tokenizer,
+            rows,
+            add_special_tokens=bool(self.add_special_tokens),
+            truncation=(self.truncation if named else True) if limit else None,
+            max_length=limit,
+            trim_to_kmers=self.trim_to_kmers,
+            return_token_type_ids=self.return_token_type_ids,
+            return_attention_mask=False,
+        )
+
+    def _label_options(self) -> LabelOptions:
+        options = LabelOptions(self.base_labels, self.pooling, self.vector_labels)
+        options.require_whole_rows(self._truncates)
+        return options
+
+    def _keys(self, rows: Texts | FlatColumn, count: int) -> Array:
+        """Return the key of each row's draws, or None if nothing is drawn."""
+        if not (self.reverse_complement or self.task == "mlm" or self.repeat_probability < 1):
+            return None
+        if self.seed is None:
+            return draws.fresh_keys(count, self.rank, draws.group_rank(), self._pickled_rank)
+        return draws.seeded_keys(int(self.seed), rows)
 
     def _find_tags(self, batch: FlatBatch, encoder: SequenceEncoder) -> Array:
         """Return which tokens are part of a tag, or None. A tag is an error if any row might be flipped."""
@@ -233,7 +303,7 @@ class DNACollator:
             raise ValueError(f"row {batch.bounds.searchsorted(tags.argmax(), 'right') - 1} {NO_FLIP}")
         return tags
 
-    def _add_targets(self, batch: FlatBatch, encoder: SequenceEncoder, tags: Array, key: int) -> None:
+    def _add_targets(self, batch: FlatBatch, encoder: SequenceEncoder, tags: Array, keys: Array) -> None:
         """Give the batch the `labels` of its task, and for "mlm" its masked ids."""
         values, original, targets = batch.per_token, batch.per_token[IDS], Targets.of(encoder)
         if self.task == "causal":
@@ -243,12 +313,30 @@ class DNACollator:
             run = int(self.span) + max(0, encoder.preparation.overlap - 1)
             chances = self.mlm_probability, self.mask_replace_prob, self.random_replace_prob
             masking = Masking(*chances, run, self._mask_id())
-            values[IDS], values[LABELS] = mask(CPU, original, batch.bounds, targets, masking, key)
+            ids = original if tags is None else np.where(tags, targets.untouchable, original)
+            values[IDS], values[LABELS] = mask(CPU, ids, batch.bounds, targets, masking, keys)
         if tags is not None:
             values[IDS][tags], values[LABELS][tags] = original[tags], IGNORED
 
-    def _strands(self, key: int, rows: int) -> Array:
-        return draw(key, np.arange(rows)) < self.reverse_complement * 2**DRAW_BITS
+    @property
+    def _needs_soft_mask(self) -> bool:
+        return self.repeat_weight is not None or bool(self.repeat_probability < 1)
+
+    def _lighten_repeats(self, batch: FlatBatch, keys: Array) -> None:
+        """Turn the batch's shares of lower case into fewer labels, or into weights."""
+        shares = batch.per_token.pop(SOFT_MASK)
+        if self.repeat_probability < 1:
+            drop_repeats(batch.per_token[LABELS], batch.bounds, shares, float(self.repeat_probability), keys)
+        if self.repeat_weight is not None:
+            if (trainer_use() or self._pickled_use).ignores_weights:
+                warnings.warn(
+                    f"repeat_weight adds {LOSS_WEIGHT}, which neither this Trainer nor its model reads. "
+                    "repeat_probability has the same effect on average, with the model's own loss.",
+                    stacklevel=3,
+                )
+            weights = batch.per_token[LOSS_WEIGHT] = shares.astype(np.float32)
+            weights *= np.float32(self.repeat_weight - 1)
+            weights += 1
 
     def _wants(self, key: str) -> bool:
         said = getattr(self, f"return_{key}")
@@ -263,9 +351,13 @@ class DNACollator:
             raise ValueError(f"max_length ({length}) must be a multiple of pad_to_multiple_of")
         return int(length)
 
-    def _truncated_to(self, encoder: SequenceEncoder) -> int | None:
+    @property
+    def _truncates(self) -> bool:
         by_default = self.max_length and not self.pack
-        if self.truncation in (False, "do_not_truncate") or not (self.truncation or by_default):
+        return self.truncation not in (False, "do_not_truncate") and bool(self.truncation or by_default)
+
+    def _truncated_to(self, encoder: SequenceEncoder) -> int | None:
+        if not self._truncates:
             return None
         length = self._length("truncation=True")
         added = encoder.reference.template(False, bool(self.add_special_tokens)).added
@@ -291,7 +383,8 @@ class DNACollator:
             )
         return (self.tokenizer.eos_token_id or 0) if pad_id is None else pad_id
 
-    def _pad(self, batch: FlatBatch, least_width: int) -> dict[str, Any]:
+    def _pad(self, rows: _Rows) -> dict[str, Any]:
+        batch, _, least_width, bases = rows
         tokenizer, lengths = self.tokenizer, batch.lengths
         width = longest = max(int(lengths.max()), least_width)
         if self.padding == "max_length" and (width := self._length('padding="max_length"')) < longest:
@@ -311,9 +404,15 @@ class DNACollator:
             fills = {IDS: self._pad_id(), TYPES: tokenizer.pad_token_type_id, LABELS: IGNORED}
             # A stand-in for the pad token goes on the right, where no token of a causal model sees it.
             left = (self.padding_side or tokenizer.padding_side) == "left" and tokenizer.pad_token is not None
-        return batch.padded(width, left, fills, self._wants(ATTENTION))
+        data = batch.padded(width, left, fills, self._wants(ATTENTION))
+        if bases is not None:
+            data |= bases.padded(int(bases.lengths.max()), False, {BASE_TO_TOKEN: NO_TOKEN, LABELS: IGNORED})
+            if left:
+                data[BASE_TO_TOKEN] += (width - lengths)[:, None] * (data[BASE_TO_TOKEN] != NO_TOKEN)
+        return data
 
     def _pack(self, batch: FlatBatch) -> dict[str, Any]:
         whole = rounded_up(max(1, int(batch.bounds[-1])), self.pad_to_multiple_of)
         width = self._length("pack=True") if self.max_length else whole
-        return packed(batch, width, self._pad_id(), self.position_ids_start)
+        require_whole_segments(use := trainer_use() or self._pickled_use)
+        return packed(batch, width, self._pad_id(), self.position_ids_start, use)

@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_dnatok.batches.items import LABEL_COLUMNS, sequence_column
+from hf_dnatok.batches.items import LABEL_COLUMNS, LabelOptions, sequence_column
 from hf_dnatok.core.flat import FlatColumn, widened
-from hf_dnatok.core.labels import one_for_each
+from hf_dnatok.core.labels import UNPOOLED, one_for_each
 from hf_dnatok.errors import Unsupported
 from hf_dnatok.hf.arguments import REVERSE
 from hf_dnatok.hf.calls import call_request, has_own_hooks, text_encoder
@@ -75,6 +75,7 @@ def _encode(
     tokenizer: DNATokenizerFast,
     texts: list[pa.ChunkedArray],
     labels: dict[str, FlatColumn],
+    pooling: str | None,
     options: dict[str, Any],
 ) -> dict[str, Any]:
     """Return the columns of a call on one column of `texts` or a pair, and those of its tokens' `labels`."""
@@ -84,6 +85,7 @@ def _encode(
             raise Unsupported("its hooks take lists")
         request = call_request(tokenizer, len(texts[0]) * len(texts), pair, **options)
         keys, request.tensors, request.flat, request.labels = request.keys, "np", True, labels
+        request.pooling = pooling
         if request.shape.pad_to == NO_PADDING:
             request.keys = tuple(key for key in keys if key != ATTENTION)
         both = (
@@ -98,9 +100,7 @@ def _encode(
         batch = tokenizer(*(column.to_pylist() for column in texts), **options)
         return {key: pa.array(value, _arrow_type(key)) for key, value in batch.items()}
     plan = result.plan
-    columns = {
-        name: pa.chunked_array(_lists(plane, plan.bounds)) for name, plane in (result.labels or {}).items()
-    }
+    columns = {name: pa.chunked_array(_lists(*column)) for name, column in (result.labels or {}).items()}
     for key in keys:
         plane, per = (
             result.data[key] if key in result.data else _all_ones(int(plan.bounds[-1])),
@@ -153,6 +153,7 @@ class _Mapper:
     pair_column: str | None
     removed: list[str]
     options: dict[str, Any]
+    pooling: str | None
     transform: Callable[[pa.Table], dict[str, Any]] | None = None  # what `with_transform` shows of a batch
     labelled: list[str] = field(default_factory=list)  # the columns that have a label for each base
     rows: int = 0  # in the dataset, if it says
@@ -170,7 +171,7 @@ class _Mapper:
         texts = [seen[name] for name in names]
         if len(table) and self.rows:
             self._announce(sum(text.nbytes for text in texts) * self.rows // len(table))
-        encoded = _encode(self.tokenizer, texts, labels, options)
+        encoded = _encode(self.tokenizer, texts, labels, self.pooling, options)
         kept = {name: table[name] for name in table.column_names if name not in self.removed}
         if SAMPLES in encoded:
             kept = {name: None if name in encoded else kept[name].take(encoded[SAMPLES]) for name in kept}
@@ -273,6 +274,7 @@ def tokenize_dataset(
     *,
     pair_column: str | None = None,
     base_labels: bool | str | list[str] | None = None,
+    pooling: str | None = None,
     **kwargs: Any,
 ) -> Any:
     """Give what `dataset.map(lambda b: tokenizer(b[column], **kwargs), batched=True)` does, but faster.
@@ -286,6 +288,7 @@ def tokenize_dataset(
         pair_column: The column of second texts.
         base_labels: True, or the names of columns, turns labels for each base into labels for each token. By
             default that is done only for overflow windows, to `label` or `labels`. False never does it.
+        pooling: How that is done, as for `DNACollator`. Giving it implies `base_labels=True`.
         kwargs: The arguments of a call, and `batch_size`, `num_proc`, `remove_columns`, `desc` and the
             cache's options for `map`.
 
@@ -301,7 +304,7 @@ def tokenize_dataset(
         True
     """
     if isinstance(dataset, dict):
-        options = {"pair_column": pair_column, "base_labels": base_labels, **kwargs}
+        options = {"pair_column": pair_column, "base_labels": base_labels, "pooling": pooling, **kwargs}
         return type(dataset)(
             {name: tokenize_dataset(split, tokenizer, column, **options) for name, split in dataset.items()}
         )
@@ -313,7 +316,13 @@ def tokenize_dataset(
         kwargs[REVERSE] = np.asarray(strands)
         if not streamed and len(strands) != len(dataset):
             raise ValueError(f"{REVERSE} has {len(strands)} entries, but there are {len(dataset)} rows")
-    job = _Mapper(tokenizer, column, pair_column, removed, kwargs, rows=0 if streamed else len(dataset))
+    if LabelOptions(None if base_labels is None else bool(base_labels), pooling).for_bases:
+        base_labels = base_labels or True
+    if pooling == UNPOOLED:
+        kwargs["return_base_to_token"] = True
+    job = _Mapper(
+        tokenizer, column, pair_column, removed, kwargs, pooling, rows=0 if streamed else len(dataset)
+    )
     if not streamed and (form := dataset.format)["type"] == "custom":
         job.transform = functools.partial(_transformed, form, dataset.features)
     job.labelled = _labelled(dataset, job, base_labels)

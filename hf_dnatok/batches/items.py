@@ -1,13 +1,14 @@
 """The items of one batch, whatever their kind, read as columns of sequences, ids and labels."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from hf_dnatok.core.containers import holds_records, is_record, read_rows, sequence_of
 from hf_dnatok.core.flat import FlatColumn, as_numbers, flatten, widened
-from hf_dnatok.core.labels import LABELS, one_for_each
+from hf_dnatok.core.labels import LABELS, POOLINGS, one_for_each
 from hf_dnatok.core.request import Texts, lengths_of
 from hf_dnatok.files.header import Wanted
 from hf_dnatok.kernels.fields import Array
@@ -19,6 +20,40 @@ KEEP_COLUMNS = (
     "set remove_unused_columns=False in TrainingArguments"
 )
 _SEQUENCE = "sequence"
+_BINS, _MULTI_HOT, _CLASSES = "bins", "multi_hot", "classes"
+
+
+@dataclass(frozen=True)
+class LabelOptions:
+    """What the user has said of the labels, in the options of `DNACollator`."""
+
+    base_labels: bool | None = None
+    pooling: str | None = None
+    vector_labels: str | None = None
+
+    def __post_init__(self) -> None:
+        allowed = (None, True, False), POOLINGS, (None, _BINS, _MULTI_HOT, _CLASSES)
+        for (name, value), choices in zip(vars(self).items(), allowed, strict=True):
+            if value not in choices:
+                raise ValueError(f"{name} must be one of {choices}, not {value!r}")
+        if (self.base_labels or self.pooling) and (self.base_labels is False or self.vector_labels):
+            raise ValueError(
+                "base_labels=True and pooling are for labels of bases, so they do not go with "
+                "base_labels=False or vector_labels, which are for labels of whole rows"
+            )
+
+    @property
+    def for_bases(self) -> bool | None:
+        """Whether the labels are one for each base, or None if they must show it."""
+        return True if self.pooling else False if self.vector_labels else self.base_labels
+
+    def require_whole_rows(self, truncated: Any) -> None:
+        """Raise if the labels are bins, and rows may be cut short."""
+        if truncated and self.vector_labels == _BINS:
+            raise ValueError(
+                'vector_labels="bins" does not go with truncation, after which the bins would not line up '
+                "with the bases: pass truncation=False"
+            )
 
 
 def sequence_column(names: list[str], column: str | None, advice: str = "") -> str:
@@ -37,6 +72,7 @@ class Items:
     def __init__(self, items: Any, column: str | None = None) -> None:
         if isinstance(items, str | bytes):
             raise TypeError("a batch must be a list of sequences, not one string")
+        items = items if hasattr(items, "__len__") else list(items)
         if not len(items):
             raise ValueError("the batch is empty")
         self._items, self._column = items, column
@@ -45,6 +81,8 @@ class Items:
             self._columns = items
         elif hasattr(items, "null_count") or (type(items) not in (list, tuple) and holds_records(items)):
             self._columns, self._column = {_SEQUENCE: items}, None  # an Arrow array, or windows of a genome
+            if hasattr(items, LABELS):
+                self._columns = {_SEQUENCE: items, LABELS: items.labels}
         elif not isinstance(items[0], Mapping):
             self._columns, self._column = _columns_of(items), None
         self.keys = list(self._columns or items[0])
@@ -68,18 +106,32 @@ class Items:
         name = sequence_column(list(map(str, self.keys)), self._column, f"{KEEP_COLUMNS}. ")
         return read_rows(self.get(name))[0]
 
-    def labels(self, rows: Texts | Array, said: bool | None) -> FlatColumn | Array:
+    def labels(
+        self, rows: Texts | Array, options: LabelOptions, reverse: Array = False
+    ) -> FlatColumn | Array:
         """Return the labels: flat if there is one for each base or token, else stacked, or None.
 
-        `rows` is the sequences, or the number of tokens in each row. `said` is the user's `base_labels`.
+        `rows` is the sequences, or the number of tokens in each row. Bins flip where `reverse` says.
         """
         labels = next((found for key in LABEL_COLUMNS if (found := self.get(key)) is not None), None)
         if labels is None or all(label is None for label in labels):  # as in a test split
             return None
         lengths, unit = (rows, "token") if isinstance(rows, np.ndarray) else (lengths_of(rows), "base")
-        if one_for_each(_sizes(labels), lengths, said, unit):
+        if one_for_each(_sizes(labels), lengths, options.for_bases, unit):
             return flatten(labels, LABELS, narrow=True)
-        return _stacked(labels)
+        stacked, kind = _stacked(labels), options.vector_labels
+        if kind and stacked.ndim < 2:
+            raise ValueError(f"with vector_labels={kind!r}, each row needs a vector as its labels")
+        if kind == _BINS:
+            flipped = np.broadcast_to(reverse, len(stacked))
+            stacked[flipped] = stacked[flipped, ::-1]
+        elif kind == _MULTI_HOT or (not kind and _is_multi_hot(stacked)):
+            return stacked.astype(np.float32)  # given integers, transformers takes each row for one class
+        return stacked
+
+
+def _is_multi_hot(labels: Array) -> bool:
+    return labels.ndim == 2 and labels.shape[1] > 1 and bool(((labels == 0) | (labels == 1)).all())
 
 
 def _is_labelled(item: Any) -> bool:

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from transformers import BatchEncoding
 
-from hf_dnatok.batches.items import Items, holds_sequence
+from hf_dnatok.batches.items import Items, LabelOptions, holds_sequence
 from hf_dnatok.core.flat import FlatColumn, to_numpy
-from hf_dnatok.core.labels import LABELS
-from hf_dnatok.core.request import strings_of
+from hf_dnatok.core.labels import LABELS, UNPOOLED
+from hf_dnatok.core.request import read_strands, strings_of
 from hf_dnatok.core.results import convert
 from hf_dnatok.engines.tensors import SideStream
 from hf_dnatok.hf.arguments import REVERSE
@@ -32,6 +32,8 @@ def stream(
     kmers: str | None = None,
     molecule: str | None = None,
     base_labels: bool | None = None,
+    pooling: str | None = None,
+    vector_labels: str | None = None,
     **call_kwargs: Any,
 ) -> Iterator[BatchEncoding]:
     """Read and tokenize batches on another thread, while the caller works on the one before.
@@ -46,6 +48,8 @@ def stream(
         kmers: As for `DNACollator`.
         molecule: As for `DNACollator`.
         base_labels: As for `DNACollator`.
+        pooling: As for `DNACollator`.
+        vector_labels: As for `DNACollator`.
         call_kwargs: The arguments of a call. `reverse_complement` may have a bool for each item.
 
     Returns:
@@ -64,6 +68,11 @@ def stream(
     if batch_size < 1 or prefetch < 1:
         raise ValueError(f"batch_size and prefetch must be at least 1, not {batch_size} and {prefetch}")
     options = {"return_tensors": "pt", "padding": tokenizer.pad_token is not None} | call_kwargs
+    label_options = LabelOptions(base_labels, pooling, vector_labels)
+    truncation = options.get("truncation", None if options["padding"] else options.get("max_length"))
+    label_options.require_whole_rows(truncation and truncation != "do_not_truncate")
+    if pooling == UNPOOLED:
+        options["return_base_to_token"] = True
     strands = options.get(REVERSE)
     strands = strands.tolist() if hasattr(strands, "tolist") else strands
     if isinstance(strands, Sized) and isinstance(sequences, Sized) and len(strands) != len(sequences):
@@ -74,9 +83,9 @@ def stream(
             return tokenizer(rows, **options)
         items, encoder = Items(rows, column), sequence_encoder(tokenizer, kmers, molecule)
         texts = strings_of(items.sequences())
-        labels = items.labels(texts, base_labels)
+        labels = items.labels(texts, label_options, read_strands(options.get(REVERSE, False), len(texts)))
         per_base = {LABELS: labels} if isinstance(labels, FlatColumn) else None
-        batch = call_on_sequence(tokenizer, encoder, texts, dict(options), labels=per_base)
+        batch = call_on_sequence(tokenizer, encoder, texts, dict(options), labels=per_base, pooling=pooling)
         samples = np.asarray(to_numpy(batch.get(SAMPLES, range(len(rows)))))
         if isinstance(labels, np.ndarray):
             batch[LABELS] = convert([labels[samples]], options["return_tensors"], tokenizer.device)[0]

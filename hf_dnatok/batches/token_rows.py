@@ -1,14 +1,19 @@
 """Rows that already have their ids: reading them, and taking off padding, truncating and flipping."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from hf_dnatok.batches.items import Items
+from hf_dnatok.compiler.definition import Template
 from hf_dnatok.core.flat import FlatBatch, flatten
 from hf_dnatok.core.sequence import SequenceEncoder
+from hf_dnatok.errors import Unsupported
 from hf_dnatok.kernels.fields import Array
-from hf_dnatok.passes.outputs import ATTENTION, IDS
+from hf_dnatok.passes.outputs import ATTENTION, IDS, TYPES
+from hf_dnatok.passes.plan import Shape, allowances
 
 
 def read_ids(items: Items, vocab_size: int) -> FlatBatch:
@@ -25,8 +30,8 @@ def read_ids(items: Items, vocab_size: int) -> FlatBatch:
     return FlatBatch({IDS: ids.astype(np.int32)}, bounds)
 
 
-def unpad(batch: FlatBatch, tokenizer: Any) -> int:
-    """Drop the padding at each row's ends, and return the width that it made, or 0 if there was none.
+def without_padding(batch: FlatBatch, tokenizer: Any) -> Array:
+    """Return which tokens are not padding at a row's ends, or None if there is no padding.
 
     Padding shows in the attention mask, or else as a pad token that has no other role.
     """
@@ -35,17 +40,38 @@ def unpad(batch: FlatBatch, tokenizer: Any) -> int:
     elif [*tokenizer.special_tokens_map.values()].count(tokenizer.pad_token) == 1:
         real = batch.per_token[IDS] != tokenizer.pad_token_id
     else:
-        return 0
+        return None
     if real.all():
-        return 0
+        return None
     lengths, seen = batch.lengths, np.concatenate([[0], real.cumsum()])
     at_start, at_end = (np.repeat(seen[edges], lengths) for edges in (batch.bounds[:-1], batch.bounds[1:]))
-    batch.keep((seen[1:] > at_start) & (seen[:-1] < at_end))
-    return int(lengths.max())
+    return (seen[1:] > at_start) & (seen[:-1] < at_end)
 
 
-def content_spans(batch: FlatBatch, encoder: SequenceEncoder, eos_id: int | None) -> tuple[Array, Array]:
-    """Return where each row's own tokens start and stop, inside those special tokens that it has."""
+def _partners(batch: FlatBatch, template: Template) -> Iterator[tuple[int, list[int]]]:
+    """Yield each row that is a pair as `template` writes one, with the start and stop of its two texts."""
+    ids, bounds = batch.per_token[IDS], batch.bounds
+    specials = template.parts[template.parts[:, 0] >= 0, 0]
+    before, between, after = map(len, np.split(specials, template.added_before))
+    if between:
+        seams = np.flatnonzero(ids == specials[before])
+    else:  # so only the type ids can show where the second text starts
+        seams = np.flatnonzero(np.diff(batch.per_token.get(TYPES, ids[:1])) > 0) + 1
+    rows = bounds.searchsorted(seams, "right") - 1
+    inner = (seams >= bounds[rows] + before) & (seams + between <= bounds[rows + 1] - after)
+    rows, firsts = np.unique(rows[inner], return_index=True)
+    for row, seam in zip(rows.tolist(), seams[inner][firsts].tolist(), strict=True):
+        start, stop = bounds[row : row + 2].tolist()
+        places = np.r_[start : start + before, seam : seam + between, stop - after : stop]
+        # A row with more of these tokens holds several sequences, as a packed one does.
+        if (ids[places] == specials).all() and (ids[start:stop, None] == specials).any(1).sum() == len(
+            places
+        ):
+            yield row, [start + before, seam, seam + between, stop - after]
+
+
+def content_spans(batch: FlatBatch, encoder: SequenceEncoder, eos_id: int | None) -> Array:
+    """Return the start and stop of each row's text, and of its second if it is a pair, in the flat ids."""
     parts = encoder.reference.template(False, True).parts[:, 0].tolist()
     place = next(place for place, id in enumerate(parts) if id < 0)
     ids, starts, stops = batch.per_token[IDS], batch.bounds[:-1].copy(), batch.bounds[1:].copy()
@@ -54,19 +80,29 @@ def content_spans(batch: FlatBatch, encoder: SequenceEncoder, eos_id: int | None
             starts += (starts < stops) & (ids.take(starts, mode="clip") == id)
         for id in parts[:place:-1] or [eos_id]:  # `encode` may end rows with the EOS where a call does not
             stops -= (starts < stops) & (ids.take(stops - 1, mode="clip") == id)
-    return starts, stops
+    spans = np.stack([starts, stops, stops, stops], 1)
+    with contextlib.suppress(Unsupported):  # the tokenizer makes no pairs
+        for row, edges in _partners(batch, encoder.reference.template(True, True)):
+            spans[row] = edges
+    return spans.reshape(-1, 2, 2)
 
 
-def truncate(batch: FlatBatch, spans: tuple[Array, Array], max_length: int, left: bool) -> None:
-    """Cut long rows within their `content_spans`, so that they keep their special tokens."""
-    excess = batch.lengths - max_length
-    cuts, kept = spans[0] if left else spans[1] - excess, np.ones(batch.bounds[-1], bool)
-    for cut, count in zip(cuts[excess > 0].tolist(), excess[excess > 0].tolist(), strict=True):
-        kept[cut : cut + count] = False
+def truncate(batch: FlatBatch, spans: Array, shape: Shape) -> None:
+    """Cut long rows within their `content_spans`, as a call of that `shape` would have."""
+    excess, kept = batch.lengths - shape.max_length, np.ones(batch.bounds[-1], bool)
+    for row in np.flatnonzero(excess > 0).tolist():
+        texts = spans[row].tolist()
+        first, second = (stop - start for start, stop in texts)
+        budget = first + second - int(excess[row])
+        keeps = allowances(first, second, second > 0, budget, shape.strategy, shape.dialect)
+        if min(keeps) < 0 or sum(keeps) > budget:
+            raise ValueError(f"row {row} cannot be truncated to {shape.max_length} tokens by this strategy")
+        for (start, stop), keep in zip(texts, keeps, strict=True):
+            kept[slice(start, stop - keep) if shape.truncate_left else slice(start + keep, stop)] = False
     batch.keep(kept)
 
 
-def flip(batch: FlatBatch, spans: tuple[Array, Array], encoder: SequenceEncoder, reverse: Array) -> None:
+def flip(batch: FlatBatch, spans: Array, encoder: SequenceEncoder, reverse: Array) -> None:
     """Put the rows that `reverse` marks on their other strand, within their `content_spans`."""
     if not encoder.has_complements:
         raise ValueError(
@@ -74,7 +110,7 @@ def flip(batch: FlatBatch, spans: tuple[Array, Array], encoder: SequenceEncoder,
             "name a sequence column with column=, or encode with --both-strands"
         )
     batch.per_token = {key: values.copy() for key, values in batch.per_token.items()}  # not the caller's
-    for start, stop in zip(spans[0][reverse].tolist(), spans[1][reverse].tolist(), strict=True):
+    for start, stop in spans[reverse[:, None] & (spans[..., 0] < spans[..., 1])].tolist():
         for values in batch.per_token.values():
             values[start:stop] = values[start:stop][::-1]
         batch.per_token[IDS][start:stop] = encoder.complement(batch.per_token[IDS][start:stop])

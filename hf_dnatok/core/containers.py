@@ -28,6 +28,8 @@ def sequence_of(value: Any) -> str | None:
     """Return the letters of a string, a record, or an object like Biopython's `Seq`. Otherwise None."""
     if type(value) is str:
         return value
+    if _is_a(value, "pyarrow", "StringScalar"):  # as iterating over `Genome.fetch` gives
+        return value.as_py()
     for field in ("sequence", "seq"):
         value = getattr(value, field, value) if not hasattr(value, "shape") else value
     if isinstance(value, str):

@@ -108,7 +108,8 @@ def in_passes(
         elif not engine.on_host and request.bases is None:  # the text is on the GPU already
             source = Rows(tokens.text, tokens.starts, tokens.starts + source.stops - source.starts)
         source = to_engine(engine, source)
-        planes |= derive(engine, source, request.reverse, tokens, plan, template, shape, derived)
+        overlap = bool(reference.overlap)
+        planes |= derive(engine, source, request.reverse, tokens, plan, template, shape, derived, overlap)
     if request.tensors in (None, "np") and not engine.on_host:
         planes = dict(zip(planes, engine.download_all(*planes.values()), strict=True))
     if RANGES in keys:

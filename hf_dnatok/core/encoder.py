@@ -1,5 +1,6 @@
 """The entry point that every call goes through, and its record of where rows went."""
 
+import warnings
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
@@ -8,7 +9,8 @@ import numpy as np
 from hf_dnatok.compiler.definition import Definition
 from hf_dnatok.core import checks, drivers, tags
 from hf_dnatok.core.decoding import Decoder, read_decoder
-from hf_dnatok.core.labels import token_labels
+from hf_dnatok.core.flat import FlatColumn
+from hf_dnatok.core.labels import UNPOOLED, token_labels, unpooled_labels
 from hf_dnatok.core.preparation import Preparation
 from hf_dnatok.core.reference import Reference, lazy
 from hf_dnatok.core.request import Request, Texts, size_of, strings_of
@@ -19,7 +21,7 @@ from hf_dnatok.engines.cpu import CPU
 from hf_dnatok.engines.devices import resolve_device
 from hf_dnatok.engines.tensors import torch_module
 from hf_dnatok.errors import Unsupported
-from hf_dnatok.passes.outputs import OFFSETS, SAMPLES
+from hf_dnatok.passes.outputs import BASE_TO_TOKEN, OFFSETS, SAMPLES
 from hf_dnatok.passes.rows import Rows
 from hf_dnatok.runtime.gate import Gate
 
@@ -34,6 +36,7 @@ class Tally:
     early_rows: int = 0  # which Rust answered before the kernels were ready
     rust_rows: Counter[str] = field(default_factory=Counter)  # by reason
     unchecked: float = 0.0  # the fraction of a row that `validate` has yet to check
+    warned_of_crowding: bool = False
     unknown_bases: UnknownBasesCheck = field(default_factory=UnknownBasesCheck)
 
 
@@ -66,12 +69,33 @@ class Encoder:
         return self._encode(texts, request)
 
     def _encode_labelled(self, texts: Texts, request: Request) -> Result:
-        """Encode with offsets, and use those to give each token a label."""
-        keys = tuple(dict.fromkeys([*request.keys, OFFSETS, SAMPLES]))
+        """Encode with offsets, and use those to give each token a label. Or leave the labels unpooled."""
+        pooled, columns, labels = request.pooling != UNPOOLED, request.labels or {}, {}
+        if not pooled and BASE_TO_TOKEN not in request.keys:
+            request.keys += (BASE_TO_TOKEN,)
+        keys = tuple(dict.fromkeys([*request.keys, *[OFFSETS] * pooled, SAMPLES]))
         result = self.encode(texts, replace(request, labels=None, keys=keys, tensors="np", flat=True))
-        batch, columns = result.flat_batch(), request.labels or {}
-        labels = {key: token_labels(column, batch, request.reverse) for key, column in columns.items()}
+        batch, plan, overlapping = result.flat_batch(), result.plan, bool(self.reference.overlap)
+        bounds = plan.bounds if pooled else plan.base_bounds
+        for key, column in columns.items():
+            if pooled:
+                values, crowded = token_labels(column, batch, request.reverse, request.pooling, overlapping)
+                self._warn_of_crowding(crowded)
+            else:
+                tokens = FlatColumn(result.data[BASE_TO_TOKEN], bounds)
+                values = unpooled_labels(column, result.data[SAMPLES], tokens)
+            labels[key] = FlatColumn(values, bounds)
         return redeliver(result, labels, request, resolve_device(request.device))
+
+    def _warn_of_crowding(self, features: int) -> None:
+        if features and not self.tally.warned_of_crowding:
+            self.tally.warned_of_crowding = True
+            warnings.warn(
+                f"features of this batch's labels that must share a token with another: {features:,}. A token "
+                'has only one label. pooling="none" keeps the label of every base, and pooling="middle" '
+                "takes each token's from its middle base. Later batches give no warning.",
+                stacklevel=2,
+            )
 
     def _encode_tagged(self, texts: Texts, request: Request) -> Result:
         """Upper-case the rows outside their tags, and encode them with tables that leave case alone."""

@@ -163,7 +163,7 @@ def flatten_integers(rows: Any, *, narrow: bool = False) -> FlatColumn:
 
 def as_numbers(value: Any, row: int, key: str) -> Array:
     """Return one row's value of `key` as an array, or raise if it is not made of numbers."""
-    array = np.asarray(to_numpy(value))
+    array = np.asarray(value.as_py() if hasattr(value, "as_py") else to_numpy(value))
     if array.dtype.kind not in "biuf":
         raise TypeError(f"row {row} must have numbers as its {key}, not {value!r:.80}")
     return array

@@ -1,5 +1,7 @@
 """How labels for each base become labels for each token."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from hf_dnatok.core.flat import FlatBatch, FlatColumn
@@ -9,6 +11,8 @@ from hf_dnatok.passes.outputs import OFFSETS, SAMPLES
 from hf_dnatok.runtime.jit import jit
 
 LABELS = "labels"
+MIDDLE, MAX, MEAN, UNPOOLED = "middle", "max", "mean", "none"
+POOLINGS = (None, MIDDLE, MAX, MEAN, UNPOOLED)
 
 
 def one_for_each(sizes: Array, lengths: Array, said: bool | None, unit: str, rows: Array = None) -> bool:
@@ -29,33 +33,135 @@ def one_for_each(sizes: Array, lengths: Array, said: bool | None, unit: str, row
     return True
 
 
+class _Tokens(NamedTuple):
+    """Where the tokens of a batch lie among the labels of its bases."""
+
+    bounds: Array  # of the rows, among the tokens
+    origins: Array  # for each row, where the label of the base that is read first is
+    steps: Array  # for each row, 1, or -1 if it was flipped
+    sizes: Array  # for each row, the number of bases
+    offsets: Array  # the bases that each token spells
+    owned: Array  # those that `base_to_token` gives it, which are fewer where k-mers overlap
+
+
+def _locate(edges: Array, batch: FlatBatch, reverse: Array, overlapping: bool) -> _Tokens:
+    samples = batch.per_row[SAMPLES]
+    owned = offsets = np.require(batch.per_token[OFFSETS], None, ["C", "W"])
+    if overlapping:  # a k-mer takes over from the one before it at its middle base
+        starts, ends = offsets.T
+        follows = np.flatnonzero((starts[1:] < ends[:-1]) & (starts[1:] < ends[1:])) + 1
+        follows, owned = follows[~np.isin(follows, batch.bounds)], offsets.copy()
+        owned[follows, 0] = owned[follows - 1, 1] = (starts[follows] + ends[follows] - 1) >> 1
+    flipped = np.broadcast_to(reverse, len(edges) - 1)[samples]
+    firsts, stops = edges[samples], edges[samples + 1]
+    origins = np.where(flipped, stops - 1, firsts)
+    return _Tokens(batch.bounds.copy(), origins, 1 - 2 * flipped, stops - firsts, offsets, owned)
+
+
 @jit
-def _pick_middles(
-    values: Array, edges: Array, flipped: Array, samples: Array, offsets: Array, bounds: Array, labels: Array
-) -> None:
-    for row, sample in enumerate(samples):
-        size = edges[sample + 1] - edges[sample]
-        origin, step = (edges[sample + 1] - 1, -1) if flipped[sample] else (edges[sample], 1)
+def _pick_middles(values: Array, tokens: _Tokens, labels: Array) -> None:
+    bounds, origins, steps, sizes, offsets, _ = tokens
+    for row, origin in enumerate(origins):
+        step, size = steps[row], sizes[row]
         for cell in range(bounds[row], bounds[row + 1]):
             start, end = offsets[ix(cell), 0], offsets[ix(cell), 1]
             middle = origin + step * ((start + end - 1) >> 1)
             labels[ix(cell)] = values[ix(middle)] if start < end <= size else IGNORED
 
 
-def token_labels(base_labels: FlatColumn, batch: FlatBatch, reverse: Array) -> Array:
-    """Give each token the label of its middle base, or of the first of two, and -100 if it has no base.
+@jit
+def _pool(values: Array, tokens: _Tokens, mean: bool, labels: Array) -> None:
+    """Write the mean or the maximum of the labels of each token's bases, leaving out those that are -100."""
+    bounds, origins, steps, sizes, _, owned = tokens
+    for row, origin in enumerate(origins):
+        for cell in range(bounds[row], bounds[row + 1]):
+            total, count, most = 0.0, 0, values.dtype.type(IGNORED)
+            for base in range(owned[ix(cell), 0], min(owned[ix(cell), 1], sizes[row])):
+                if (value := values[ix(origin + steps[row] * base)]) != IGNORED:
+                    most = np.maximum(most, value) if count else value
+                    total, count = total + value, count + 1
+            labels[ix(cell)] = most
+            if mean and count:
+                labels[ix(cell)] = total / count
+
+
+@jit
+def _keep_features(values: Array, tokens: _Tokens, labels: Array) -> int:
+    """Give each feature that holds no token's middle base the free token that it overlaps most.
+
+    A feature is a run of one class other than 0. Return how many found no free token.
+    """
+    bounds, origins, steps, sizes, offsets, owned = tokens
+    crowded = 0
+    for row, origin in enumerate(origins):
+        cell, last, step = bounds[row], bounds[row + 1], steps[row]
+        while cell < last and owned[cell, 0] == owned[cell, 1]:
+            cell += 1
+        while cell < last and owned[last - 1, 0] == owned[last - 1, 1]:
+            last -= 1
+        if cell == last:
+            continue
+        end, stop = owned[cell, 0], min(owned[last - 1, 1], sizes[row])
+        while end < stop:
+            start, kind = end, values[ix(origin + step * end)]
+            while end < stop and values[ix(origin + step * end)] == kind:
+                end += 1
+            if kind in (0, IGNORED):
+                continue
+            while owned[ix(cell), 1] <= start:
+                cell += 1
+            best, most, touched = -1, 0, False
+            for other in range(cell, last):
+                overlap = min(end, owned[other, 1]) - max(start, owned[other, 0])
+                if owned[other, 0] >= end:
+                    break
+                if overlap > 0 and start <= (offsets[other, 0] + offsets[other, 1] - 1) >> 1 < end:
+                    best, touched = -1, False
+                    break
+                touched |= overlap > 0
+                if overlap > most and labels[other] in (0, IGNORED):
+                    best, most = other, overlap
+            if best >= 0:
+                labels[best] = kind
+            crowded += touched and best < 0
+    return crowded
+
+
+def _one_track(values: Array, tokens: _Tokens, pooling: str | None) -> tuple[Array, int]:
+    values = np.require(values, None, ["C", "W"])  # or Numba would compile again
+    labels = np.empty(len(tokens.offsets), values.dtype)
+    if pooling in (MAX, MEAN):
+        _pool(values, tokens, pooling == MEAN, labels)
+        return labels, 0
+    _pick_middles(values, tokens, labels)
+    return labels, 0 if pooling else _keep_features(values, tokens, labels)
+
+
+def token_labels(
+    base_labels: FlatColumn, batch: FlatBatch, reverse: Array, pooling: str | None, overlapping: bool
+) -> tuple[Array, int]:
+    """Return a label for each token, or -100 if it has no base, and how many features found no token.
 
     `base_labels` are of a signed type, and follow the sequences as given. `batch` has their offsets and
-    samples, from after they were flipped where `reverse` says.
+    samples, from after they were flipped where `reverse` says. A vector for each base is pooled by column.
     """
     values, edges = base_labels
-    if values.ndim > 1:
-        picked = token_labels(FlatColumn(np.arange(len(values)), edges), batch, reverse)
-        labels = values.take(picked, axis=0, mode="clip")
-        labels[picked < 0] = IGNORED
-        return labels
-    offsets, flipped = batch.per_token[OFFSETS], np.broadcast_to(reverse, len(edges) - 1)
-    labels, arrays = np.empty(len(offsets), values.dtype), (values, edges, flipped, batch.per_row[SAMPLES])
-    # Numba would compile again for a read-only or a strided array.
-    _pick_middles(*(np.require(a, None, ["C", "W"]) for a in (*arrays, offsets, batch.bounds)), labels)
+    if values.dtype.kind == "f":
+        pooling = pooling or MEAN
+    elif pooling == MEAN:
+        values = values.astype(np.float32)
+    tokens = _locate(edges, batch, reverse, overlapping)
+    if values.ndim == 1:
+        return _one_track(values, tokens, pooling)
+    columns = values.reshape(len(values), np.prod(values.shape[1:])).T
+    labels, crowded = zip(*(_one_track(column, tokens, pooling) for column in columns), strict=True)
+    return np.stack(labels, 1).reshape(-1, *values.shape[1:]), sum(crowded)
+
+
+def unpooled_labels(base_labels: FlatColumn, samples: Array, base_to_token: FlatColumn) -> Array:
+    """Return the label for each cell of `base_to_token`, or -100 where that has no token."""
+    (values, edges), (tokens, bounds) = base_labels, base_to_token
+    labels = np.full((len(tokens), *values.shape[1:]), IGNORED, values.dtype)
+    sources = np.arange(len(tokens)) + np.repeat(edges[samples] - bounds[:-1], np.diff(bounds))
+    labels[tokens >= 0] = values[sources[tokens >= 0]]
     return labels

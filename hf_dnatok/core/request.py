@@ -29,6 +29,7 @@ class Request:
     reverse: Array = False  # take the reverse complement: a bool, or an array with one for each row
     trim: str | None = None  # the side on which to drop the bases that do not fill a k-mer
     labels: dict[str, FlatColumn] | None = None  # for each base, to be turned into labels for each token
+    pooling: str | None = None  # how, one of `labels.POOLINGS`
     bases: Rows | None = None  # for rows that hold tags: the same rows in their first case, tags blanked
     device: str = "cpu"
     gpu_threshold: float | None = None  # the bytes of text from which to use a GPU; None to measure that

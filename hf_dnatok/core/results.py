@@ -56,13 +56,13 @@ class Result:
     program: Program | None = None  # the tables, if the kernels did
     reference: Reference | None = None  # with which Rust can make the encodings of `texts` later
     texts: Texts = ()
-    labels: dict[str, Any] | None = None  # for each token, from those of the request
+    labels: dict[str, Any] | None = None  # in the request's form; if that is flat, each is a `FlatColumn`
 
     def flat_batch(self) -> FlatBatch:
         """Return a result that was asked for as flat NumPy arrays."""
         per_token = {key: plane for key, plane in self.data.items() if OUTPUTS[key].per == PER_TOKEN}
         per_row = {key: plane for key, plane in self.data.items() if OUTPUTS[key].per == PER_ROW}
-        return FlatBatch(per_token | (self.labels or {}), self.plan.bounds, per_row)
+        return FlatBatch(per_token, self.plan.bounds, per_row)
 
     def holds(self, id: int | None) -> bool:
         """Return whether `id` is among the ids."""
@@ -188,14 +188,14 @@ def convert(arrays: list[Array], tensors: str | None, device: str) -> list[Any]:
     return arrays if tensors else [array.tolist() for array in arrays]
 
 
-def redeliver(flat: Result, labels: dict[str, Array], request: Request, device: str) -> Result:
-    """Return a flat NumPy result, with flat `labels` for its tokens, in the form of `request`."""
+def redeliver(flat: Result, labels: dict[str, Any], request: Request, device: str) -> Result:
+    """Return a flat NumPy result, with a `FlatColumn` of each kind of `labels`, in the form of `request`."""
     plan, planes = flat.plan, {key: flat.data[key] for key in request.keys if key not in _FROM_PLAN}
     if not request.flat:
         planes = {key: widened(plane) for key, plane in planes.items()}
-        for key, plane in labels.items():
-            rows = [widened(plane[start:stop]) for start, stop in pairwise(plan.bounds.tolist())]
-            if request.tensors and plan.rectangular:
+        for key, (plane, bounds) in labels.items():
+            rows = [widened(plane[start:stop]) for start, stop in pairwise(bounds.tolist())]
+            if request.tensors and len(set(map(len, rows))) == 1:
                 labels[key] = convert([np.stack(rows)], request.tensors, device)[0]
             else:
                 labels[key] = np.fromiter(rows, object) if request.tensors else convert(rows, None, device)

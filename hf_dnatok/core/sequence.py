@@ -23,6 +23,7 @@ from hf_dnatok.errors import Unsupported
 from hf_dnatok.kernels.fields import Array
 from hf_dnatok.runtime.gate import LISTS
 
+BASES = "ACGTU"
 HAS_T, HAS_U = 1, 2
 
 _GAPS = ("-", ".")
@@ -163,6 +164,26 @@ class SequenceEncoder:
         if self.vocabulary.protein or not self.vocabulary.letters >= {"T", "U"}:
             return None
         return np.array([HAS_T * ("T" in s) + HAS_U * ("U" in s) for s in self.letters], np.uint8)
+
+    def spelt_with(self, alphabet: str) -> Array:
+        """Return whether each id spells no letter but those of `alphabet`. A special token spells none."""
+        return np.array([not spelt.strip(alphabet) for spelt in self.letters])
+
+    def base_ids(self, t_or_u: int) -> Array:
+        """Return the ids that are wholly bases or residues, and can stand in the middle of a row.
+
+        If the vocabulary has both T and U, `t_or_u` says which they may hold: HAS_T, HAS_U or both.
+        """
+        vocabulary, tokens = self.vocabulary, self.ordinary_tokens
+        if vocabulary.molecule == TEXT:
+            return np.flatnonzero(list(map(bool, tokens)))
+        usual = AMINO_ACIDS if vocabulary.protein else BASES
+        whole = self.spelt_with(usual) & (self.token_lengths > 0)
+        if self.t_and_u is not None:
+            whole &= self.t_and_u | t_or_u == t_or_u
+        written = usual.lower() if vocabulary.lower_case else usual  # in the right case, with no start mark
+        bare = whole & np.array([not token.strip(written) for token in tokens])
+        return np.flatnonzero(bare if bare.any() else whole)  # all of ProtT5's and SaProt's have a mark
 
     @lazy
     def dropped_letters(self) -> list[int]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from transformers import BatchEncoding
@@ -20,26 +20,9 @@ from hf_dnatok.hf import transformers_internals as stock
 from hf_dnatok.hf.arguments import OWN_OPTIONS, read_call_texts, read_request, with_strategies
 from hf_dnatok.hf.batch_encoding import LazyEncodings, batch_encoding
 from hf_dnatok.hf.python_classes import FAMILY_KEY
-from hf_dnatok.passes.outputs import BOUNDS, DERIVED, IDS, LENGTH, RANGES, SAMPLES
+from hf_dnatok.passes.outputs import DERIVED, IDS, LENGTH
 from hf_dnatok.passes.plan import LONGEST_FIRST, Shape
 from hf_dnatok.passes.rows import Rows
-
-
-class FlatEncoding(NamedTuple):
-    """Row `r` is `ids[row_offsets[r]:row_offsets[r + 1]]`."""
-
-    ids: Any
-    row_offsets: Any
-
-
-class Windows(NamedTuple):
-    """Window `w` is `ids[row_offsets[w]:row_offsets[w + 1]]`, bases `starts[w]` to `ends[w]` of `rows[w]`."""
-
-    ids: Any
-    row_offsets: Any
-    rows: Any
-    starts: Any
-    ends: Any
 
 
 def text_encoder(tokenizer: Any) -> Encoder:
@@ -92,33 +75,6 @@ def window_shape(size: int, overlap: int) -> Shape:
     return Shape(LONGEST_FIRST, int(size), int(overlap), overflow=True)
 
 
-def encode_flat(tokenizer: Any, rows: Any, offsets: Any, tensors: str | None, **options: Any) -> FlatEncoding:
-    """Do the work of `DNATokenizerFast.encode_flat`."""
-    if tensors not in (None, "np", "pt"):
-        raise ValueError(f'return_tensors must be "np" or "pt", not {tensors!r}')
-    texts, records = read_rows(rows, offsets)
-    request = flat_request(tokenizer, texts, [BOUNDS], **options)
-    request.tensors = tensors or (
-        "np" if not device_of(rows) else "pt" if hasattr(rows, "is_cuda") else "cupy"
-    )
-    encoder = sequence_encoder(tokenizer) if records else text_encoder(tokenizer)
-    return FlatEncoding(*encoder.encode(texts, request).data.values())
-
-
-def encode_windows(tokenizer: Any, rows: Any, max_length: int, stride: int, **options: Any) -> Windows:
-    """Do the work of `DNATokenizerFast.encode_windows`."""
-    added = tokenizer.num_special_tokens_to_add() if options["add_special_tokens"] else 0
-    if not 0 <= stride < max_length - added:
-        raise ValueError(
-            f"max_length ({max_length}) must exceed the {added} special tokens "
-            f"plus the stride ({stride}), which must not be negative"
-        )
-    (texts, records), shape = read_rows(rows), window_shape(max_length, stride)
-    request = flat_request(tokenizer, texts, [SAMPLES, BOUNDS, RANGES], shape=shape, **options)
-    data = (sequence_encoder(tokenizer) if records else text_encoder(tokenizer)).encode(texts, request).data
-    return Windows(data[IDS], data[BOUNDS], data[SAMPLES], *data[RANGES].T.copy())
-
-
 def call(
     tokenizer: Any, text: Any, text_pair: Any, batch_hook: bool, options: dict[str, Any]
 ) -> BatchEncoding:
@@ -156,13 +112,14 @@ def call_on_sequence(
     pair: bool = False,
     batched: bool = True,
     labels: dict[str, FlatColumn] | None = None,
+    pooling: str | None = None,
 ) -> BatchEncoding:
     """Return what a call with `options` gives for prepared sequence, and for the `labels` of its bases."""
     try:
         request = call_request(tokenizer, len(texts), pair, **options)
     except Unsupported as error:
         raise ValueError(f"this call takes text, and not sequence: {error}") from None
-    request.labels = labels
+    request.labels, request.pooling = labels, pooling
     result = encoder.encode(texts, request)
     batch = _finish(tokenizer, result, request, batched, options)
     batch.update(result.labels or {})

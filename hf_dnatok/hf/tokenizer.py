@@ -15,9 +15,20 @@ from transformers import PreTrainedTokenizerFast as Stock
 from hf_dnatok.core.containers import holds_records
 from hf_dnatok.core.decoding import FEW_IDS
 from hf_dnatok.core.flat import flatten_integers
+from hf_dnatok.core.sequence import HAS_T, HAS_U
+from hf_dnatok.core.vocabulary import RNA
 from hf_dnatok.engines.devices import resolve_device
 from hf_dnatok.errors import Unsupported
-from hf_dnatok.hf import calls, checkpoint, conversion, ids, loading, python_classes, transformers_internals
+from hf_dnatok.hf import (
+    calls,
+    checkpoint,
+    conversion,
+    flat_calls,
+    ids,
+    loading,
+    python_classes,
+    transformers_internals,
+)
 from hf_dnatok.hf.arguments import (
     CALL_OPTIONS,
     DEVICE_OPTIONS,
@@ -285,7 +296,7 @@ class DNATokenizerFast(Stock):
         offsets: Any = None,
         reverse_complement: Any = False,
         return_tensors: str | None = None,
-    ) -> calls.FlatEncoding:
+    ) -> flat_calls.FlatEncoding:
         """Encode rows end to end, with no padding and no Python object for a row or a token.
 
         Args:
@@ -308,7 +319,7 @@ class DNATokenizerFast(Stock):
             True
         """
         options = {"add_special_tokens": bool(add_special_tokens), "reverse_complement": reverse_complement}
-        return calls.encode_flat(self, sequences, offsets, return_tensors, **options)
+        return flat_calls.encode_flat(self, sequences, offsets, return_tensors, **options)
 
     def encode_windows(
         self,
@@ -318,7 +329,8 @@ class DNATokenizerFast(Stock):
         stride: int = 0,
         add_special_tokens: bool = True,
         reverse_complement: Any = False,
-    ) -> calls.Windows:
+        return_base_to_token: bool = False,
+    ) -> flat_calls.Windows | flat_calls.MappedWindows:
         """Encode each row whole, and cut it into windows. Nothing is dropped, and an empty row gives one.
 
         Args:
@@ -327,10 +339,12 @@ class DNATokenizerFast(Stock):
             stride: How many tokens neighbouring windows share.
             add_special_tokens: Whether each window gets the model's special tokens.
             reverse_complement: Encode the other strand: True, or a bool for each row.
+            return_base_to_token: Add `base_to_token`, each base's index in `ids` from the window where it has
+                most context, or -1. Those of row `r` start at `base_offsets[r]`.
 
         Returns:
             `ids` and `row_offsets` as from `encode_flat`, and for each window its source in `rows` and the
-            bases that it covers in `starts` and `ends`.
+            bases that it covers in `starts` and `ends`. Positions are on the sequence as it was given.
 
         Example:
             >>> tok = hf_dnatok.DNATokenizerFast.from_pretrained(MODEL)
@@ -339,7 +353,7 @@ class DNATokenizerFast(Stock):
             (0, 700)
         """
         options = {"add_special_tokens": bool(add_special_tokens), "reverse_complement": reverse_complement}
-        return calls.encode_windows(self, sequences, max_length, stride, **options)
+        return flat_calls.encode_windows(self, sequences, max_length, stride, return_base_to_token, **options)
 
     def explain(self) -> calls.Explanation:
         """Say what does the work. This waits until the kernels are ready.
@@ -378,6 +392,24 @@ class DNATokenizerFast(Stock):
         return (
             not reference.overlap and reference.vocabulary.needs_spaces and reference.vocabulary.word_size > 1
         )
+
+    def base_token_ids(self, molecule: str | None = None) -> list[int]:
+        """Return the ids that are wholly bases, to which sampling can be limited.
+
+        Args:
+            molecule: As at loading. A vocabulary that has both T and U gives DNA, unless this is "rna".
+
+        Returns:
+            The ids that can stand in the middle of a sequence, in order. None is special or holds an N. For
+            a protein, they are the 20 standard amino acids.
+
+        Example:
+            >>> tok = hf_dnatok.DNATokenizerFast.from_pretrained("arcinstitute/evo2_7b")
+            >>> tok.convert_ids_to_tokens(tok.base_token_ids())
+            ['A', 'C', 'G', 'T']
+        """
+        encoder = calls.sequence_encoder(self, molecule=molecule)
+        return encoder.base_ids(HAS_U if encoder.vocabulary.molecule == RNA else HAS_T).tolist()
 
     @property
     def complement_map(self) -> dict[int, int] | None:

@@ -32,6 +32,11 @@ def extra_special_tokens(tokenizer: Any) -> list[Any]:
     )
 
 
+def attention_of(model: Any) -> str | None:
+    """Return the name of a model's implementation of attention, such as "sdpa", if it has one."""
+    return getattr(getattr(model, "config", None), "_attn_implementation", None)
+
+
 def set_switch(tokenizer: Any, name: str, value: bool) -> None:
     """Set `add_bos_token` or `add_eos_token`, without version 5 replacing the template."""
     vars(tokenizer)["_" * V5 + name] = value

@@ -43,21 +43,37 @@ class Derivation(NamedTuple):
     segments: Array
     edges: Array  # segment `s` owns the cells from `edges[s]` to `edges[s + 1]`
     spans: Array
+    overlapping: int  # whether the tokens are overlapping k-mers
 
 
-def _span_start(token: int, spans: Array, index: TokenIndex, low: int, high: int) -> int:
-    """Return where the span of `token` starts. The token lies in a chunk from `low` to `high`."""
+def _span_edge(token: int, side: int, spans: Array, index: TokenIndex, low: int, high: int) -> int:
+    """Return the start (`side` 0) or end (1) of the span of `token`, in a chunk from `low` to `high`."""
     c = bisect(index.before, low, high, token)
     slot, later = index.slots[ix(c)], token - index.before[ix(c)]
     if spans[ix(2 * slot + 1)] == SINGLE_BYTES:
-        return spans[ix(2 * slot)] + later
-    return int64(spans[ix(2 * (slot + later))])
+        return spans[ix(2 * slot)] + later + side
+    return int64(spans[ix(2 * (slot + later) + side)])
+
+
+def _takeover(previous_end: int, start: int, end: int) -> int:
+    """Return the first base of an overlapping k-mer: its middle one, unless it begins a run of k-mers."""
+    return (start + end - 1) >> 1 if previous_end > start else start
+
+
+def _first_base(token: int, opening: int, job: Derivation, index: TokenIndex, low: int, high: int) -> int:
+    """Return the first base that maps to `token`, in a segment whose first token is `opening`."""
+    start = _span_edge(token, 0, job.spans, index, low, high)
+    if job.overlapping > 0 and token > opening:
+        previous_end = _span_edge(token - 1, 1, job.spans, index, low, high)
+        return _takeover(previous_end, start, _span_edge(token, 1, job.spans, index, low, high))
+    return start
 
 
 def _map_tokens(
-    spans: Array,
+    job: Derivation,
     slot: int,
     count: int,
+    opening: int,
     following: int,
     number: int,
     low: int,
@@ -67,14 +83,19 @@ def _map_tokens(
     step: int,
     lane: int,
 ) -> None:
-    """Map the bases from the token at `slot` up to base `following`, as far as they lie from `low` to `high`.
+    """Map the bases from `opening` up to `following`, as far as they lie from `low` to `high`.
 
-    The tokens are numbered from `number`, and base `i` goes to the cell `target + i * step`.
+    The tokens start at `slot` and are numbered from `number`, and base `i` goes to the cell `target + i * step`.
     """
+    spans = job.spans
     for t in range(lane, count, WIDTH):
         start = int64(spans[ix(2 * (slot + t))])
         end = int64(spans[ix(2 * (slot + t) + 1)])
         after = int64(spans[ix(2 * (slot + t) + 2)]) if t + 1 < count else following
+        if job.overlapping > 0:
+            start = _takeover(int64(spans[ix(2 * (slot + t) - 1)]), start, end) if t > 0 else opening
+            if t + 1 < count:
+                after = _takeover(end, after, int64(spans[ix(2 * (slot + t) + 3)]))
         if WIDTH == 1 and start >= low and start + 16 <= high and after <= min(end, start + 16):
             # The next token overwrites the surplus. A loop of varying length would be mispredicted.
             lowest = target + start if step > 0 else target - start - 7
@@ -91,9 +112,10 @@ def _map_tokens(
 def map_bases(first: int, last: int, thread: int, job: Derivation, index: TokenIndex, plane: Array) -> None:
     """Write the index of each base's token. Where spans overlap, the last token to start wins.
 
+    Of overlapping k-mers, a base gets the one whose middle it is, or the nearest, as labels do.
     The bases of a mirrored row are written in reverse, so they follow the order of the caller's text.
     """
-    block, _text, segments, edges, spans = job
+    block, _text, segments, edges, spans, _overlapping = job
     row_chunks, before, slots = index
     lane = thread % WIDTH
     begin = first * block
@@ -104,18 +126,19 @@ def map_bases(first: int, last: int, thread: int, job: Derivation, index: TokenI
         low, high, target, step = max(begin - edge, 0), min(end - edge, size), edge, 1
         if segments[s, MIRRORED]:
             low, high, target, step = size - high, size - low, edge + size - 1, -1
-        c, last_chunk = row_chunks[segments[s, ROW]], row_chunks[segments[s, ROW] + 1]
-        token = before[c] + segments[s, SKIP]
-        stop = token + segments[s, KEEP]
+        first_chunk, last_chunk = row_chunks[segments[s, ROW]], row_chunks[segments[s, ROW] + 1]
+        token = before[first_chunk] + segments[s, SKIP]
+        opening, stop = token, token + segments[s, KEEP]
+        c = first_chunk
         shift = segments[s, FIRST_COLUMN] - token  # from a token to its index in the output row
         beyond = stop if low > 0 else token
-        while beyond - token > 1:  # find the last token that starts at or before `low`
+        while beyond - token > 1:  # find the last token whose bases start at or before `low`
             middle = (token + beyond) >> 1
-            if _span_start(middle, spans, index, c, last_chunk) <= low:
+            if _first_base(middle, opening, job, index, first_chunk, last_chunk) <= low:
                 token = middle
             else:
                 beyond = middle
-        reached = _span_start(token, spans, index, c, last_chunk) if token < stop else high
+        reached = _first_base(token, opening, job, index, first_chunk, last_chunk) if token < stop else high
         for i in range(low + lane, min(reached, high), WIDTH):
             plane[ix(target + i * step)] = NO_TOKEN
         while reached < high:
@@ -124,7 +147,9 @@ def map_bases(first: int, last: int, thread: int, job: Derivation, index: TokenI
             slot, number = slots[c] + token - before[c], token + shift
             token += count
             start = reached
-            reached = _span_start(token, spans, index, c, last_chunk) if token < stop else high
+            reached = (
+                _first_base(token, opening, job, index, first_chunk, last_chunk) if token < stop else high
+            )
             if spans[2 * slots[c] + 1] == SINGLE_BYTES:
                 left, right = max(start, low), min(start + count, high)
                 lowest = target + left if step > 0 else target - right + 1
@@ -134,7 +159,7 @@ def map_bases(first: int, last: int, thread: int, job: Derivation, index: TokenI
                 for i in range(max(right, low) + lane, min(reached, high), WIDTH):
                     plane[ix(target + i * step)] = NO_TOKEN
             else:
-                _map_tokens(spans, slot, count, reached, number, low, high, plane, target, step, lane)
+                _map_tokens(job, slot, count, start, reached, number, low, high, plane, target, step, lane)
 
 
 def _is_lower(byte: int) -> bool:
@@ -190,7 +215,7 @@ def share_lower_case(
     first: int, last: int, thread: int, job: Derivation, index: TokenIndex, plane: Array
 ) -> None:
     """Write the share of each token's characters that are lower case. Special tokens and padding get 0."""
-    block, text, segments, edges, spans = job
+    block, text, segments, edges, spans, _overlapping = job
     row_chunks, before, slots = index
     lane = thread % WIDTH
     begin = first * block

@@ -1,6 +1,7 @@
 """Choose and hide tokens for masked language modelling.
 
-Each random number depends only on a key and a position, so the device and the threads do not change a result.
+Each random number depends only on its row's key and its place in the row, so neither the rest of the batch,
+the device nor the threads change a result.
 """
 
 from typing import NamedTuple
@@ -8,10 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from hf_dnatok.kernels import cooperative
-from hf_dnatok.kernels.fields import WIDTH, Array, bisect, int64, ix
+from hf_dnatok.kernels.fields import WIDTH, Array, bisect, float32, int64, ix
 
 IGNORED = -100  # the label that torch's cross-entropy leaves out
 DRAW_BITS = 32
+# A row's draws: its strand, the phase of its runs, and the fate of a run that had to be chosen. Then for each
+# place in the row, three that follow these: the fate of a run, a replacement, and whether a repeat counts.
+STRAND, _PHASE, _FORCED, _FATE, _REPLACEMENT, _REPEAT = range(6)
+KEY, POOL_START, POOL_SIZE = range(3)  # the columns of `MaskRule.rows`
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _FIRST_FACTOR = np.uint64(0xBF58476D1CE4E5B9)
@@ -35,7 +40,7 @@ class MaskRule(NamedTuple):
 
     maskable: Array  # for each id
     replacements: Array  # the ids that may stand in for a token
-    key: int
+    rows: Array  # each row's key, and its part of `replacements`
     run: int  # tokens in a run
     masked_below: int  # a run whose draw is below this is masked
     replaced_below: int  # or else below this, replaced
@@ -43,31 +48,85 @@ class MaskRule(NamedTuple):
     mask_id: int
 
 
+def _fate(key: int, column: int, phase: int, run: int) -> int:
+    """Return the draw of the run that holds `column`."""
+    return draw(key, 3 * (column if run == 1 else (column + phase) // run) + _FATE)
+
+
+def _replacement(rule: MaskRule, row: int, column: int) -> int:
+    choice = draw(rule.rows[row, KEY], 3 * column + _REPLACEMENT) * rule.rows[row, POOL_SIZE]
+    return int64(rule.replacements[ix(rule.rows[row, POOL_START] + (choice >> DRAW_BITS))])
+
+
 def mask_tokens(
     first: int, last: int, thread: int, block: int, tokens: Array, bounds: Array, rule: MaskRule, out: Array
 ) -> None:
-    """Write the ids and labels of `tokens` to the two rows of `out`. An item is `block` tokens.
-
-    The counters of the draws are 3n for a row's phase, 3n + 1 for a run and 3n + 2 for a replacement.
-    """
-    maskable, replacements, key, run, masked_below, replaced_below, chosen_below, mask_id = rule
+    """Write the ids and labels of `tokens` to the two rows of `out`. An item is `block` tokens."""
+    maskable, _replacements, rows, run, masked_below, replaced_below, chosen_below, mask_id = rule
     low = first * block
     high = min(last * block, len(tokens))
-    rows = len(bounds) - 1
-    for r in range(bisect(bounds, 0, rows, low), bisect(bounds, 0, rows, high - 1) + 1):
-        origin = bounds[r] - ((draw(key, 3 * r) * run) >> DRAW_BITS)
-        for cell in range(max(bounds[r], low) + thread % WIDTH, min(bounds[r + 1], high), WIDTH):
-            start = int64(cell)
-            if run > 1:  # a first run starts before its row, so the counters of rows are spaced out
-                start += r * run - (cell - origin) % run
-            fate = draw(key, 3 * start + 1)
+    for r in range(bisect(bounds, 0, len(rows), low), bisect(bounds, 0, len(rows), high - 1) + 1):
+        key, origin = rows[r, KEY], bounds[r]
+        phase = (draw(key, _PHASE) * run) >> DRAW_BITS
+        for cell in range(max(origin, low) + thread % WIDTH, min(bounds[r + 1], high), WIDTH):
             token = int64(tokens[ix(cell)])
+            fate = _fate(key, cell - origin, phase, run)
             fate = fate if maskable[ix(token)] > 0 else chosen_below
             out[1, ix(cell)] = token if fate < chosen_below else int64(IGNORED)
             token = mask_id if fate < masked_below else token
             if ix(fate - masked_below) < ix(replaced_below - masked_below):  # one branch, seldom taken
-                token = int64(replacements[ix((draw(key, 3 * cell + 2) * len(replacements)) >> DRAW_BITS)])
+                token = _replacement(rule, r, cell - origin)
             out[0, ix(cell)] = token
+
+
+def choose_one_run(
+    first: int, last: int, thread: int, tokens: Array, bounds: Array, rule: MaskRule, out: Array
+) -> None:
+    """In each row where `mask_tokens` chose nothing, choose the run that came nearest. An item is a row."""
+    for r in range(first, last):
+        key, origin, stop = rule.rows[r, KEY], bounds[r], bounds[r + 1]
+        labelled = origin
+        while labelled < stop and out[1, ix(labelled)] == IGNORED:
+            labelled += 1
+        if labelled == stop:
+            phase, least = (draw(key, _PHASE) * rule.run) >> DRAW_BITS, int64(1) << DRAW_BITS
+            for cell in range(origin, stop):
+                if rule.maskable[ix(tokens[cell])] > 0:
+                    least = min(least, _fate(key, cell - origin, phase, rule.run))
+            fate = ((draw(key, _FORCED) >> 2) * rule.chosen_below) >> (DRAW_BITS - 2)
+            for cell in range(origin, stop):
+                if (
+                    rule.maskable[ix(tokens[cell])] > 0
+                    and _fate(key, cell - origin, phase, rule.run) == least
+                ):
+                    out[1, cell] = tokens[cell]
+                    if fate < rule.masked_below:
+                        out[0, cell] = rule.mask_id
+                    elif fate < rule.replaced_below:
+                        out[0, cell] = _replacement(rule, r, cell - origin)
+
+
+def thin_repeats(
+    first: int, last: int, thread: int, bounds: Array, keys: Array, shares: Array, drop: float, labels: Array
+) -> None:
+    """Drop each label with the chance `drop` times its share of lower case. An item is a row.
+
+    A row that would lose every label keeps its luckiest, unless that had no chance.
+    """
+    for r in range(first, last):
+        key, origin = keys[r], bounds[r]
+        kept, spare, spare_label, luckiest = False, int64(-1), int64(0), int64(-1)
+        for cell in range(origin, bounds[r + 1]):
+            chance = shares[ix(cell)] * float32(drop)
+            label, luck = labels[ix(cell)], draw(key, 3 * (cell - origin) + _REPEAT)
+            dropped = luck < int64(chance * float32(2**DRAW_BITS))
+            labels[ix(cell)] = int64(IGNORED) if dropped else label
+            if not kept and label != IGNORED:
+                kept = not dropped
+                if chance < 1 and luck > luckiest:
+                    spare, spare_label, luckiest = cell, label, luck
+        if not kept and spare >= 0:
+            labels[spare] = spare_label
 
 
 cooperative(mask_tokens)

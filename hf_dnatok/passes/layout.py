@@ -133,6 +133,7 @@ def derive(
     template: Template,
     shape: Shape,
     keys: Iterable[str],
+    overlapping: bool,
 ) -> dict[str, Array]:
     """Return the DERIVED planes named in `keys`, and set `plan.base_bounds`. `rows` must be on the engine.
 
@@ -158,6 +159,6 @@ def derive(
         per_base = output.per == PER_BASE
         size = int((base_edges if per_base else token_edges)[-1])
         plane = planes[key] = engine.empty(size, output.dtype)
-        job = derived.Derivation(block, rows.text, segments, edges[per_base], tokens.spans)
+        job = derived.Derivation(block, rows.text, segments, edges[per_base], tokens.spans, int(overlapping))
         engine.run(output.kernel, -(-size // block), size, job, tokens.index, plane)
     return planes

@@ -10,11 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from hf_dnatok.batches.collator import DNACollator
-from hf_dnatok.batches.objectives import Masking, Targets, mask
 from hf_dnatok.core.preparation import ADJACENT, OVERLAPPING
 from hf_dnatok.core.vocabulary import DNA, PROTEIN
 from hf_dnatok.corpus import Job, Options, encode_corpus
-from hf_dnatok.engines.cpu import CPU
 from hf_dnatok.files import read_sequences
 from hf_dnatok.genome import Genome
 from hf_dnatok.hf.calls import sequence_encoder, text_encoder
@@ -73,17 +71,10 @@ def _make_batches(folder: Path, model: str) -> None:
         Genome(folder / name).fetch(["chr1"], [0], [8])
     variants = read_variants(folder / "variants.vcf")
     tokenize_variants(tok, Genome(folder / "genome.fa"), variants, 16, return_tensors="np")
-    for dtype in (np.int8, np.int64):
-        DNACollator(tok, return_tensors="np")([{"sequence": "ACGT", "labels": np.arange(4, dtype=dtype)}])
-    # The collator itself would need torch for its seed.
-    mask(
-        CPU,
-        np.arange(9, dtype=np.int32),
-        np.array([0, 9]),
-        Targets.of(sequence_encoder(tok)),
-        Masking(0.15, 0.8, 0.1, 2, 4),
-        1,
-    )
+    for dtype in (np.int8, np.int64, np.float32):
+        DNACollator(tok, return_tensors="np")([{"sequence": "ACGT", "labels": np.ones(4, dtype)}])
+    DNACollator(tok, "mlm", seed=0, repeat_probability=0.5, return_tensors="np")([_BASES])
+    tok.encode_windows(_BASES, 16, return_base_to_token=True)
 
 
 def use_everything() -> None:
