@@ -12,7 +12,7 @@ from hf_dnatok.batches import draws, token_rows
 from hf_dnatok.batches.items import KEEP_COLUMNS, Items, LabelOptions
 from hf_dnatok.batches.objectives import Masking, Targets, drop_repeats, mask
 from hf_dnatok.batches.packing import packed, require_whole_segments
-from hf_dnatok.batches.trainer import LOSS_WEIGHT, TrainerUse, trainer_use
+from hf_dnatok.batches.trainer_use import LOSS_WEIGHT, TrainerUse, trainer_use
 from hf_dnatok.core.flat import FlatBatch, FlatColumn, flatten, rounded_up
 from hf_dnatok.core.labels import LABELS, UNPOOLED
 from hf_dnatok.core.request import Request, Texts

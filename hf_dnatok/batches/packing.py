@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hf_dnatok.batches.trainer import LOSS_WEIGHT, TrainerUse
+from hf_dnatok.batches.trainer_use import LOSS_WEIGHT, TrainerUse
 from hf_dnatok.core.flat import FlatBatch
 from hf_dnatok.core.labels import LABELS
 from hf_dnatok.kernels.masking import IGNORED

@@ -91,8 +91,8 @@ class Encoder:
         if features and not self.tally.warned_of_crowding:
             self.tally.warned_of_crowding = True
             warnings.warn(
-                f"features of this batch's labels that must share a token with another: {features:,}. A token "
-                'has only one label. pooling="none" keeps the label of every base, and pooling="middle" '
+                f"{features:,} of the features in this batch's labels must share a token with another, and "
+                'so are lost or merged. pooling="none" keeps the label of every base, and pooling="middle" '
                 "takes each token's from its middle base. Later batches give no warning.",
                 stacklevel=2,
             )

@@ -1,5 +1,6 @@
 """How labels for each base become labels for each token."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -8,11 +9,12 @@ from hf_dnatok.core.flat import FlatBatch, FlatColumn
 from hf_dnatok.kernels.fields import Array, ix
 from hf_dnatok.kernels.masking import IGNORED
 from hf_dnatok.passes.outputs import OFFSETS, SAMPLES
-from hf_dnatok.runtime.jit import jit
+from hf_dnatok.runtime.jit import inlined, jit
 
 LABELS = "labels"
 MIDDLE, MAX, MEAN, UNPOOLED = "middle", "max", "mean", "none"
 POOLINGS = (None, MIDDLE, MAX, MEAN, UNPOOLED)
+_STRETCH = 32  # labels that are searched at once for the end of a run
 
 
 def one_for_each(sizes: Array, lengths: Array, said: bool | None, unit: str, rows: Array = None) -> bool:
@@ -74,15 +76,28 @@ def _pool(values: Array, tokens: _Tokens, mean: bool, labels: Array) -> None:
     """Write the mean or the maximum of the labels of each token's bases, leaving out those that are -100."""
     bounds, origins, steps, sizes, _, owned = tokens
     for row, origin in enumerate(origins):
+        step, size = steps[row], sizes[row]
         for cell in range(bounds[row], bounds[row + 1]):
-            total, count, most = 0.0, 0, values.dtype.type(IGNORED)
-            for base in range(owned[ix(cell), 0], min(owned[ix(cell), 1], sizes[row])):
-                if (value := values[ix(origin + steps[row] * base)]) != IGNORED:
-                    most = np.maximum(most, value) if count else value
-                    total, count = total + value, count + 1
-            labels[ix(cell)] = most
-            if mean and count:
-                labels[ix(cell)] = total / count
+            pooled, count = 0.0 if mean else -np.inf, 0
+            for base in range(owned[ix(cell), 0], min(owned[ix(cell), 1], size)):
+                value = values[ix(origin + step * base)]
+                if value != IGNORED:
+                    pooled, count = pooled + value if mean else np.maximum(pooled, value), count + 1
+            labels[ix(cell)] = IGNORED if not count else pooled / count if mean else pooled
+
+
+@inlined
+def _end_of_run(values: Array, origin: int, step: int, start: int, stop: int) -> int:
+    """Return the first base after `start` that has another label, or `stop`."""
+    kind, end, others = values[ix(origin + step * start)], start, False
+    while end + _STRETCH <= stop and not others:
+        lowest = origin + end if step > 0 else origin - end - _STRETCH + 1
+        for place in range(lowest, lowest + _STRETCH):  # no early exit, so that the loop vectorizes
+            others |= values[ix(place)] != kind
+        end += 0 if others else _STRETCH
+    while end < stop and values[ix(origin + step * end)] == kind:
+        end += 1
+    return end
 
 
 @jit
@@ -104,8 +119,7 @@ def _keep_features(values: Array, tokens: _Tokens, labels: Array) -> int:
         end, stop = owned[cell, 0], min(owned[last - 1, 1], sizes[row])
         while end < stop:
             start, kind = end, values[ix(origin + step * end)]
-            while end < stop and values[ix(origin + step * end)] == kind:
-                end += 1
+            end = _end_of_run(values, origin, step, start, stop)
             if kind in (0, IGNORED):
                 continue
             while owned[ix(cell), 1] <= start:
@@ -153,15 +167,24 @@ def token_labels(
     tokens = _locate(edges, batch, reverse, overlapping)
     if values.ndim == 1:
         return _one_track(values, tokens, pooling)
-    columns = values.reshape(len(values), np.prod(values.shape[1:])).T
+    columns = values.reshape(len(values), math.prod(values.shape[1:])).T
     labels, crowded = zip(*(_one_track(column, tokens, pooling) for column in columns), strict=True)
     return np.stack(labels, 1).reshape(-1, *values.shape[1:]), sum(crowded)
+
+
+@jit
+def _copy_unpooled(values: Array, firsts: Array, tokens: Array, bounds: Array, labels: Array) -> None:
+    for row, first in enumerate(firsts):
+        for cell in range(bounds[row], bounds[row + 1]):
+            for column in range(labels.shape[1]):
+                known = tokens[ix(cell)] >= 0
+                labels[ix(cell), column] = values[ix(first + cell - bounds[row]), column] if known else IGNORED
 
 
 def unpooled_labels(base_labels: FlatColumn, samples: Array, base_to_token: FlatColumn) -> Array:
     """Return the label for each cell of `base_to_token`, or -100 where that has no token."""
     (values, edges), (tokens, bounds) = base_labels, base_to_token
-    labels = np.full((len(tokens), *values.shape[1:]), IGNORED, values.dtype)
-    sources = np.arange(len(tokens)) + np.repeat(edges[samples] - bounds[:-1], np.diff(bounds))
-    labels[tokens >= 0] = values[sources[tokens >= 0]]
-    return labels
+    table = np.require(values.reshape(len(values), math.prod(values.shape[1:])), None, ["C", "W"])
+    labels = np.empty((len(tokens), table.shape[1]), values.dtype)
+    _copy_unpooled(table, edges[samples], tokens, bounds.copy(), labels)
+    return labels.reshape(len(tokens), *values.shape[1:])

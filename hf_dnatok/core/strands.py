@@ -20,6 +20,9 @@ NO_PROTEIN_FLIP = "a protein has no reverse complement, and this vocabulary is o
 _BASES, _COMPLEMENTS = "ACGTRYKMBVDHU", "TGCAYRMKVBHDA"  # N, S, W and all else are their own
 _DNA = str.maketrans(_BASES + _BASES.lower(), _COMPLEMENTS + _COMPLEMENTS.lower())
 _RNA = _DNA | str.maketrans("Aa", "Uu")
+DNA_COMPLEMENTS = np.frombuffer(
+    bytearray(bytes(range(256)).decode("latin-1").translate(_DNA), "latin-1"), np.uint8
+)
 
 
 class Strands:

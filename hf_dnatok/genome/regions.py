@@ -1,4 +1,4 @@
-"""Regions of contigs, from the `regions` of `GenomeWindows` and from the `--bed` of `encode`."""
+"""Regions of contigs, from the options of `GenomeWindows` and from the `--bed` of `encode`."""
 
 import collections
 import mmap
@@ -14,7 +14,16 @@ import pyarrow as pa
 from hf_dnatok.files import batch, coordinates
 from hf_dnatok.files.intervals import Intervals, from_table, read_intervals
 from hf_dnatok.files.source import FormatError, Mapped
-from hf_dnatok.genome.contigs import AMBIGUOUS, MISSING, ContigFile, Contigs, bare_name, open_in_place
+from hf_dnatok.genome.contigs import (
+    AMBIGUOUS,
+    MISSING,
+    AliasSource,
+    ContigFile,
+    Contigs,
+    bare_name,
+    open_in_place,
+    read_aliases,
+)
 from hf_dnatok.genome.copies import open_copy, write_copy
 from hf_dnatok.genome.identity import GenomeFile
 
@@ -63,7 +72,7 @@ def _named_contigs(contigs: Contigs, genomes: list[Contigs], names: list[Any]) -
     numbers, unknown = [], set(ranks)
     for genome, first in zip(genomes, contigs.first_of_file, strict=False):
         # Trying every name in every genome would take seconds for thousands of each.
-        candidates = {name for own in genome.names for name in spellings.get(bare_name(own), ())}
+        candidates = {name for own in genome.by_bare_name for name in spellings.get(own, ())}
         for name in sorted(candidates, key=ranks.__getitem__):
             if (number := genome.find(name)) == AMBIGUOUS:
                 raise ValueError(f"regions: {genome.not_found(name)}")
@@ -76,37 +85,49 @@ def _named_contigs(contigs: Contigs, genomes: list[Contigs], names: list[Any]) -
     return _whole_contigs(contigs, np.array(numbers, np.int64))
 
 
-def _per_genome(contigs: Contigs, genomes: list[Contigs], entries: list[Any]) -> Regions:
-    """Read each of `entries` as the regions of one genome."""
-    if len(entries) != (count := len(genomes)):
-        raise ValueError(f"regions must be contig names, or have an entry for each of the {count} genomes")
-    parts = []
-    for genome, entry, first in zip(genomes, entries, contigs.first_of_file, strict=False):
-        numbers, starts, ends = read_regions(genome, [genome], entry)
-        parts.append((first + numbers, starts, ends))
-    return Regions(*map(np.concatenate, zip(*parts, strict=True)))
-
-
-def read_regions(contigs: Contigs, genomes: list[Contigs], regions: Any) -> Regions:
+def read_regions(
+    contigs: Contigs, genomes: list[Contigs], regions: Any, skip_missing: bool = False, **options: Any
+) -> list[tuple[Regions, Intervals | None]]:
     """Read `regions`: None, a file or table of intervals, contig names, or one of these for each genome.
 
-    `contigs` is those of all `genomes` in one numbering, which the result uses.
+    Return each part's regions, with its intervals if it has some. `contigs` is those of all `genomes` in one
+    numbering, which the result uses. `skip_missing` passes over intervals on other contigs, unless all are.
+    `options` are those of `read_intervals`.
     """
     if regions is None:
-        return _whole_contigs(contigs, np.arange(len(contigs.names)))
+        return [(_whole_contigs(contigs, np.arange(0 if skip_missing else len(contigs.names))), None)]
     if _is_name(regions):
-        return _named_contigs(contigs, genomes, [regions])
+        return [(_named_contigs(contigs, genomes, [regions]), None)]
     if isinstance(regions, str | os.PathLike):
-        intervals = read_intervals(Path(regions).expanduser())
+        intervals = read_intervals(Path(regions).expanduser(), **options)
     elif isinstance(regions, dict) or hasattr(regions, "columns") or hasattr(regions, "column_names"):
         table = coordinates.as_table(regions)
-        intervals = from_table(table, coordinates.numbered("regions", range(len(table)), "row"), "regions")
+        place = coordinates.numbered("regions", range(len(table)), "row")
+        intervals = from_table(table, place, "regions", **options)
     else:
         # A set's order differs between processes, and that of the windows must not.
         entries = sorted(regions, key=str) if isinstance(regions, set | frozenset) else list(regions)
-        return (_named_contigs if all(map(_is_name, entries)) else _per_genome)(contigs, genomes, entries)
-    advice = ". With several genomes, regions can be a list with an entry for each" * (len(genomes) > 1)
-    return Regions(_locate(intervals, contigs, advice), intervals.starts, intervals.ends)
+        if all(map(_is_name, entries)):
+            return [(_named_contigs(contigs, genomes, entries), None)]
+        if len(entries) != (count := len(genomes)):
+            raise ValueError(
+                f"regions must be contig names, or have an entry for each of the {count} genomes"
+            )
+        return [
+            (found._replace(contigs=found.contigs + first), own)
+            for genome, entry, first in zip(genomes, entries, contigs.first_of_file, strict=False)
+            for found, own in read_regions(genome, [genome], entry, skip_missing, **options)
+        ]
+    advice = ". With several genomes, give a list with an entry for each" * (len(genomes) > 1)
+    skip_missing = skip_missing and bool((contigs.find_all(intervals.names) != MISSING).any())
+    numbers = _locate(intervals, contigs, advice, skip_missing)
+    known = numbers != MISSING
+    return [(Regions(numbers[known], intervals.starts[known], intervals.ends[known]), intervals)]
+
+
+def joined(parts: list[tuple[Regions, Any]]) -> Regions:
+    """Return all the regions in a result of `read_regions`."""
+    return Regions(*map(np.concatenate, zip(*(regions for regions, _ in parts), strict=True)))
 
 
 Reader = Callable[[Path], Iterable[batch.Batch]]
@@ -120,11 +141,20 @@ class BedSequences:
     """
 
     def __init__(
-        self, bed: Path, inputs: Sequence[Path], read: Reader, scratch: Path, skip_missing: bool = False
+        self,
+        bed: Path,
+        inputs: Sequence[Path],
+        read: Reader,
+        scratch: Path,
+        skip_missing: bool = False,
+        one_based: bool | None = None,
+        aliases: AliasSource = None,
     ) -> None:
-        self._intervals = intervals = read_intervals(bed)
+        self._intervals = intervals = read_intervals(bed, one_based=one_based)
+        self._aliases = read_aliases(aliases)
         self._examples: list[str] = []  # The inputs' first names, for the error about an unknown one.
-        self._contigs = Contigs(self._open(inputs, read, scratch))
+        files = self._open(inputs, read, scratch)
+        self._contigs = Contigs(files, [self._aliases] * len(files))
         advice = "" if skip_missing else ". --skip-missing passes over contigs that the inputs lack"
         self._numbers = _locate(intervals, self._contigs, advice, skip_missing, self._examples)
         self._rows = np.flatnonzero(self._numbers != MISSING)
@@ -148,7 +178,8 @@ class BedSequences:
         for records in batches:
             names = records.names.to_pylist()
             self._examples = (self._examples + names[:3])[:3]
-            if all(used := [bare_name(name) in wanted for name in names]):
+            used = [not wanted.isdisjoint(map(bare_name, self._aliases.get(name, [name]))) for name in names]
+            if all(used):
                 yield records
             elif any(used):
                 yield batch.Batch(records.names.filter(used), records.sequences.filter(used))

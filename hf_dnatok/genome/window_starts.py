@@ -1,4 +1,4 @@
-"""Where windows may start, given the regions and `max_n`, in memory that does not grow with their number.
+"""Where windows may start, given the regions, `exclude` and `max_n`, in memory that does not grow with them.
 
 Positions here count through all contigs of all genomes, as if those were joined into one sequence.
 """
@@ -21,7 +21,7 @@ _BLOCK = 1 << 19  # Bases scanned at a time, which fit in the CPU's cache.
 
 def _find_n_runs(genome: Genome) -> bytes:
     """Return the start and end of each run of N, in turn, as int64. A run may end where the next starts."""
-    contigs = genome.contigs
+    contigs, unknown = genome.contigs, ord("x" if genome.protein else "n")
     origins, edges = offsets_of(contigs.lengths), [np.zeros(0, np.int64)]
     with progress(f"finding N in {genome.path.name}", int(origins[-1]), delay=2) as bar:
         for first in range(0, origins[-1], _BLOCK):
@@ -30,20 +30,25 @@ def _find_n_runs(genome: Genome) -> bytes:
             starts, ends = ((at - origins[numbers]).clip(0, contigs.lengths[numbers]) for at in (first, stop))
             bases, _ = contigs.read(numbers, starts, ends)
             bases |= CASE_BIT
-            if (is_n := bases == ord("n")).any():
+            if (is_n := bases == unknown).any():
                 edges.append(first + np.flatnonzero(np.diff(is_n, prepend=False, append=False)))
             bar.update(int(stop - first))
     return np.concatenate(edges).tobytes()
 
 
 class NRuns:
-    """The runs of N in `genomes`, which count the N in any range. Without `scan`, the list is left empty."""
+    """The runs of N in `genomes`, which count the N in any range. Without `scan`, the list is left empty.
+
+    In proteins, where N is asparagine, they are the runs of X.
+    """
 
     def __init__(self, genomes: Sequence[Genome], scan: bool) -> None:
         edges, self._size = [np.zeros(2, np.int64)], 0
         for genome in genomes:
             if scan:
-                found = genome.file.cached("N runs", functools.partial(_find_n_runs, genome))
+                found = genome.file.cached(
+                    "X runs" if genome.protein else "N runs", functools.partial(_find_n_runs, genome)
+                )
                 edges.append(self._size + np.frombuffer(found, np.int64))
             self._size += int(genome.contigs.lengths.sum())
         self._edges = np.concatenate(edges)
@@ -77,7 +82,7 @@ class WindowSeries(NamedTuple):
     limits: NDArray
 
 
-def _most_n(max_n: float, lengths: Any) -> Any:
+def most_n(max_n: float, lengths: Any) -> Any:
     return np.int64(max_n * lengths + 1e-6)  # 0.29 * 100 is just under 29
 
 
@@ -89,14 +94,25 @@ def _union(starts: NDArray, ends: NDArray) -> Ranges:
     return starts[opens], ends[np.roll(opens, -1)]
 
 
-def _clean_parts(ranges: Ranges, length: int, runs: NRuns, max_n: float) -> tuple[NDArray, NDArray, NDArray]:
-    """Cut `ranges` down to the starts that meet `max_n`. Return each part's (range index, start, end)."""
-    lows, highs = _union(*runs.clean_starts(length, _most_n(max_n, length)))
+def _intersection(ranges: Ranges, allowed: Ranges) -> tuple[NDArray, NDArray, NDArray]:
+    """Cut `ranges` down to the sorted ones that are `allowed`. Return each part as `without` does."""
+    lows, highs = allowed
     firsts = highs.searchsorted(ranges[0], "right")
     counts = (lows.searchsorted(ranges[1]) - firsts).clip(0) * (ranges[0] < ranges[1])
     rows = np.repeat(np.arange(len(counts)), counts)
     parts = np.arange(len(rows)) + (firsts - offsets_of(counts)[:-1])[rows]
     return rows, np.maximum(ranges[0][rows], lows[parts]), np.minimum(ranges[1][rows], highs[parts])
+
+
+def without(ranges: Ranges, excluded: Ranges) -> tuple[NDArray, NDArray, NDArray]:
+    """Take `excluded` out of `ranges`. Return each part that is left as (range index, start, end)."""
+    starts, ends = _union(*excluded)
+    return _intersection(ranges, (np.append(-1, ends), np.append(starts, np.iinfo(np.int64).max)))
+
+
+def _clean_parts(ranges: Ranges, length: int, runs: NRuns, max_n: float) -> tuple[NDArray, NDArray, NDArray]:
+    """Cut `ranges` down to the starts that meet `max_n`, as `_intersection` does."""
+    return _intersection(ranges, _union(*runs.clean_starts(length, most_n(max_n, length))))
 
 
 def every_start(starts: NDArray, ends: NDArray, length: int, runs: NRuns, max_n: float) -> WindowSeries:
@@ -112,7 +128,7 @@ def tiles(starts: NDArray, ends: NDArray, length: int, step: int, runs: NRuns, m
     # A region's last tile may be short. It then has its own limit of N, and is a series of one.
     lasts = starts + -((starts + length - ends) // step).clip(max=0) * step
     short = (lasts + length > ends) & (lasts < ends)
-    short = np.flatnonzero(short & (runs.count(lasts, ends) <= _most_n(max_n, ends - lasts)))
+    short = np.flatnonzero(short & (runs.count(lasts, ends) <= most_n(max_n, ends - lasts)))
     rows, firsts = np.concatenate([rows, short]), np.concatenate([firsts, lasts[short]])
     counts = np.concatenate([-((firsts[: len(highs)] - highs) // step), np.ones_like(short)])
     order = np.argsort(rows, kind="stable")

@@ -1,81 +1,24 @@
 """Windows of genomes as a map-style dataset."""
 
-import itertools
 import operator
 import os
+import warnings
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
-import pyarrow as pa
 
-from hf_dnatok.files.batch import offsets_of, strings
-from hf_dnatok.genome.contigs import Contigs
+from hf_dnatok.files.batch import offsets_of
+from hf_dnatok.files.intervals import Intervals
+from hf_dnatok.genome.contigs import AliasSource, Contigs
 from hf_dnatok.genome.genome import Genome
-from hf_dnatok.genome.regions import Regions, read_regions
-from hf_dnatok.genome.window_starts import NRuns, WindowSeries, every_start, tiles
+from hf_dnatok.genome.peaks import CENTERS, Peaks, read_labels, window_starts
+from hf_dnatok.genome.regions import Regions, joined, read_regions
+from hf_dnatok.genome.window_batch import Window, WindowBatch
+from hf_dnatok.genome.window_starts import NRuns, Ranges, WindowSeries, every_start, most_n, tiles, without
 from hf_dnatok.kernels.masking import splitmix
 
 _ITERATED_BASES = 1 << 20  # read at a time when the dataset is iterated
-
-
-class Window(NamedTuple):
-    """An item of `GenomeWindows`.
-
-    Attributes:
-        name: The contig.
-        start: The first position, from 0.
-        end: The position after the last.
-        sequence: The bases of the plus strand, in the file's case.
-        genome: The index of the genome in the dataset's list.
-
-    Example:
-        >>> _ = Path("genome.fa").write_text(">chr1\\nGATTACA\\n")
-        >>> hf_dnatok.GenomeWindows("genome.fa", length=4)[1]
-        Window(name='chr1', start=4, end=7, sequence='ACA', genome=0)
-    """
-
-    name: str
-    start: int
-    end: int
-    sequence: str
-    genome: int = 0
-
-
-class WindowBatch(Sequence[Window]):
-    """A batch that makes each `Window` only on access. Row `r` is `bases[offsets[r]:offsets[r + 1]]`."""
-
-    def __init__(self, source: Contigs, regions: Regions) -> None:
-        self._source, self._regions = source, regions
-        self.bases, self.offsets = source.read(*regions)
-
-    @property
-    def sequences(self) -> pa.LargeStringArray:
-        """The bases of each window, as an Arrow array."""
-        return strings(self.bases, self.offsets)
-
-    def __len__(self) -> int:
-        return len(self.offsets) - 1
-
-    def _windows(self, first: int, stop: int) -> Iterator[Window]:
-        contigs, starts, ends = (field[first:stop] for field in self._regions)
-        names, genomes = map(self._source.names.__getitem__, contigs.tolist()), self._source.file_of(contigs)
-        text, bounds = self.bases.data, itertools.pairwise(self.offsets[first : stop + 1].tolist())
-        sequences = [str(text[a:b], "ascii") for a, b in bounds]
-        return map(Window, names, starts.tolist(), ends.tolist(), sequences, genomes.tolist())
-
-    def __iter__(self) -> Iterator[Window]:
-        return self._windows(0, len(self))
-
-    def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, slice):
-            return list(self)[index]
-        row = range(len(self))[index]
-        return next(self._windows(row, row + 1))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Pickle as a list, so that a worker which returns a batch does not send the genome too."""
-        return list, (list(self),)
 
 
 def _random(key: Any, indices: np.ndarray) -> np.ndarray:
@@ -94,7 +37,7 @@ def whole_number(name: str, value: Any, least: int, most: int = 2**62) -> int:
 
 
 class GenomeWindows:
-    """A dataset of random or tiled windows, for a `DataLoader` or `Trainer`. Each item is a `Window`.
+    """A dataset of random, tiled or centred windows, for a `DataLoader` or `Trainer`. Items are `Window`s.
 
     Args:
         genome: A `Genome` or a path, or a list of them.
@@ -103,9 +46,19 @@ class GenomeWindows:
             `max_n`. Without it, the windows tile each region in order.
         regions: A BED file, a table of intervals, a list of contig names, or a list with one of these for
             each genome. By default, every contig.
-        max_n: The largest share of `N` in a window, from 0 to 1. None allows any.
+        max_n: The largest share of `N` in a window, from 0 to 1. None allows any. By default it is 0.1, or
+            with `center` any.
         seed: Random window `i` depends only on this and on `i`.
         overlap: The number of bases that neighbouring tiles share.
+        center: Give one window for each interval of `regions`, on its strand, around its narrowPeak summit or
+            else its middle. "middle" and "summit" say which. Items then also have `strand` and `label`.
+        label: With `center`, the column of the intervals that is the label, or a list of columns.
+        classes: The names in that column, in the order of their numbers.
+        exclude: Intervals or contigs, in any form of `regions`, that no window touches.
+        weights: With `samples`, each genome's share of them. By default that follows its size.
+        one_based: Whether intervals count from 1 and include their end. By default they count from 0, as in
+            BED, unless a table's header or its column of lengths shows otherwise.
+        aliases: Other names of the contigs, as for `Genome`, for the genomes that are given as paths.
 
     Example:
         >>> _ = Path("genome.fa").write_text(">chr1\\nGATTACAggctt\\n>chr2\\nNNNNACGT\\n")
@@ -121,13 +74,20 @@ class GenomeWindows:
         length: int,
         samples: int | None = None,
         regions: Any = None,
-        max_n: float | None = 0.1,
+        max_n: float | Literal["auto"] | None = "auto",
         seed: int = 0,
         *,
         overlap: int = 0,
+        center: bool | str = False,
+        label: str | Sequence[str] | None = None,
+        classes: Sequence[Any] | None = None,
+        exclude: Any = None,
+        weights: Sequence[float] | None = None,
+        one_based: bool | None = None,
+        aliases: AliasSource = None,
     ) -> None:
         given = [genome] if isinstance(genome, Genome | str | os.PathLike) else genome
-        self.genomes = [each if isinstance(each, Genome) else Genome(each) for each in given]
+        self.genomes = [each if isinstance(each, Genome) else Genome(each, aliases=aliases) for each in given]
         self.length = whole_number("length", length, 1, 2**40)
         self.samples = None if samples is None else whole_number("samples", samples, 1)
         overlap = whole_number("overlap", overlap, 0, self.length - 1)
@@ -138,21 +98,59 @@ class GenomeWindows:
             raise ValueError("there must be at least one genome")
         if samples is not None and overlap:
             raise ValueError("overlap is for windows that tile the regions, so it does not go with samples")
-        if max_n is not None and not 0 <= max_n <= 1:
+        if center not in CENTERS:
+            raise ValueError(f"center must be one of {CENTERS}, not {center!r}")
+        if center and (samples or overlap):
+            raise ValueError("center gives one window for each interval, so it takes no samples or overlap")
+        if (label is not None and not center) or (classes is not None and label is None):
+            raise ValueError("label needs center=True, and classes needs label")
+        if weights is not None and not samples:
+            raise ValueError("weights are for random windows, so they need samples")
+        max_n = 1 if max_n is None else (1 if center else 0.1) if max_n == "auto" else max_n
+        if not 0 <= max_n <= 1:
             raise ValueError(f"max_n is a share from 0 to 1, such as 0.1, not {max_n}")
         for each in self.genomes:
             each.file.intact()
         self._join_contigs()
-        regions = read_regions(self._contigs, [each.contigs for each in self.genomes], regions)
-        self._series = self._allowed_windows(regions, 1 if max_n is None else max_n)
+        known = self._contigs, [each.contigs for each in self.genomes]
+        parts = read_regions(*known, regions, one_based=one_based, stranded=bool(center))
+        excluded = self._ranges(
+            joined(read_regions(*known, exclude, True, one_based=one_based, stranded=False))
+        )
+        self._peaks: Peaks | None = None
+        self._shares: tuple[np.ndarray, np.ndarray] | None = None
+        if center:
+            self._peaks = self._allowed_peaks(self._centred(parts, center, label, classes), excluded, max_n)
+            return
+        if samples:
+            self._report_short([intervals for _, intervals in parts if intervals])
+        self._series = self._allowed_windows(self._ranges(joined(parts)), excluded, max_n)
         self._before = offsets_of(self._series.counts)  # the windows before each series
+        if weights is not None:
+            self._shares = self._weigh(weights)
 
     def _join_contigs(self) -> None:
-        self._contigs = Contigs([file for genome in self.genomes for file in genome.contigs.files])
+        files = [file for genome in self.genomes for file in genome.contigs.files]
+        self._contigs = Contigs(files, [genome.aliases for genome in self.genomes])
         self._origins = offsets_of(self._contigs.lengths)  # where each contig starts, were they all joined
 
-    def _allowed_windows(self, regions: Regions, max_n: float) -> WindowSeries:
-        starts, ends = (self._origins[regions.contigs] + edge for edge in (regions.starts, regions.ends))
+    def _ranges(self, regions: Regions) -> Ranges:
+        return self._origins[regions.contigs] + regions.starts, self._origins[regions.contigs] + regions.ends
+
+    def _report_short(self, tables: list[Intervals]) -> None:
+        """Raise or warn if intervals are too short to hold a random window."""
+        total = sum(len(table.starts) for table in tables)
+        if short := sum(int((table.ends - table.starts < self.length).sum()) for table in tables):
+            message = (
+                f"{short:,} of the {total:,} intervals are shorter than {self.length} bases, so no window "
+                "comes from them. center=True, without samples, gives one window around each"
+            )
+            if 2 * short > total:
+                raise ValueError(message)
+            warnings.warn(message, stacklevel=3)
+
+    def _allowed_windows(self, ranges: Ranges, excluded: Ranges, max_n: float) -> WindowSeries:
+        _, starts, ends = without(ranges, excluded)
         longest = (ends - starts).max(initial=0)
         if longest < (1 if self.samples is None else self.length):
             raise ValueError(f"no window of {self.length} bases fits: the longest region has {longest}")
@@ -165,6 +163,46 @@ class GenomeWindows:
             raise ValueError(f"every window of {self.length} bases has more N than max_n={max_n} allows")
         return series
 
+    def _weigh(self, weights: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
+        """Return the running sum of the genomes' shares, and the number of windows before each genome."""
+        shares = np.array(weights, float)
+        if shares.shape != (len(self.genomes),) or not (shares.min() >= 0 and 0 < shares.sum() < np.inf):
+            raise ValueError(f"weights must be a share from 0 for each genome, not {weights!r}")
+        origins, (firsts, counts, _) = self._origins[self._contigs.first_of_file], self._series
+        series = (firsts.searchsorted(origins) - 1).clip(0)
+        before = self._before[series] + (origins - firsts[series]).clip(0, counts[series])
+        for number in np.flatnonzero((shares > 0) & (np.diff(before) == 0)):
+            raise ValueError(f"{self.genomes[number].path} has a weight, but no window that is allowed")
+        return shares.cumsum() / shares.cumsum()[-1], before
+
+    def _centred(self, parts: list[Any], center: bool | str, label: Any, classes: Any) -> Peaks:
+        tables = [intervals for _, intervals in parts]
+        if None in tables:
+            raise ValueError("center needs regions to be a file or table of intervals, for every genome")
+        starts = np.concatenate([window_starts(table, self.length, center) for table in tables])
+        minus = np.concatenate([table.minus for table in tables])
+        labels = None if label is None else np.concatenate([read_labels(t, label, classes) for t in tables])
+        peaks = Peaks(joined(parts).contigs, starts, starts + self.length, minus, labels)
+        if not any(genome.protein for genome in self.genomes):
+            return peaks
+        if minus.any():
+            raise ValueError("an interval is on the minus strand, but a protein has no reverse complement")
+        return Peaks(*self._clipped(peaks), minus, labels)  # since N, with which DNA is filled, is a residue
+
+    def _clipped(self, peaks: Peaks) -> Regions:
+        lengths = self._contigs.lengths[peaks.contigs]
+        return Regions(peaks.contigs, peaks.starts.clip(0, lengths), peaks.ends.clip(0, lengths))
+
+    def _allowed_peaks(self, peaks: Peaks, excluded: Ranges, max_n: float) -> Peaks:
+        starts, ends = self._ranges(self._clipped(peaks))
+        rows, lows, highs = without((starts, ends), excluded)
+        untouched = np.bincount(rows, highs - lows, len(starts)) == ends - starts
+        known = ends - starts - NRuns(self.genomes, scan=max_n < 1).count(starts, ends)
+        kept = untouched & (peaks.ends - peaks.starts - known <= most_n(max_n, peaks.ends - peaks.starts))
+        if not kept.any():
+            raise ValueError("no interval is left whose window meets exclude and max_n")
+        return peaks.take(kept)
+
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key not in ("_contigs", "_origins")}
 
@@ -173,7 +211,7 @@ class GenomeWindows:
         self._join_contigs()
 
     def __len__(self) -> int:
-        return self.samples or int(self._before[-1])
+        return len(self._peaks.starts) if self._peaks else self.samples or int(self._before[-1])
 
     def _checked_indices(self, indices: Sequence[int]) -> np.ndarray:
         numbers, size = np.asarray(indices), len(self)
@@ -186,11 +224,22 @@ class GenomeWindows:
             return numbers % size
         return numbers
 
+    def _drawn(self, numbers: np.ndarray) -> np.ndarray:
+        """Return the number, among all allowed windows, of each of these random ones."""
+        bits = _random(self._key, numbers)
+        if self._shares is None:
+            return (bits % np.uint64(self._before[-1])).view(np.int64)
+        shares, before = self._shares
+        genomes = shares.searchsorted((_random(~self._key, numbers) >> np.uint64(11)) / 2**53, "right")
+        return before[genomes] + (bits % np.diff(before)[genomes].view(np.uint64)).view(np.int64)
+
     def __getitems__(self, indices: Sequence[int]) -> WindowBatch:
         """Read the windows at `indices` together. A `DataLoader` calls this for each batch."""
         numbers = self._checked_indices(indices)
+        if self._peaks:
+            return WindowBatch(self._contigs, self._peaks.take(numbers))
         if self.samples is not None:
-            numbers = (_random(self._key, numbers) % np.uint64(self._before[-1])).view(np.int64)
+            numbers = self._drawn(numbers)
         which = self._before.searchsorted(numbers, "right") - 1
         starts = self._series.firsts[which] + (numbers - self._before[which]) * self._step
         ends = np.minimum(starts + self.length, self._series.limits[which])

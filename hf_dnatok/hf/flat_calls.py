@@ -1,5 +1,6 @@
 """The work of `encode_flat` and `encode_windows`, whose rows lie end to end."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from hf_dnatok.engines.devices import device_of
 from hf_dnatok.hf.calls import flat_request, sequence_encoder, text_encoder, window_shape
 from hf_dnatok.kernels.fields import Array
 from hf_dnatok.passes.outputs import BASE_TO_TOKEN, BOUNDS, IDS, RANGES, SAMPLES
+from hf_dnatok.passes.plan import Shape
 from hf_dnatok.passes.rows import Rows, all_ascii
 from hf_dnatok.runtime.jit import jit
 
@@ -71,7 +73,8 @@ def _choose_windows(
         first, last = first_windows[row], first_windows[row + 1] - 1
         window = first
         for base in range(base_offsets[row], base_offsets[row + 1]):
-            if (token := tokens[base]) >= 0:
+            token = tokens[base]
+            if token >= 0:
                 # A step at a time, since a division for each base would take longer than the rest.
                 while window < last and 2 * (token - (window - first) * step) >= size - 1 + step:
                     window += 1
@@ -101,7 +104,7 @@ def encode_windows(
     windows = Windows(data[IDS], data[BOUNDS], samples, *ranges.T.copy())
     if not mapped:
         return windows
-    whole = flat_request(tokenizer, texts, [BASE_TO_TOKEN], **options | {"add_special_tokens": False})
+    whole = replace(request, shape=Shape(), keys=(IDS, BASE_TO_TOKEN), add_special_tokens=False)
     result = encoder.encode(texts, whole)
     tokens, base_offsets = result.data[BASE_TO_TOKEN], result.plan.base_bounds
     first_cells = windows.row_offsets + encoder.reference.template_for(request).added_before[0]

@@ -85,7 +85,7 @@ def _map_tokens(
 ) -> None:
     """Map the bases from `opening` up to `following`, as far as they lie from `low` to `high`.
 
-    The tokens start at `slot` and are numbered from `number`, and base `i` goes to the cell `target + i * step`.
+    The tokens start at `slot` and are numbered from `number`. Base `i` goes to cell `target + i * step`.
     """
     spans = job.spans
     for t in range(lane, count, WIDTH):

@@ -25,27 +25,31 @@ def splitmix(key, counter):
     return bits >> 32
 
 
-def masked(rows, maskable, pool, masking, key):
+def masked(rows, maskable, pool, masking, keys):
     """The inputs and labels of all rows, end to end."""
     ids, labels = [], []
-    for number, row in enumerate(rows):
-        phase = splitmix(key, 3 * number) * masking.run >> 32
-        for column, token in enumerate(row):
-            cell = len(ids)
-            start = cell if masking.run == 1 else cell + number * masking.run - (column + phase) % masking.run
-            fate = splitmix(key, 3 * start + 1) / 2**32
-            chosen = token in maskable and fate < masking.chosen
-            labels.append(token if chosen else -100)
-            if chosen and fate < masking.chosen * masking.masked:
+    for row, key in zip(rows, keys, strict=True):
+        phase = splitmix(key, 1) * masking.run >> 32
+        fates = [
+            splitmix(key, 3 * ((column + phase) // masking.run) + 3) / 2**32 if token in maskable else 2
+            for column, token in enumerate(row)
+        ]
+        if masking.chosen <= (least := min(fates, default=2)) < 2:
+            forced = splitmix(key, 2) / 2**32 * masking.chosen
+            fates = [forced if fate == least else fate for fate in fates]
+        for column, (token, fate) in enumerate(zip(row, fates, strict=True)):
+            labels.append(token if fate < masking.chosen else -100)
+            if fate < masking.chosen * masking.masked:
                 ids.append(masking.mask_id)
-            elif chosen and fate < masking.chosen * (masking.masked + masking.replaced):
-                ids.append(pool[splitmix(key, 3 * cell + 2) * len(pool) >> 32])
+            elif fate < masking.chosen * (masking.masked + masking.replaced):
+                ids.append(pool[splitmix(key, 3 * column + 4) * len(pool) >> 32])
             else:
                 ids.append(token)
     return ids, labels
 
 
 def token_labels(labels, offsets, reverse=False):
+    """The label of each token's middle base."""
     labels = labels[::-1] if reverse else labels
     return [labels[(start + end - 1) // 2] if end > start else -100 for start, end in offsets]
 

@@ -101,7 +101,8 @@ def test_base_labels_and_weights_follow_strand_and_truncation(pair, rows, revers
     tok, plain = pair
     tok.truncation_side = plain.truncation_side = "left" if left else "right"
     items = [{"sequence": row, "labels": list(range(n, n + len(row)))} for n, row in enumerate(rows)]
-    batch = DNACollator(tok, max_length=max_length, reverse_complement=reverse, repeat_weight=0.25)(items)
+    options = {"max_length": max_length, "reverse_complement": reverse, "pooling": "middle"}
+    batch = DNACollator(tok, repeat_weight=0.25, **options)(items)
     texts = list(map(rules.flipped, rows)) if reverse else rows
     options = {"return_offsets_mapping": True, "return_soft_mask": True, "return_attention_mask": True}
     expected = plain(texts, padding=True, truncation=bool(max_length), max_length=max_length, **options)
@@ -118,7 +119,7 @@ def test_base_labels_and_weights_follow_strand_and_truncation(pair, rows, revers
 def test_base_labels_by_hand(load):
     tok, row = load("kmers"), "ACGTtgcaGG"
     same(
-        DNACollator(tok, repeat_weight=0.1)([(row, range(10)), ("A", [7])]),
+        DNACollator(tok, repeat_weight=0.1, pooling="middle")([(row, range(10)), ("A", [7])]),
         tok([row.upper(), "A"], padding=True, return_tensors="pt")
         | {
             "labels": torch.tensor([[-100, 1, 5, 8, 9], [-100, 7, -100, -100, -100]]),
@@ -127,7 +128,7 @@ def test_base_labels_by_hand(load):
     )
     tracks = torch.arange(20.0).reshape(10, 2)
     labels = DNACollator(tok, reverse_complement=1)([{"sequence": row, "label": tracks}])["labels"]
-    assert labels.tolist() == [[[-100, -100], [16, 17], [8, 9], [2, 3], [0, 1]]]
+    assert labels.tolist() == [[[-100, -100], [15, 16], [7, 8], [2, 3], [0, 1]]]
     flags = DNACollator(tok)([{"sequence": row, "labels": np.arange(10) > 4}])["labels"]
     assert flags.tolist() == [[-100, 0, 1, 1, 1]]
 
@@ -309,14 +310,16 @@ def test_kmers_that_the_vocabulary_leaves_open(load):
     tok = load("codons")
     with pytest.raises(ValueError, match='kmers="adjacent"'):
         DNACollator(tok)(["ATGGCC"])
-    batch = DNACollator(tok, kmers="adjacent", trim_to_kmers="left")([("cAUGgcc", range(7))])
+    batch = DNACollator(tok, kmers="adjacent", trim_to_kmers="left", pooling="middle")(
+        [("cAUGgcc", range(7))]
+    )
     assert batch["input_ids"].tolist() == [tok.encode("ATG GCC")]
     assert batch["labels"].tolist() == [[-100, 2, 5, -100]]
 
 
 @pytest.mark.parametrize("task", ["mlm", "causal", None])
 def test_the_same_batches_before_the_kernels_are_ready(task, load, monkeypatch):
-    items = [(row, np.arange(len(row))) for row in ROWS]
+    items = [(row, np.arange(len(row)) // 30) for row in ROWS]
     options = {"task": task, "reverse_complement": 0.5, "max_length": 12}
     expected, tok = DNACollator(load("bpe-gaps", validate=True), **options)(items), load("bpe-gaps")
     monkeypatch.setattr(sequence_encoder(tok).encoder.gate, "ready", lambda *_, **__: False)
@@ -380,6 +383,15 @@ def test_tensors_are_on_the_host_whatever_the_device(threshold, load):
         ({}, [{"input_ids": [5], "attention_mask": [1, 1]}], "row 0 has 1 input_ids but 2 values"),
         ({"repeat_weight": 0.1}, [{"input_ids": [5]}], "--soft-mask.*remove_unused_columns"),
         ({"reverse_complement": 0.01}, [[5]], "--both-strands"),
+        ({"pooling": "sum"}, [("A", [1])], "pooling must be one of"),
+        ({"pooling": "max"}, [("AC", 1)], "no list of labels"),
+        ({"pooling": "max"}, [[5]], "pooling needs sequence"),
+        ({"pooling": "max", "task": "mlm"}, ["A"], "own labels"),
+        ({"pooling": "max", "vector_labels": "bins"}, [("A", [1])], "do not go with"),
+        ({"vector_labels": "bins", "max_length": 9}, [("A", [1])], "truncation=False"),
+        ({"vector_labels": "bins"}, [("A", 1)], "needs a vector"),
+        ({"repeat_probability": 0.1}, ["A"], "is for task"),
+        ({"seed": "0"}, ["A"], "seed must be an integer"),
     ],
 )
 def test_bad_input(options, items, message, load):

@@ -161,7 +161,7 @@ def test_labels_for_each_base_follow_their_windows(form, kind, load, tmp_path):
     columns = {
         "sequence": ROWS,
         "labels": pa.array(labels, pa.list_(pa.type_for_alias(kind))),
-        "label": [[1, 0]] * len(ROWS),
+        "target": [[1, 0]] * len(ROWS),
     }
     rows = datasets.Dataset(pa.table(columns))
     if form == "disk":
@@ -169,11 +169,15 @@ def test_labels_for_each_base_follow_their_windows(form, kind, load, tmp_path):
         rows = datasets.load_from_disk(tmp_path)
     kwargs = WINDOWS | {"reverse_complement": strands}
     found = tokenize_dataset(
-        rows.to_iterable_dataset() if form == "stream" else rows, tok, batch_size=7, **kwargs
+        rows.to_iterable_dataset() if form == "stream" else rows,
+        tok,
+        batch_size=7,
+        pooling="middle",
+        **kwargs,
     )
     expected = tok(ROWS, return_offsets_mapping=True, **kwargs)
     assert "offset_mapping" not in found.column_names
-    assert [(row["labels"], row["label"]) for row in found] == [
+    assert [(row["labels"], row["target"]) for row in found] == [
         (token_labels(labels[sample], offsets, strands[sample]), [1, 0])
         for sample, offsets in zip(
             expected["overflow_to_sample_mapping"], expected["offset_mapping"], strict=True
@@ -181,11 +185,14 @@ def test_labels_for_each_base_follow_their_windows(form, kind, load, tmp_path):
     ]
 
 
+@pytest.mark.filterwarnings("ignore:.*must share a token")
 def test_saying_which_labels_are_for_bases(load):
     tok, tracks = load("kmers"), [[n, -n] for n in range(6)]
     rows = datasets.Dataset.from_dict({"sequence": ["ACGTAC"], "labels": [[*range(6)]], "tracks": [tracks]})
     assert tokenize_dataset(rows, tok)[0]["labels"] == [*range(6)]
     assert tokenize_dataset(rows, tok, base_labels=False, **WINDOWS)[0]["labels"] == [*range(6)]
+    other = tokenize_dataset(rows.add_column("label", [[1, 0]]), tok, **WINDOWS)[0]
+    assert (other["labels"], other["label"]) == ([-100, 1, 4, 5], [1, 0])
     assert tokenize_dataset(rows, tok, base_labels=True)[0]["labels"] == [-100, 1, 4, 5]
     found = tokenize_dataset(rows, tok, base_labels="tracks")[0]
     assert (found["labels"], found["tracks"]) == ([*range(6)], [[-100, -100], [1, -1], [4, -4], [5, -5]])

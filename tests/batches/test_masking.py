@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 from hypothesis import given
@@ -43,19 +44,20 @@ def gaps(load):
         Masking,
         *map(st.sampled_from, ([0, 0.15, 0.6, 1], [0, 0.5, 0.8], [0, 0.1, 0.2], [1, 1, 2, 7, 2**31], [4])),
     ),
-    key=st.integers(0, 2**63 - 1),
+    key=st.integers(-(2**63), 2**63 - 9),
     block=st.integers(1, 50),
 )
 def test_the_kernel_follows_the_rules(gaps, rows, masking, key, block):
     targets, bases = gaps
-    found = mask(CpuEngine(Geometry(24, 6, 1, block)), *flat(rows), targets, masking, key)
-    assert [plane.tolist() for plane in found] == [*rules.masked(rows, set(bases), bases, masking, key)]
+    keys = [key + row for row in range(len(rows))]
+    found = mask(CpuEngine(Geometry(24, 6, 1, block)), *flat(rows), targets, masking, np.array(keys))
+    assert [plane.tolist() for plane in found] == [*rules.masked(rows, set(bases), bases, masking, keys)]
 
 
 @pytest.mark.parametrize("run", [1, 5])
 def test_both_engines_and_any_threads_agree(run, gaps, monkeypatch):
-    rows = [np.random.default_rng(size).integers(0, 200, size) for size in (0, 70_000, 1, 33, 0, 5000)]
-    arguments = (*flat(rows), gaps[0], Masking(0.3, 0.6, 0.2, run, 4), 2**63 - 5)
+    rows = [np.random.default_rng(size).integers(0, 200, size) for size in (0, 70_000, 1, 2, 0, 5000)]
+    arguments = (*flat(rows), gaps[0], Masking(0.3, 0.6, 0.2, run, 4), 2**63 - 9 - np.arange(6))
     expected = mask(CPU, *arguments)
     monkeypatch.setenv("TOKENIZERS_PARALLELISM", "false")
     np.testing.assert_array_equal(mask(CPU, *arguments), expected)
@@ -153,6 +155,60 @@ def test_overlapping_kmers_do_not_show_what_is_masked(span, tokenized, load):
             len(list(run)) for shown, run in itertools.groupby(range(2000), seen.__contains__) if not shown
         ]
         assert min(gaps[1:-1]) == span
+
+
+@pytest.mark.parametrize("name", ["bpe", "kmers", "spaced-kmers"])
+def test_every_row_with_a_token_to_choose_has_a_target(name, load):
+    rows = [dna(8, seed).lower() for seed in range(500)]
+    for options in ({}, {"repeat_probability": 0.1}):
+        batch = DNACollator(load(name), "mlm", **options)([*rows, "NNNN"])
+        assert (batch["labels"] != -100).any(1).tolist() == [True] * 500 + [False]
+    assert (DNACollator(load(name), "mlm", mlm_probability=0)(rows)["labels"] == -100).all()
+
+
+def test_a_tag_is_never_the_one_target(load):
+    tok = load("bytes")
+    tok.add_special_tokens({"mask_token": "[MASK]"})
+    labels = DNACollator(tok, "mlm")(["|d__ACGTACGTACGT|A"] * 50)["labels"]
+    assert labels.tolist() == [[-100] * 17 + [65]] * 50
+
+
+@pytest.mark.parametrize("task", ["mlm", "causal"])
+def test_repeats_keep_their_labels_by_chance(task, load):
+    tok, rows = load("bases"), [row[:1500] + row[1500:3000].lower() for row in ROWS]
+    whole = DNACollator(tok, task, seed=0)(rows)
+    for chance in (0, 0.25):
+        batch = DNACollator(tok, task, seed=0, repeat_probability=chance)(rows)
+        assert list(batch) == list(whole)
+        assert torch.equal(batch["input_ids"], whole["input_ids"])
+        assert torch.equal(batch["labels"][:, :1501], whole["labels"][:, :1501])
+        before, after = whole["labels"][:, 1501:-1], batch["labels"][:, 1501:-1]
+        assert near((after == before)[before != -100], chance)
+        assert ((after == before) | (after == -100)).all()
+
+
+@pytest.mark.parametrize(("name", "tokenized"), [("bpe", False), ("rna", False), ("rna", True)])
+def test_with_a_seed_an_item_is_masked_alike_in_any_batch(name, tokenized, load):
+    tok = load(name, raw_sequence=True, padding_side="right")
+    rows = [dna(300 + seed, seed, "ACGTacgt" if seed % 2 else "ACGUacgu") for seed in range(30)]
+    options = {"reverse_complement": 0.5, "repeat_probability": 0.5, "span": 2, "random_replace_prob": 0.2}
+
+    def collated(texts, seed=7, form=list, **more):
+        items = tok(texts, return_soft_mask=True, padding=True) if tokenized else form(texts)
+        batch = DNACollator(tok, "mlm", seed=seed, **options, **more)(items)
+        real = batch["attention_mask"].bool()
+        return [
+            [batch[key][row][real[row]].tolist() for key in ("input_ids", "labels")]
+            for row in range(len(texts))
+        ]
+
+    state, together = torch.get_rng_state(), collated(rows)
+    assert together == [collated([row], rank=number)[0] for number, row in enumerate(rows)]
+    assert together == collated(rows[::-1], form=pa.array)[::-1]
+    assert torch.equal(torch.get_rng_state(), state)
+    assert all(a != b for a, b in zip(together, collated(rows, 8), strict=True))
+    places = {tuple(np.flatnonzero(np.array(labels) != -100)) for _, labels in together}
+    assert len(places) == len(rows)
 
 
 def test_edits_of_the_tokenizer_are_followed(load):

@@ -119,7 +119,7 @@ def test_labels_follow_strands_and_windows(form, overflow, load, device):
     expected = tok(rows, return_offsets_mapping=True, **options)
     samples = expected.get("overflow_to_sample_mapping", range(4))
     items = [{"sequence": row, "labels": list(range(len(row))), "name": row} for row in rows]
-    [batch] = stream(tok, items, **options | form)
+    [batch] = stream(tok, items, pooling="middle", **options | form)
     assert "offset_mapping" not in batch
     assert type(batch["labels"]) is type(batch["input_ids"])
     assert [list(map(int, row)) for row in batch["labels"]] == [

@@ -2,25 +2,29 @@
 
 import json
 import os
+import pickle
 import runpy
 import shutil
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from torch.utils.data import DataLoader
 from transformers import (
     BertConfig,
     BertForMaskedLM,
+    BertForSequenceClassification,
     LlamaConfig,
     LlamaForCausalLM,
     Trainer,
     TrainingArguments,
 )
 
-from hf_dnatok import DNACollator, GenomeWindows
+from hf_dnatok import DNACollator, Genome, GenomeWindows
 from hf_dnatok.runtime.threads import thread_count
 from tests.batches import rules
 from tests.checkpoints import dna
@@ -40,7 +44,9 @@ def one_thread():
 
 @pytest.fixture
 def genome(tmp_path):
-    (path := tmp_path / "genome.fa").write_text(f">chr1\n{'GATTACAGGCTTAAC' * 200}{dna(600).lower()}\n")
+    (path := tmp_path / "genome.fa").write_text(
+        f">chr1\n{'GATTACAGGCTTAAC' * 200}{dna(600).lower()}\n>chr2\n{dna(500)}\n"
+    )
     return path
 
 
@@ -88,7 +94,13 @@ def test_workers_under_fork_and_spawn(load, genome):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it names the loopback interface")
 def test_two_ranks(folder_of, tmp_path):
-    command = [sys.executable, Path(__file__).with_name("ranks.py"), folder_of("bpe"), tmp_path / "store"]
+    command = [
+        sys.executable,
+        Path(__file__).with_name("ranks.py"),
+        folder_of("bpe"),
+        folder_of("hyena"),
+        tmp_path,
+    ]
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
     output = subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE, timeout=300).stdout
     found = json.loads(output.splitlines()[-1])
@@ -96,6 +108,10 @@ def test_two_ranks(folder_of, tmp_path):
     assert found["fork"][0] != found["fork"][1]
     assert found["spawn"] == found["fork"]
     assert found["shared"] == [found["main"][0]] * 2
+    assert found["seeded"][0] == found["seeded"][1]
+    assert '"dispatch_batches": False' in found["iterable"][0]
+    assert found["undispatched"] == [2, 2]
+    assert found["evaluated"] == [[20 + 13 * row - (20 + 13 * row) // 32 for row in range(7)]] * 2
 
 
 def test_trainer_with_windows_and_with_a_removed_column(load, genome, tmp_path):
@@ -126,6 +142,111 @@ def test_trainer_with_packed_rows(load, genome, tmp_path):
     assert trainer.state.log_history[-2]["loss"] < 0.6 * trainer.state.log_history[0]["loss"]
 
 
+def packing_trainer(tok, rows, folder, attention="sdpa", **options):
+    model = LlamaForCausalLM(LlamaConfig(**SMALL, vocab_size=len(tok)))
+    model.config._attn_implementation_internal = attention  # the refusal comes before the model is run
+    arguments = TrainingArguments(folder, max_steps=1, report_to="none", use_cpu=True, **options)
+    return Trainer(model, arguments, DNACollator(tok, "causal", pack=True, max_length=32), rows)
+
+
+class Iterable(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        return (dna(100, seed) for seed in range(16))
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_packed_rows_are_refused_where_flash_attention_would_lose_their_boundaries(workers, load, tmp_path):
+    tok, options = load("bpe"), {"dataloader_num_workers": workers}
+    with pytest.raises(ValueError, match=r"flash_attention_2 reads.*dispatch_batches"):
+        packing_trainer(tok, Iterable(), tmp_path, "flash_attention_2", **options).train()
+    trainer = packing_trainer(tok, list(Iterable()), tmp_path, "flash_attention_2", **options)
+    trainer.args._n_gpu = 2  # for which Trainer uses DataParallel
+    with pytest.raises(ValueError, match=r"flash_attention_2 reads.*torchrun"):
+        trainer.train()
+    assert packing_trainer(tok, Iterable(), tmp_path, **options).train().training_loss > 0
+
+
+def test_a_spawned_worker_learns_what_trainer_does(load, tmp_path, monkeypatch):
+    trainer, copies = packing_trainer(load("bpe"), list(Iterable()), tmp_path, "flash_attention_2"), []
+    trainer.args._n_gpu, collator = 2, trainer.data_collator
+
+    def pickling():
+        copies.append(pickle.loads(pickle.dumps(collator)))
+        raise InterruptedError
+
+    monkeypatch.setattr(trainer, "get_train_dataloader", pickling)
+    with pytest.raises(InterruptedError):
+        trainer.train()
+    assert "cu_seq_lens_q" in collator(["ACGT"])
+    with pytest.raises(ValueError, match="torchrun"):
+        copies[0](["ACGT"])
+
+
+def test_packed_rows_can_be_split_for_attention_that_reads_positions(load):
+    tok = load("bpe")
+    model = LlamaForCausalLM(LlamaConfig(**SMALL, vocab_size=len(tok), initializer_range=0.5))
+    batch = DNACollator(tok, "causal", pack=True, max_length=32)(list(Iterable()))
+    halves = [  # as DataParallel makes them
+        {key: value.chunk(2)[half] if torch.is_tensor(value) else value for key, value in batch.items()}
+        for half in range(2)
+    ]
+    torch.testing.assert_close(torch.cat([model(**half).logits for half in halves]), model(**batch).logits)
+
+
+def test_packing_needs_a_torch_that_keeps_segments_apart(load, monkeypatch):
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.5.1"))
+    with pytest.raises(ValueError, match=r"torch 2\.6 or later"):
+        DNACollator(load("bpe"), "causal", pack=True)(["ACGT"])
+
+
+def test_weights_that_nothing_reads_get_a_warning(load, tmp_path):
+    tok = load("bpe")
+    model = LlamaForCausalLM(LlamaConfig(**SMALL, vocab_size=len(tok)))
+    arguments = TrainingArguments(tmp_path, max_steps=1, report_to="none", use_cpu=True)
+    inputs = model, arguments, DNACollator(tok, "causal", repeat_weight=0.1), list(Iterable())
+    with pytest.warns(UserWarning, match="repeat_probability"):
+        Trainer(*inputs).train()
+
+    class Weighted(Trainer):
+        def compute_loss(self, model, inputs, **options):
+            return inputs.pop("loss_weight").mean() * model(**inputs).loss
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "repeat_weight")
+        Weighted(*inputs).train()
+
+
+def test_peaks_and_fetched_sequences_train_a_multi_label_model(load, genome, tmp_path):
+    tok, starts = load("bpe"), range(0, 800, 100)
+    marks = {"a": [0, 1] * 4, "b": [1, 1, 0, 0] * 2}
+    peaks = {"chrom": ["chr1"] * 8, "start": starts, "end": [start + 20 for start in starts], **marks}
+    fetched = Genome(genome).fetch("chr1", peaks["start"], peaks["end"])
+    for rows in (
+        GenomeWindows(genome, 64, regions=peaks, center=True, label=["a", "b"]),
+        list(zip(fetched, np.transpose([*marks.values()]), strict=True)),
+    ):
+        model = BertForSequenceClassification(BertConfig(**SMALL, vocab_size=len(tok), num_labels=2))
+        arguments = TrainingArguments(tmp_path, max_steps=2, report_to="none", use_cpu=True)
+        assert Trainer(model, arguments, DNACollator(tok), rows).train().training_loss > 0
+        assert model.config.problem_type == "multi_label_classification"
+
+
+@pytest.mark.parametrize("name", ["bpe", "bpe-prefix", "kmers", "hyena", "bytes", "blocks", "byte-level"])
+def test_generating_from_a_prompt(name, load):
+    tok = load(name, raw_sequence=True, molecule="dna" if name == "byte-level" else None)
+    model, prompts = LlamaForCausalLM(LlamaConfig(**SMALL, vocab_size=len(tok))), []
+    model.register_forward_pre_hook(
+        lambda _, a, k: prompts.append(k["input_ids"][0].tolist()), with_kwargs=True
+    )
+    new = runpy.run_path(str(ROOT / "examples" / "generate.py"))["continued"](
+        model, tok, "ggcttaACCGTATG", 40
+    )
+    assert (len(new), set(new) <= set("ACGT")) == (40, True)
+    assert prompts[0] == tok.encode("GGCTTAACCGTATG", trim_to_kmers="left")[: len(prompts[0])]
+    assert prompts[0][-1] in tok.base_token_ids()
+    assert tok.decode_sequence(prompts[0]).endswith("CTTAACCGTATG")
+
+
 def test_a_loaders_workers_share_the_cpus(monkeypatch):
     monkeypatch.setenv("TOKENIZERS_PARALLELISM", "true")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(7), raising=False)
@@ -135,12 +256,28 @@ def test_a_loaders_workers_share_the_cpus(monkeypatch):
 
 def test_pretraining_lowers_the_loss_and_resumes(folder_of, genome, tmp_path, monkeypatch):
     seen, fetch = [], GenomeWindows.__getitems__
-    monkeypatch.setattr(GenomeWindows, "__getitems__", lambda self, at: seen.append(at) or fetch(self, at))
+
+    def watched(windows, indices):
+        seen.extend([indices] * (len(windows) == 640))
+        return fetch(windows, indices)
+
+    monkeypatch.setattr(GenomeWindows, "__getitems__", watched)
     options = (
         "--window 90 --max-length 32 --samples 640 --batch-size 16 --layers 1 --width 32 --learning-rate 0.01"
     )
-    arguments = ("pretrain", folder_of("bpe"), genome, tmp_path / "out", *options.split())
-    losses = [entry["loss"] for entry in example(*arguments).state.log_history if "loss" in entry]
+    arguments = (
+        "pretrain",
+        folder_of("bpe"),
+        genome,
+        tmp_path / "out",
+        *options.split(),
+        "--held-out",
+        "chr2",
+    )
+    trainer = example(*arguments)
+    losses = [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
+    loss = [entry["eval_loss"] for entry in trainer.state.log_history if "eval_loss" in entry][-1]
+    assert [trainer.evaluate()["eval_loss"] for _ in range(2)] == [loss] * 2
     assert sum(losses[-3:]) < 0.7 * sum(losses[:3])
 
     whole, seen[:] = list(seen), []

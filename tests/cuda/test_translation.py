@@ -15,6 +15,7 @@ from hf_dnatok.batches.objectives import Masking, Targets, mask
 from hf_dnatok.engines import devices
 from hf_dnatok.engines.base import Geometry
 from hf_dnatok.hf.calls import sequence_encoder
+from hf_dnatok.kernels.masking import thin_repeats
 from tests.cuda.emulator import emulated
 from tests.equivalence import long_texts
 
@@ -48,7 +49,9 @@ def sources(load):
             )
         with engine.session():
             rules = Targets.of(sequence_encoder(load("bpe"))), Masking(0.15, 0.8, 0.1, 2, 4)
-            mask(engine, np.arange(9, dtype=np.int32), np.array([0, 9]), *rules, 1)
+            mask(engine, np.arange(9, dtype=np.int32), np.array([0, 9]), *rules, np.ones(1, int))
+            arrays = map(engine.upload, (np.array([0, 9]), np.ones(1, int), np.ones(9, np.float32)))
+            engine.run(thin_repeats, 1, 9, *arrays, 0.5, engine.upload(np.arange(9)))
     return sorted(machine.sources)
 
 

@@ -1,5 +1,6 @@
 import collections
 import pickle
+import warnings
 from fractions import Fraction
 from unittest import mock
 
@@ -63,13 +64,15 @@ def test_samples_are_uniform_over_the_allowed_starts(folder, case, length, max_n
     contigs, intervals, regions = case
     places = {(name, s, s + length) for name, start, end in intervals for s in range(start, end - length + 1)}
     genome = genome_of(folder, contigs, "little.2bit")
-    if not (expected := allowed(contigs, places, max_n)):
-        with pytest.raises(ValueError, match="window of"):
+    short = sum(end - start < length for _, start, end in intervals) if isinstance(regions, dict) else 0
+    if not (expected := allowed(contigs, places, max_n)) or 2 * short > len(intervals):
+        with warnings.catch_warnings(action="ignore"), pytest.raises(ValueError, match="window"):
             GenomeWindows(genome, length, 1, regions, float(max_n))
         return
-    counts = collections.Counter(
-        GenomeWindows(genome, length, 100 * len(expected), regions, float(max_n), seed)
-    )
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        windows = GenomeWindows(genome, length, 100 * len(expected), regions, float(max_n), seed)
+    assert len(caught) == bool(short)
+    counts = collections.Counter(windows)
     assert set(counts) == set(expected)
     assert 50 < min(counts.values()) <= max(counts.values()) < 155
 

@@ -161,9 +161,43 @@ def test_base_to_token_counts_the_bases_as_given(load):
     assert tok("AA", "C", return_base_to_token=True)["base_to_token"] == [0, 1, 3]
     assert tok(["A", "CC"], return_base_to_token=True)["base_to_token"] == [[0], [0, 1]]
     overlapping = load("spaced-kmers", overlapping_kmers=True)
-    assert overlapping("GATTA", return_base_to_token=True)["base_to_token"] == [1, 2, 3, 3, 3]
+    assert overlapping("GATTA", return_base_to_token=True)["base_to_token"] == [1, 1, 2, 3, 3]
     with pytest.raises(ValueError, match="is_split_into_words"):
         tok(["A", "C"], is_split_into_words=True, return_base_to_token=True)
+
+
+def test_windows_of_the_other_strand_are_placed_on_the_sequence_as_given(load):
+    tok = load("caduceus-like")
+    windows = tok.encode_windows(["AAAACCCC", "ACG"], 5, reverse_complement=[True, False])
+    assert tok.decode_sequence(rows_of(windows)) == ["GGGG", "TTTT", "ACG"]
+    assert (windows.starts.tolist(), windows.ends.tolist()) == ([4, 0, 0], [8, 4, 3])
+    windows = tok.encode_windows("éAAAC".encode(), 4, reverse_complement=True)
+    assert (windows.starts.tolist(), windows.ends.tolist()) == ([2, 0], [5, 2])
+
+
+@pytest.mark.parametrize("name", ["bpe", "kmers", "hyena", "spaced-kmers"])
+def test_each_base_maps_to_the_window_where_it_has_most_context(name, load):
+    tok = load(name, raw_sequence=True)
+    added, before = tok.num_special_tokens_to_add(), tok.get_special_tokens_mask([9]).index(0)
+    rows = st.lists(st.text("ACGT", max_size=80), min_size=1, max_size=3)
+
+    @given(rows, st.integers(1, 9), st.integers(0, 9), st.booleans())
+    def check(batch, step, stride, reverse):
+        options = {"reverse_complement": reverse, "return_base_to_token": True}
+        found = tok.encode_windows(batch, added + stride + step, stride=stride, **options)
+        whole = tok(batch, add_special_tokens=False, **options)
+        assert np.diff(found.base_offsets).tolist() == list(map(len, batch))
+        for row, tokens in enumerate(whole["base_to_token"]):
+            windows = np.flatnonzero(found.rows == row)
+            sizes = np.diff(found.row_offsets)[windows] - added
+            for token, cell in zip(tokens, found.base_to_token[found.base_offsets[row] :], strict=False):
+                places = token - step * np.arange(len(windows))
+                context = np.minimum(places, sizes - 1 - places)
+                best = (found.row_offsets[windows] + before + places)[context == context.max()]
+                assert cell in (best if token >= 0 else [-1])
+
+    check()
+    assert tok.explain().kernel_rows
 
 
 @pytest.mark.parametrize("name", ["bpe", "kmers", "hyena", "bpe-gaps", "bpe-irregular"])

@@ -84,6 +84,34 @@ def test_any_rows_in_any_shape(name, where, load, monkeypatch):
         assert tok.explain().kernel_rows > 15
 
 
+@pytest.mark.parametrize("where", ["cpu", "emulated"])
+def test_overlapping_kmers_take_their_middle_base(where, load, monkeypatch):
+    device = "cpu" if where == "cpu" else "cuda:0"
+    with emulated() if where == "emulated" else contextlib.nullcontext():
+        tok, engine = load("spaced-kmers", device=device, overlapping_kmers=True), devices.engine_on(device)
+        with on_kernels(tok):
+            tok(BASES, **BOTH)
+
+        @given(
+            st.lists(stretches | st.sampled_from([" ", "[MASK]", "N"]), max_size=4).map("".join),
+            st.sampled_from(["left", "right"]),
+            st.sampled_from([12, 9999]),
+            st.builds(
+                Geometry, st.sampled_from([50, 15360]), st.just(6), st.just(1), st.sampled_from([7, 90])
+            ),
+        )
+        def check(text, side, limit, geometry):
+            monkeypatch.setattr(engine, "geometry", geometry)
+            tok.truncation_side = side
+            found = tok(text, truncation=True, max_length=limit, return_offsets_mapping=True, **BOTH)
+            owners, reached = np.full(len(text), -1), 0
+            for token, (start, end) in enumerate(found["offset_mapping"]):
+                owners[start + (start < reached) : end], reached = token, end
+            assert found["base_to_token"] == owners.tolist()
+
+        check()
+
+
 @pytest.mark.parametrize("side", ["left", "right"])
 def test_a_character_of_several_bytes_that_truncation_leaves_unread(side, load):
     tok, order = load("hyena", truncation_side=side), -1 if side == "left" else 1

@@ -1,0 +1,104 @@
+"""One window for each interval, such as a peak, with its strand and its label."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from hf_dnatok.files.coordinates import as_text
+from hf_dnatok.files.intervals import Intervals
+from hf_dnatok.files.source import FormatError
+
+CENTERS = (False, True, "middle", "summit")
+_NARROW_PEAK = ("bed_7", "bed_8", "bed_9", "bed_10")  # the signal, p, q and summit
+_NO_SUMMIT = -1
+
+
+class Peaks(NamedTuple):
+    """Windows as columns. They may reach past the ends of their contigs."""
+
+    contigs: np.ndarray
+    starts: np.ndarray
+    ends: np.ndarray
+    minus: np.ndarray
+    labels: np.ndarray | None
+
+    def take(self, rows: np.ndarray) -> "Peaks":
+        return Peaks._make([None if column is None else column[rows] for column in self])
+
+
+def _summit_column(columns: pa.Table | None) -> str | None:
+    """Return the column of a summit's distance from its start: narrowPeak's tenth, or one named so."""
+    names = columns.column_names if columns is not None else []
+    if tuple(names[-4:]) == _NARROW_PEAK:
+        return _NARROW_PEAK[-1]
+    return next((name for name in names if name.lower() == "summit"), None)
+
+
+def _numbers(cells: pa.ChunkedArray) -> np.ndarray | None:
+    """Return a column as numbers, or as a matrix if it holds lists of them. Otherwise return None."""
+    if pa.types.is_nested(cells.type):
+        rows = cells.to_pylist()
+        values = np.array(rows if len(set(map(np.shape, rows))) == 1 else None)
+    else:
+        values = cells.to_numpy()
+    for dtype in (np.int64, np.float64) if values.dtype.kind in "OU" else ():
+        try:
+            return values.astype(str).astype(dtype)
+        except ValueError:
+            continue
+    return values if values.dtype.kind in "biuf" else None
+
+
+def window_starts(intervals: Intervals, length: int, center: bool | str) -> np.ndarray:
+    """Return where a window of `length` starts that is centred on each interval, or on its summit."""
+    starts, ends, name = intervals.starts, intervals.ends, _summit_column(intervals.columns)
+    if center == "summit" and not name:
+        raise ValueError('center="summit" needs a narrowPeak file, or a table with a column called summit')
+    if name and center != "middle" and intervals.columns is not None:
+        summits = _numbers(intervals.columns[name])
+        summits = np.full(len(starts), np.nan) if summits is None or summits.ndim > 1 else summits
+        for row in np.flatnonzero(
+            ~((summits >= _NO_SUMMIT) & (summits < ends - starts) & (summits % 1 == 0))
+        ):
+            raise FormatError(
+                f"{intervals.place(row)}: column {name!r} is not a summit, which counts from the interval's "
+                'start and lies within it, or is -1. To use the middle of each interval, pass center="middle"'
+            )
+        known, summits = summits != _NO_SUMMIT, starts + summits.astype(np.int64)
+        starts, ends = np.where(known, summits, starts), np.where(known, summits + 1, ends)
+    return (starts + ends - length + intervals.minus) // 2  # as it is read, each strand has the same centre
+
+
+def _label_column(intervals: Intervals, name: str, classes: Sequence[Any] | None) -> np.ndarray:
+    names = intervals.columns.column_names if intervals.columns is not None else []
+    found = next((spelt for spelt in (name, f"bed_{name}") if spelt in names), None)
+    if intervals.columns is None or found is None:
+        raise ValueError(
+            f"label: the intervals have no column {name!r}. Beside their places they have {names}"
+        )
+    cells = intervals.columns[found]
+    if cells.null_count:
+        raise FormatError(f"{intervals.place(cells.is_null().index(True).as_py())}: there is no {name!r}")
+    if classes is None:
+        if (numbers := _numbers(cells)) is None:
+            raise ValueError(
+                f"label: column {name!r} does not hold numbers, or lists of one size, but starts with "
+                f"{cells[:3].to_pylist()}. If these are names of classes, list them all in classes="
+            )
+        return numbers
+    encoded, known = as_text(cells).dictionary_encode(), {str(each): n for n, each in enumerate(classes)}
+    numbers = np.array([known.get(each, -1) for each in encoded.dictionary.to_pylist()])[encoded.indices]
+    for row in np.flatnonzero(numbers < 0):
+        raise FormatError(f"{intervals.place(row)}: {cells[row].as_py()!r} is not among the classes")
+    return numbers
+
+
+def read_labels(
+    intervals: Intervals, label: str | Sequence[str], classes: Sequence[Any] | None
+) -> np.ndarray:
+    """Return each interval's value in the column `label`, or a vector of those in several columns."""
+    if isinstance(label, str):
+        return _label_column(intervals, label, classes)
+    return np.column_stack([_label_column(intervals, name, classes) for name in label])
