@@ -12,7 +12,7 @@ from hf_dnatok.core.decoding import Decoder, read_decoder
 from hf_dnatok.core.flat import FlatColumn
 from hf_dnatok.core.labels import UNPOOLED, token_labels, unpooled_labels
 from hf_dnatok.core.preparation import Preparation
-from hf_dnatok.core.reference import Reference, lazy
+from hf_dnatok.core.reference import Reference
 from hf_dnatok.core.request import Request, Texts, size_of, strings_of
 from hf_dnatok.core.results import Result, redeliver
 from hf_dnatok.core.routes import REFUSED_ROW, Routes
@@ -24,6 +24,7 @@ from hf_dnatok.errors import Unsupported
 from hf_dnatok.passes.outputs import BASE_TO_TOKEN, OFFSETS, SAMPLES
 from hf_dnatok.passes.rows import Rows
 from hf_dnatok.runtime.gate import Gate
+from hf_dnatok.runtime.threads import lazy
 
 LIVE_MODEL = "the backend was fetched, and the call is too short to pay for looking for edits"
 

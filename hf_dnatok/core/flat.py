@@ -129,14 +129,20 @@ def to_numpy(values: Any) -> Any:
     return values.numpy(force=True) if hasattr(values, "is_cuda") else values
 
 
+def _joined(rows: Sequence[Array], dtype: Any) -> FlatColumn:
+    bounds, filled = np.cumsum([0, *map(len, rows)]), [row for row in rows if len(row)] or [np.zeros(0)]
+    shape = (int(bounds[-1]), *filled[0].shape[1:])
+    values = CPU.empty(math.prod(shape), dtype).reshape(shape)
+    return FlatColumn(np.concatenate(filled, out=values, casting="unsafe"), bounds)
+
+
 def _join_vectors(rows: Sequence[Any], narrow: bool) -> FlatColumn:
     vectors = rows if set(map(type, rows)) == {np.ndarray} else list(map(to_numpy, rows))
     kinds: set[Any] = {(v.ndim, v.dtype) if isinstance(v, np.ndarray) else (0, None) for v in vectors}
     if not all(ndim == 1 and dtype.kind in "iu" for ndim, dtype in kinds):
         raise Unsupported("not rows of integers")
     wide = not narrow or any(dtype.itemsize > 1 for _, dtype in kinds)
-    values = np.concatenate(vectors, dtype=np.int64 if wide else np.int16, casting="unsafe")
-    return FlatColumn(values, np.cumsum([0, *map(len, vectors)]))
+    return _joined(vectors, np.int64 if wide else np.int16)
 
 
 def flatten_integers(rows: Any, *, narrow: bool = False) -> FlatColumn:
@@ -171,7 +177,8 @@ def as_numbers(value: Any, row: int, key: str) -> Array:
 
 def widened(values: Array) -> Array:
     """Return `values` as int64 or float32, the types that torch's embeddings and losses take."""
-    return values.astype(np.float32 if values.dtype.kind == "f" else np.int64, copy=False)
+    dtype = np.float32 if values.dtype.kind == "f" else np.int64
+    return values if values.dtype == dtype else _pooled(values.shape, dtype, values)
 
 
 def flatten(rows: Any, key: str, *, narrow: bool = False) -> FlatColumn:
@@ -184,5 +191,4 @@ def flatten(rows: Any, key: str, *, narrow: bool = False) -> FlatColumn:
     for number, array in enumerate(arrays):
         if not array.ndim or (array.size and array.shape[1:] != filled[0].shape[1:]):
             raise ValueError(f"row {number} has {key} of the shape {array.shape}, which is not that of a row")
-    values = np.concatenate(filled) if filled else np.zeros(0, np.int64)
-    return FlatColumn(widened(values), np.cumsum([0, *map(len, arrays)]))
+    return _joined(arrays, np.float32 if any(array.dtype.kind == "f" for array in filled) else np.int64)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hf_dnatok.core.flat import FlatBatch, FlatColumn
+from hf_dnatok.engines.cpu import CPU
 from hf_dnatok.kernels.fields import Array, ix
 from hf_dnatok.kernels.masking import IGNORED
 from hf_dnatok.passes.outputs import OFFSETS, SAMPLES
@@ -61,14 +62,17 @@ def _locate(edges: Array, batch: FlatBatch, reverse: Array, overlapping: bool) -
 
 
 @jit
-def _pick_middles(values: Array, tokens: _Tokens, labels: Array) -> None:
-    bounds, origins, steps, sizes, offsets, _ = tokens
+def _pick_middles(values: Array, tokens: _Tokens, labels: Array) -> bool:
+    """Write the label of each token's middle base. Return whether any token has other bases."""
+    (bounds, origins, steps, sizes, offsets, _), longer = tokens, False
     for row, origin in enumerate(origins):
         step, size = steps[row], sizes[row]
         for cell in range(bounds[row], bounds[row + 1]):
             start, end = offsets[ix(cell), 0], offsets[ix(cell), 1]
             middle = origin + step * ((start + end - 1) >> 1)
             labels[ix(cell)] = values[ix(middle)] if start < end <= size else IGNORED
+            longer |= end - start > 1
+    return longer
 
 
 @jit
@@ -143,12 +147,12 @@ def _keep_features(values: Array, tokens: _Tokens, labels: Array) -> int:
 
 def _one_track(values: Array, tokens: _Tokens, pooling: str | None) -> tuple[Array, int]:
     values = np.require(values, None, ["C", "W"])  # or Numba would compile again
-    labels = np.empty(len(tokens.offsets), values.dtype)
-    if pooling in (MAX, MEAN):
+    labels = CPU.empty(len(tokens.offsets), values.dtype)
+    if _pick_middles(values, tokens, labels) and pooling != MIDDLE:
+        if not pooling:
+            return labels, _keep_features(values, tokens, labels)
         _pool(values, tokens, pooling == MEAN, labels)
-        return labels, 0
-    _pick_middles(values, tokens, labels)
-    return labels, 0 if pooling else _keep_features(values, tokens, labels)
+    return labels, 0
 
 
 def token_labels(
@@ -178,13 +182,15 @@ def _copy_unpooled(values: Array, firsts: Array, tokens: Array, bounds: Array, l
         for cell in range(bounds[row], bounds[row + 1]):
             for column in range(labels.shape[1]):
                 known = tokens[ix(cell)] >= 0
-                labels[ix(cell), column] = values[ix(first + cell - bounds[row]), column] if known else IGNORED
+                labels[ix(cell), column] = (
+                    values[ix(first + cell - bounds[row]), column] if known else IGNORED
+                )
 
 
 def unpooled_labels(base_labels: FlatColumn, samples: Array, base_to_token: FlatColumn) -> Array:
     """Return the label for each cell of `base_to_token`, or -100 where that has no token."""
     (values, edges), (tokens, bounds) = base_labels, base_to_token
     table = np.require(values.reshape(len(values), math.prod(values.shape[1:])), None, ["C", "W"])
-    labels = np.empty((len(tokens), table.shape[1]), values.dtype)
+    labels = CPU.empty(len(tokens) * table.shape[1], values.dtype).reshape(-1, table.shape[1])
     _copy_unpooled(table, edges[samples], tokens, bounds.copy(), labels)
     return labels.reshape(len(tokens), *values.shape[1:])

@@ -2,9 +2,9 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from tokenizers import Encoding, Tokenizer
 
@@ -19,23 +19,10 @@ from hf_dnatok.errors import Unsupported
 from hf_dnatok.passes.outputs import TYPES
 from hf_dnatok.passes.plan import LONGEST, NO_PADDING, NO_TRUNCATION, RUST, STRATEGIES, Shape, allowances
 from hf_dnatok.passes.rows import not_text
-
-T = TypeVar("T")
+from hf_dnatok.runtime.threads import lazy
 
 # Rust's batch calls start a thread pool, after which it warns at every fork, so little work avoids them.
 _FEW_BYTES = 8192
-
-
-class lazy(Generic[T]):
-    """`functools.cached_property` without its lock, which in Python 3.11 a fork can leave locked."""
-
-    def __init__(self, compute: Callable[[Any], T]) -> None:
-        self._compute, self.__doc__ = compute, compute.__doc__
-
-    def __get__(self, instance: Any, owner: type) -> T:
-        if instance is None:
-            return self  # type: ignore[return-value]
-        return vars(instance).setdefault(self._compute.__name__, self._compute(instance))
 
 
 class Reference:

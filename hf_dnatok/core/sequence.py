@@ -14,7 +14,7 @@ from hf_dnatok.core.decoding import FEW_IDS, Pieces
 from hf_dnatok.core.encoder import Encoder
 from hf_dnatok.core.flat import flatten_integers
 from hf_dnatok.core.preparation import Preparation, require_molecule
-from hf_dnatok.core.reference import Reference, lazy
+from hf_dnatok.core.reference import Reference
 from hf_dnatok.core.request import Request, Texts
 from hf_dnatok.core.results import Result
 from hf_dnatok.core.tags import TagTokens
@@ -22,6 +22,7 @@ from hf_dnatok.core.vocabulary import AMINO_ACIDS, BRACKETED, RNA, TEXT, Vocabul
 from hf_dnatok.errors import Unsupported
 from hf_dnatok.kernels.fields import Array
 from hf_dnatok.runtime.gate import LISTS
+from hf_dnatok.runtime.threads import lazy
 
 BASES = "ACGTU"
 HAS_T, HAS_U = 1, 2

@@ -1,7 +1,6 @@
 """A genome on disk, from which any region can be fetched."""
 
 import collections
-import functools
 import operator
 import os
 import stat
@@ -20,6 +19,7 @@ from hf_dnatok.genome.contigs import AliasSource, Contigs, open_in_place, read_a
 from hf_dnatok.genome.copies import open_unpacked
 from hf_dnatok.genome.identity import GenomeFile
 from hf_dnatok.runtime import cache
+from hf_dnatok.runtime.threads import lazy
 
 _INTEGERS = (int, np.int32, np.int64)
 _LETTERS = {DNA: "ACGT", RNA: "ACGU", PROTEIN: AMINO_ACIDS}
@@ -98,7 +98,7 @@ class Genome:
     def __repr__(self) -> str:
         return f"Genome({str(self.path)!r})"
 
-    @functools.cached_property
+    @lazy
     def protein(self) -> bool:
         """Whether the file holds proteins, as the letters at the start of its first contigs show."""
         ends = self.contigs.lengths[:64].clip(max=1024)

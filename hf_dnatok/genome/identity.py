@@ -1,6 +1,5 @@
 """Which version of a genome's file is open: noticing a change, and caching scans of each version."""
 
-import functools
 import hashlib
 import os
 from collections.abc import Callable
@@ -11,6 +10,7 @@ from tqdm import tqdm
 
 from hf_dnatok.files.source import FormatError, Mapped, map_file
 from hf_dnatok.runtime import cache
+from hf_dnatok.runtime.threads import lazy
 
 _MIN_CACHED_BYTES = 1 << 24  # A smaller file is scanned in under 10 ms.
 _MIN_CACHED_CHECKSUM_BYTES = 1 << 17  # A smaller one is hashed about as fast as the cache is read.
@@ -64,7 +64,7 @@ class GenomeFile(Mapped):
             cache.store(key, result)
         return result
 
-    @functools.cached_property
+    @lazy
     def checksum(self) -> str:
         """A hash of the whole file. It recognizes the same bytes where the identity differs, as in a copy."""
 

@@ -18,12 +18,12 @@ from hf_dnatok.hf.checkpoint import pop_preparation, preparation_config
 from hf_dnatok.hf.python_classes import FAMILY_KEY
 
 
-def stock_copy(tokenizer: Any) -> Any:
+def stock_copy(tokenizer: Any, *, deep: bool = True) -> Any:
     """Copy a fast tokenizer into one of the stock class, whose config records our preparation."""
-    attributes = copy.deepcopy(vars(tokenizer))
+    attributes = copy.deepcopy(vars(tokenizer)) if deep else dict(vars(tokenizer))
     if backend := attributes.pop("_backend", None):
         attributes["_tokenizer"] = backend.rust
-        attributes["init_kwargs"] |= preparation_config(backend.preparation)
+        attributes["init_kwargs"] = attributes["init_kwargs"] | preparation_config(backend.preparation)
     stock = object.__new__(PreTrainedTokenizerFast)
     vars(stock).update(attributes)
     return stock

@@ -200,7 +200,7 @@ class DNATokenizerFast(Stock):
         if self._backend.preparation.overlap:  # the one preparation that is not a step of the backend
             text_iterator = map(calls.text_encoder(self).reference.cut_kmers, text_iterator)
         trained = imported("hf_dnatok.training").train_like(
-            conversion.stock_copy(self), text_iterator, *args, **kwargs
+            conversion.stock_copy(self, deep=False), text_iterator, *args, **kwargs
         )
         trained.init_kwargs.pop(python_classes.VOCAB_SIZE_KEY, None)
         if family := python_classes.family_of(trained):

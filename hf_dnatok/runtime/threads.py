@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar
 
 from hf_dnatok.runtime.numba_internals import compiler_lock
 
@@ -67,6 +67,18 @@ def shielded(function: Callable[P, T]) -> Callable[P, T]:
                 thread.shutdown(wait=False)
 
     return call
+
+
+class lazy(Generic[T]):
+    """The standard library's cached property, without its lock, which in Python 3.11 a fork can leave locked."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, instance: Any, owner: type) -> T:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        return vars(instance).setdefault(self._compute.__name__, self._compute(instance))
 
 
 def _before_fork() -> None:

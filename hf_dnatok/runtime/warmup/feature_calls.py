@@ -72,7 +72,7 @@ def _make_batches(folder: Path, model: str) -> None:
     variants = read_variants(folder / "variants.vcf")
     tokenize_variants(tok, Genome(folder / "genome.fa"), variants, 16, return_tensors="np")
     for dtype, pooling in itertools.product((np.int8, np.int64, np.float32), (None, "none")):
-        DNACollator(tok, pooling=pooling, return_tensors="np")([("ACGT", np.ones(4, dtype))])
+        DNACollator(tok, pooling=pooling, return_tensors="np")([(_BASES, np.ones(len(_BASES), dtype))])
     DNACollator(tok, "mlm", seed=0, repeat_probability=0.5, return_tensors="np")([_BASES])
     tok.encode_windows(_BASES, 16, return_base_to_token=True)
 
