@@ -70,7 +70,7 @@ def shielded(function: Callable[P, T]) -> Callable[P, T]:
 
 
 class lazy(Generic[T]):
-    """The standard library's cached property, without its lock, which in Python 3.11 a fork can leave locked."""
+    """A cached property with no lock. In Python 3.11, a fork can leave the standard one's locked."""
 
     def __init__(self, compute: Callable[[Any], T]) -> None:
         self._compute, self.__doc__ = compute, compute.__doc__

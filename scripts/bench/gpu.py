@@ -74,6 +74,8 @@ def _crossover(tensors: str) -> Iterator[list[str]]:
             cells.append(f"{seconds(_finished(cpu), draw) / seconds(_finished(gpu), draw):.2f}x")
             _require_gpu(pair[0])
         yield cells
+    reports = (DNATokenizerFast.from_pretrained(folder(name), device="cuda").explain() for name in KINDS)
+    yield ["Measured threshold, kB", *(f"{report.gpu_thresholds[tensors] / 1000:,.0f}" for report in reports)]
 
 
 def _text() -> None:
