@@ -39,6 +39,7 @@ _NOTATIONS = {
     r"(?:[-:_](?:b|hg|GRCh)\d+)?$",
     "mutant": rf"^{_CHANGE}(?:[:;,/+ ]{_CHANGE})*$",
 }
+_SPDI = r"^[A-Z]{2}_\d+\.\d+:\d+:\w*:\w*$"
 
 
 def _known_names(columns: Roles) -> coordinates.ColumnNames:
@@ -93,6 +94,11 @@ def variant_columns(table: pa.Table, roles: Roles) -> dict[str, Any]:
         for index, role in enumerate(("pos", "ref", "alt")):
             own[role] = pa.array([row[index] for row in mutants], pa.string() if index else pa.int64())
     elif "pos" not in roles:
+        for spdi in trimmed(own["id"]).filter(pc.match_substring_regex(trimmed(own["id"]), _SPDI))[:1]:
+            raise FormatError(
+                f"the id {spdi.as_py()!r} may be SPDI, which counts from 0 where other ids count from 1. Give "
+                "the columns chrom, pos (from 1), ref and alt, or write ids that count from 1 with dashes"
+            )
         parts = pc.extract_regex(trimmed(own["id"]), _NOTATIONS["id"])
         own |= {role: pc.struct_field(parts, role).fill_null("-1" * (role == "pos")) for role in _REQUIRED}
     elif plain_name(roles["alt"]) == "tumorseqallele2":

@@ -77,6 +77,11 @@ def test_spellings_of_two_variants(folder, name, text):
     assert alleles(read_variants(saved(folder, name, text))) == [("1", 17, "G", "A"), ("1", 18, "TA", "T")]
 
 
+def test_an_id_that_may_count_from_zero_is_refused(folder):
+    with pytest.raises(ValueError, match="may be SPDI"):
+        read_variants(saved(folder, "a.txt", "NC_000001.11:16:G:A\n"))
+
+
 def test_an_id_may_name_any_contig_and_needs_no_file(folder, load, genome):
     with pytest.warns(UserWarning, match=r"1 with no position.*line 2"):
         table = read_variants(saved(folder, "a.txt", "chrUn_KI27-1:5:-:C\nrs12\nNC_000001.11_5_A_C,G\n"))
