@@ -88,6 +88,10 @@ class _Run:
             return dataclasses.replace(counts, tasks_left=len(unfinished))
         folder.claim(schema := common_types(mark.needed for mark in marks))
         if outdated := folder.outdated(marks, schema):
+            if any(file.version is None for task in outdated for file in self.tasks[task].files):
+                raise ValueError(
+                    "the tables' columns need a second pass, which a pipe cannot give; use a file"
+                )
             if len(self.tasks) > 1 and any(mark.schema != schema for mark in marks):
                 warnings.warn(
                     "the tables' other columns are not as their first rows suggested, so the shards are "

@@ -125,7 +125,7 @@ def _strings(batch: Batch, start: int) -> list[list[str]]:
 
 
 def read_sequences(path: str | os.PathLike[str], *, column: str | int | None = None) -> Iterator[Record]:
-    r"""Read the records of FASTA, FASTQ, 2bit, GenBank, unaligned BAM, or a table, in file order.
+    r"""Read the records of FASTA, FASTQ, 2bit, GenBank, BAM, or a table, in file order.
 
     Args:
         path: A sequence file, a folder of them, a glob pattern, or the URL of one of those.

@@ -8,6 +8,7 @@ import re
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 from unittest import mock
@@ -212,6 +213,16 @@ def test_shards_share_a_schema_that_the_first_rows_did_not_show(model, tmp_path,
     ]
     schemas = [pq.read_schema(file) for file in shard_files(tmp_path / "out")]
     assert schemas == [schemas[0]] * 3 and schemas[0].field("late").type == pa.int64()
+
+
+@on_linux
+def test_a_pipe_is_never_read_twice(model, tmp_path):
+    os.mkfifo(pipe := tmp_path / "a.csv")
+    threading.Thread(target=pipe.write_text, args=["sequence,label\nACGT,1\n"], daemon=True).start()
+    assert "a pipe has only one reader" in run(
+        model, pipe, "-o", tmp_path / "a", "--rank=0", "--world-size=2", fails=True
+    )
+    assert "which a pipe cannot give" in run(model, pipe, "-o", tmp_path / "b", fails=True)
 
 
 def test_columns_that_no_type_fits_are_an_error(model, tmp_path):
