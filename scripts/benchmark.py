@@ -20,6 +20,7 @@ SECTIONS = {
     "readers": "readers.main",
     "pipelines": "pipelines.main",
     "corpus": "corpus.main",
+    "scaling": "scaling.main",
     "training": "training.main",
     "genome": "genome.main",
     "batches": "batches.main",
