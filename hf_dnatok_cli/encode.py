@@ -2,6 +2,7 @@
 
 import dataclasses
 import warnings
+from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Argument, Option
@@ -28,6 +29,13 @@ def encode(
     skip_missing: Annotated[
         bool, Option("--skip-missing", help="Pass over intervals on contigs that the inputs lack.")
     ] = False,
+    one_based: Annotated[
+        bool | None,
+        Option(help="The intervals count from 1 and include their end. By default, if the table shows that."),
+    ] = None,
+    aliases: Annotated[
+        Path | None, Option(help="Other names of the contigs: UCSC's chromAlias, or NCBI's assembly report.")
+    ] = None,
     window: Annotated[int | None, Option(help="Cut sequences into rows of this many bases.")] = None,
     max_length: Annotated[
         int | None, Option(help="Cut sequences into rows of this many tokens, special tokens included.")
@@ -73,7 +81,7 @@ def encode(
 
     given = locals()
     options = Options(**{field.name: given[field.name] for field in dataclasses.fields(Options)})
-    job = Job(model, inputs, options, bed)
+    job = Job(model, inputs, options, bed, aliases)
     if (rank is None) != (world_size is None):
         raise ValueError("--rank and --world-size go together")
     counts = encode_corpus(

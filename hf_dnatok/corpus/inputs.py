@@ -111,8 +111,10 @@ class Inputs:
                 owners.update(dict.fromkeys(records.names.to_pylist() if len(files) > 1 else (), label))
                 yield records
 
-        regions = imported("hf_dnatok.genome.regions")
-        found = regions.BedSequences(bed, list(files), read, self._scratch, self._job.options.skip_missing)
+        options, aliases = self._job.options, self._job.aliases and as_path(self._job.aliases)
+        found = imported("hf_dnatok.genome.regions").BedSequences(
+            bed, list(files), read, self._scratch, options.skip_missing, options.one_based, aliases
+        )
         for path, (_, label) in unread.items() if len(files) > 1 else ():  # These are read in place.
             opened = imported("hf_dnatok.genome.identity").GenomeFile.open(path)
             owners |= dict.fromkeys(imported("hf_dnatok.genome.contigs").open_in_place(opened).names, label)

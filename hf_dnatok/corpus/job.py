@@ -33,6 +33,7 @@ class Options:
     skip_missing: bool = False
     molecule: Literal["dna", "rna", "protein", "text"] | None = None
     dtype: Literal["uint8", "uint16", "int32"] | None = None
+    one_based: bool | None = None
 
     def __post_init__(self) -> None:
         if self.window is not None and self.max_length is not None:
@@ -67,6 +68,7 @@ class Job:
         inputs: Sequence files, folders of them, or patterns. A string may be an fsspec URL.
         options: How to cut and write the rows.
         bed: Intervals to encode in place of whole records.
+        aliases: A file with other names of the contigs in `bed`, such as UCSC's chromAlias.
 
     Example:
         >>> from hf_dnatok.corpus import Job
@@ -78,17 +80,23 @@ class Job:
     inputs: Sequence[str | os.PathLike[str]]
     options: Options = dataclasses.field(default_factory=Options)
     bed: str | os.PathLike[str] | None = None
+    aliases: str | os.PathLike[str] | None = None
 
     def __post_init__(self) -> None:
-        if self.options.skip_missing and self.bed is None:
-            raise ValueError("--skip-missing goes with --bed")
+        given = {
+            "--skip-missing": self.options.skip_missing,
+            "--one-based": self.options.one_based is not None,
+        }
+        for option, is_given in (given | {"--aliases": self.aliases is not None}).items():
+            if is_given and self.bed is None:
+                raise ValueError(f"{option} goes with --bed")
         if isinstance(self.inputs, str | os.PathLike) or not self.inputs:
             raise ValueError("inputs must be a list of at least one file, folder, pattern or URL")
 
     @property
     def side_files(self) -> dict[str, str | os.PathLike[str]]:
         """The files other than the inputs that the output depends on, by the name of their field."""
-        return {key: path for key in ("bed",) if (path := getattr(self, key)) is not None}
+        return {key: path for key in ("bed", "aliases") if (path := getattr(self, key)) is not None}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -78,7 +78,7 @@ def _older_inputs_differ(stored: Json, job: Job) -> list[str]:
     if any(is_url(os.fspath(path)) for path in [*job.inputs, job.bed or ""]):
         return ["inputs"]
     now = {"inputs": stamps(job.inputs), "bed": job.bed and stamps([job.bed])[0]}
-    return [key for key, value in now.items() if stored.get(key) != value]
+    return [key for key, value in (now | {"aliases": job.aliases}).items() if stored.get(key) != value]
 
 
 def differences(stored: Json, wanted: Json, job: Job) -> list[str]:

@@ -10,7 +10,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from hf_dnatok.corpus import manifest, unknowns
@@ -23,7 +23,7 @@ from hf_dnatok.corpus.recipe import Recipe
 from hf_dnatok.corpus.shards import Encoded, ShardRows, write_shard
 from hf_dnatok.corpus.tasks import Task
 from hf_dnatok.files.ranges import can_split
-from hf_dnatok.runtime.threads import ahead, thread_count
+from hf_dnatok.runtime.threads import ahead, imported, thread_count
 
 _FEWEST_FOR_PROCESSES = 1 << 25  # bases. Less is done before a second process has loaded the kernels.
 
@@ -40,7 +40,7 @@ class Assignment(NamedTuple):
 
 
 class TaskRunner:
-    """Runs tasks one after another. Reading, tokenizing and writing each have a thread."""
+    """Runs tasks one after another. Reading has its own thread and, given the cores, so has writing."""
 
     def __init__(self, recipe: Recipe, assignment: Assignment) -> None:
         self._recipe, self._assignment, self._folder = recipe, assignment, assignment.folder
@@ -65,9 +65,10 @@ class TaskRunner:
         self._totals += manifest.total(list(shards.values()))
         with contextlib.closing(ahead(self._inputs.records(task, columns), 1)) as records:
             pending = self._pending(in_shards(records, options.shard_size), dict(shards))
-            # Enough to go on tokenizing while a shard is flushed; a row may be a whole chromosome.
-            depth = 2 if options.window or options.max_length else 1
-            with contextlib.closing(ahead(self._encoded(pending, advance), depth)) as parts:
+            parts = self._encoded(pending, advance)
+            if thread_count() > 1:  # Go on tokenizing while a shard is flushed. A row may be a chromosome.
+                parts = ahead(parts, 2 if options.window or options.max_length else 1)
+            with contextlib.closing(parts):
                 for index, shard in itertools.groupby(parts, operator.itemgetter(0)):
                     if index:
                         put_mark(index, done=False)
@@ -95,7 +96,7 @@ class TaskRunner:
 
     def _encoded(
         self, pending: Iterable[tuple[int, Records]], advance: Advance
-    ) -> Iterator[tuple[int, Encoded]]:
+    ) -> Generator[tuple[int, Encoded], None, None]:
         """Yield the rows of each shard, and stop a run in which too much is unknown."""
         for index, records in pending:
             for part in ShardRows(self._recipe, records):
@@ -151,6 +152,7 @@ def run_here(
     runner = TaskRunner(recipe, assignment)
     if (count := _process_count(tasks, device)) < 2:
         return sum((runner.run(task, advance) for task in tasks), Counts())
+    imported("numba")  # Each process would otherwise load a copy of its own.
     context = multiprocessing.get_context("fork")
     bases, stopping = context.RawArray("q", len(tasks)), context.RawValue("b", 0)
 

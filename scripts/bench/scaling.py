@@ -11,7 +11,6 @@ import argparse
 import contextlib
 import functools
 import hashlib
-import itertools
 import json
 import os
 import resource
@@ -213,7 +212,7 @@ class Bench:
 
         for name, size, length in ((MODEL, 64, 512), ("evo2-bionemo", 16, 8192)):
             job = Job(
-                common.folder(name), sorted(self.input("200 gzip").iterdir())[:80], Options(max_length=length)
+                common.folder(name), sorted(self.input("200 gzip").iterdir())[:40], Options(max_length=length)
             )
             encode_corpus(job, out := self.scratch / f"shards-{name}")
             collator = DNACollator(common.pair_of(name)[0], "causal")
@@ -223,7 +222,7 @@ class Bench:
             stored = pyarrow.dataset.dataset(out).to_table(["input_ids"])[0].to_numpy()
             common.require_equal(*(sorted(hash(ids.tobytes()) for ids in side) for side in (rows, stored)))
             del stored
-            theirs = rate(map(collator, itertools.islice(stream.iter(size), 500)))
+            theirs = rate(map(collator, stream.iter(size)))
             ours = max(rate(load_shards(out, collator, size)) for _ in range(2))
             label = f"Shards to batches against `load_dataset(streaming=True)`; {name}, {size} x {length:,}"
             yield [

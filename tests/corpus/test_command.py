@@ -116,6 +116,17 @@ def test_bed_as_a_table_with_contigs_that_are_missing(model, tmp_path):
     assert "there is no interval" in run(*command, tmp_path / "none", "--skip-missing", fails=True)
 
 
+def test_intervals_that_count_from_one_under_other_names(model, tmp_path):
+    table, aliases = (
+        saved(tmp_path, "a.csv", "chrom,start,end\n1,2,4\n"),
+        saved(tmp_path, "a.txt", "1\tNC_1\n"),
+    )
+    command = [model, fasta(tmp_path / "a.fa", {"NC_1": "CGTAC"}), "--bed", table, "-o", tmp_path / "out"]
+    run(*command, "--aliases", aliases, "--one-based")
+    assert rows(tmp_path / "out") == [("NC_1", 1, 4, "+", reference(model).encode("GTA").ids)]
+    assert "not the same: aliases, --one-based" in run(*command, fails=True)
+
+
 def test_folders_patterns_and_saved_datasets(model, tmp_path):
     datasets = pytest.importorskip("datasets")
     (folder := tmp_path / "in").mkdir()
@@ -277,6 +288,8 @@ def test_megatron_layout(dtype, code, letter):
         ("--max-n 10", "a share from 0 to 1"),
         ("--soft-mask --format megatron", "needs --format parquet"),
         ("--skip-missing", "goes with --bed"),
+        ("--no-one-based", "goes with --bed"),
+        ("--aliases a.txt", "goes with --bed"),
         ("--dtype uint8", "goes with --format megatron"),
         ("--rank 1", "go together"),
         ("--rank 2 --world-size 2", "must be below --world-size"),
