@@ -96,8 +96,11 @@ def _time_ours(ours: DNATokenizerFast, batches: Batches) -> tuple[list[float], s
 def _rates(name: str, path: str, inputs: dict[str, Batches], rounds: int) -> None:
     ours, stock = DNATokenizerFast(tokenizer_file=path), Tokenizer.from_file(path)
     jobs = list(inputs.values())
-    runs = {"hf_dnatok": [_time_ours(ours, batches) for batches in jobs * rounds]}
-    runs |= {peer: time_peer(peer, path, jobs * rounds) for peer in PEERS}
+    runs: dict[str, list] = {side: [] for side in ("hf_dnatok", *PEERS)}
+    for _ in range(rounds):  # taking turns evens out a busy machine
+        runs["hf_dnatok"] += [_time_ours(ours, batches) for batches in jobs]
+        for peer in PEERS:
+            runs[peer] += time_peer(peer, path, jobs)
     rows = []
     for number, (label, batches) in enumerate(inputs.items()):
         encoded = (stock.encode_batch_fast(batch, add_special_tokens=False) for batch in batches)
