@@ -146,28 +146,39 @@ class Bench:
     def ray(self) -> Iterator[Row]:
         from tests.corpus import ray_cluster
 
-        def cpu_seconds(head: int) -> float:
-            return sum(sum(one.cpu_times()[:4]) for one in psutil.Process(head).children(recursive=True))
+        def cpu_seconds() -> dict[int, float]:
+            found = {}
+            for process in psutil.Process(head).children(recursive=True):
+                with contextlib.suppress(psutil.Error):
+                    found[process.pid] = sum(process.cpu_times()[:2])
+            return found
 
-        def on_ray(name: str) -> tuple[float, float, float]:
-            """Return the seconds, and the CPU seconds of the driver and of the cluster."""
-            before = cpu_seconds(head), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-            seconds = self.timed(lambda: self.start(name, "--ray", address))[0]
-            driver = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before[1]
-            return seconds, driver, cpu_seconds(head) - before[0]
+        def on_ray(name: str) -> tuple[float, float]:
+            """Return the CPU seconds of the driver and of the cluster."""
+            shutil.rmtree(self.out, ignore_errors=True)
+            used, before = cpu_seconds(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+            idle, driver = sum(used.values()), self.start(name, "--ray", address)
+            while driver.returncode is None:  # Workers end with their driver, so they are sampled meanwhile.
+                used |= cpu_seconds()
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    driver.wait(0.2)
+            common.require_equal(driver.returncode, 0)
+            own = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+            return own, sum(used.values()) - idle
 
         # The start-up is the time of the same command on 60 Mbp.
         small, large = "3,000 joined", "600 gzip"
-        here = -self.best(small) + self.best(large)
+        here = -self.best(small) + self.best(large)  # in this order, to leave the large output
         ids = self.ids(large)
         with ray_cluster.started() as (address, head):
-            on_ray("200 gzip")  # Its workers load the kernels.
+            on_ray(small)  # It may have to compile.
+            seconds = self.best(large, "--ray", address, runs=1) - self.best(small, "--ray", address, runs=1)
             start_up, whole = on_ray(small), on_ray(large)
         common.require_equal(self.ids(large), ids)
-        seconds, driver, cluster = (total - first for total, first in zip(whole, start_up, strict=True))
-        shares = f"{driver / (driver + cluster):.1%}; {whole[1] / (whole[1] + whole[2]):.0%}"
+        driver, cluster = (total - first for total, first in zip(whole, start_up, strict=True))
+        shares = f"{driver / (driver + cluster):.1%}; {whole[0] / sum(whole):.0%}"
         label = "The Ray driver's share of the CPU time, on 1.8 Gbp: after its start-up; with it"
-        yield [label, f"{whole[1]:.1f} s of {whole[1] + whole[2]:.1f} s", "3%", shares]
+        yield [label, f"{whole[0]:.1f} s of {sum(whole):.1f} s", "3%", shares]
         label = "Ray against the default, both after their start-up"
         yield [label, f"{seconds:.1f} s, {here:.1f} s", "1.15x", f"{seconds / here:.2f}x"]
 
