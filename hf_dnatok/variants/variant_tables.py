@@ -96,7 +96,7 @@ def variant_columns(table: pa.Table, roles: Roles) -> dict[str, Any]:
     elif "pos" not in roles:
         for spdi in trimmed(own["id"]).filter(pc.match_substring_regex(trimmed(own["id"]), _SPDI))[:1]:
             raise FormatError(
-                f"the id {spdi.as_py()!r} may be SPDI, which counts from 0 where other ids count from 1. Give "
+                f"the id {spdi.as_py()!r} may be SPDI, which counts from 0 where others count from 1. Give "
                 "the columns chrom, pos (from 1), ref and alt, or write ids that count from 1 with dashes"
             )
         parts = pc.extract_regex(trimmed(own["id"]), _NOTATIONS["id"])
