@@ -11,10 +11,8 @@ from hf_dnatok.core.flat import FlatColumn
 from hf_dnatok.core.request import Texts
 from hf_dnatok.engines.tensors import torch_module
 from hf_dnatok.kernels.fields import Array
-from hf_dnatok.kernels.masking import DRAW_BITS, STRAND, draw, splitmix
+from hf_dnatok.kernels.masking import DRAW_BITS, splitmix
 from hf_dnatok.passes.rows import Rows
-
-_RANK_STEP = 0x2545F4914F6CDD1D  # odd, and unrelated to the step between a key's counters
 
 
 def group_rank() -> int | None:
@@ -37,8 +35,9 @@ def fresh_keys(rows: int, *ranks: int | None) -> Array:
     """
     torch = torch_module()
     rank = next((rank for rank in ranks if rank is not None), None)
-    shift = (int(os.environ.get("RANK") or 0) if rank is None else rank) * _RANK_STEP
-    return _mixed(torch.empty((), dtype=torch.int64, device="cpu").random_().item() + shift, np.arange(rows))
+    rank = int(os.environ.get("RANK") or 0) if rank is None else int(rank)
+    keys = torch.empty(rows, dtype=torch.int64, device="cpu").random_().numpy()
+    return _mixed(rank, keys) if rank else keys
 
 
 def seeded_keys(seed: int, rows: Texts | FlatColumn) -> Array:
@@ -57,4 +56,4 @@ def seeded_keys(seed: int, rows: Texts | FlatColumn) -> Array:
 
 def strands(keys: Array, chance: float) -> Array:
     """Return which rows are flipped."""
-    return draw(keys, np.full(1, STRAND)) < chance * 2**DRAW_BITS
+    return keys & (2**DRAW_BITS - 1) < chance * 2**DRAW_BITS

@@ -136,7 +136,7 @@ def _is_multi_hot(labels: Array) -> bool:
 
 def _is_labelled(item: Any) -> bool:
     """Return whether it is a sequence and its label. A pair of strings looks the same."""
-    return isinstance(item, list | tuple) and len(item) == 2 and sequence_of(item[0]) is not None
+    return isinstance(item, (list, tuple)) and len(item) == 2 and sequence_of(item[0]) is not None
 
 
 def holds_sequence(item: Any) -> bool:
@@ -151,8 +151,8 @@ def _columns_of(items: Any) -> dict[str, Any]:
         keys = [key for key in LABEL_COLUMNS if hasattr(first, key)]
         return {_SEQUENCE: items} | {key: [getattr(item, key, None) for item in items] for key in keys}
     if _is_labelled(first):
-        if (row := next((n for n, item in enumerate(items) if not _is_labelled(item)), None)) is not None:
-            raise TypeError(f"row {row} must be a sequence and its label, as row 0 is")
+        if not all(labelled := list(map(_is_labelled, items))):
+            raise TypeError(f"row {labelled.index(False)} must be a sequence and its label, as row 0 is")
         return dict(zip((_SEQUENCE, LABELS), zip(*items, strict=True), strict=True))
     return {IDS: items}
 

@@ -28,12 +28,13 @@ def sequence_of(value: Any) -> str | None:
     """Return the letters of a string, a record, or an object like Biopython's `Seq`. Otherwise None."""
     if type(value) is str:
         return value
-    if _is_a(value, "pyarrow", "StringScalar"):  # as iterating over `Genome.fetch` gives
-        return value.as_py()
-    for field in ("sequence", "seq"):
-        value = getattr(value, field, value) if not hasattr(value, "shape") else value
+    for field in ("sequence", "seq") if not hasattr(value, "shape") else ():
+        if isinstance(value := getattr(value, field, value), str):
+            return value
     if isinstance(value, str):
         return value
+    if _is_a(value, "pyarrow", "StringScalar"):  # as iterating over `Genome.fetch` gives
+        return value.as_py()
     if isinstance(value, list | tuple | bytes) or hasattr(value, "shape") or not hasattr(value, "__len__"):
         return None
     text = str(value)

@@ -1,5 +1,6 @@
 """Batches whose rows lie end to end: reading them from lists, and padding them."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -130,10 +131,11 @@ def to_numpy(values: Any) -> Any:
 
 
 def _joined(rows: Sequence[Array], dtype: Any) -> FlatColumn:
-    bounds, filled = np.cumsum([0, *map(len, rows)]), [row for row in rows if len(row)] or [np.zeros(0)]
-    shape = (int(bounds[-1]), *filled[0].shape[1:])
+    bounds = [0, *itertools.accumulate(map(len, rows))]
+    filled = list(filter(len, rows)) or [np.zeros(0)]
+    shape = (bounds[-1], *filled[0].shape[1:])
     values = CPU.empty(math.prod(shape), dtype).reshape(shape)
-    return FlatColumn(np.concatenate(filled, out=values, casting="unsafe"), bounds)
+    return FlatColumn(np.concatenate(filled, out=values, casting="unsafe"), np.array(bounds))
 
 
 def _join_vectors(rows: Sequence[Any], narrow: bool) -> FlatColumn:

@@ -49,16 +49,18 @@ class _Tokens(NamedTuple):
 
 def _locate(edges: Array, batch: FlatBatch, reverse: Array, overlapping: bool) -> _Tokens:
     samples = batch.per_row[SAMPLES]
-    owned = offsets = np.require(batch.per_token[OFFSETS], None, ["C", "W"])
+    owned = offsets = batch.per_token[OFFSETS]
     if overlapping:  # a k-mer takes over from the one before it at its middle base
         starts, ends = offsets.T
         follows = np.flatnonzero((starts[1:] < ends[:-1]) & (starts[1:] < ends[1:])) + 1
         follows, owned = follows[~np.isin(follows, batch.bounds)], offsets.copy()
         owned[follows, 0] = owned[follows - 1, 1] = (starts[follows] + ends[follows] - 1) >> 1
-    flipped = np.broadcast_to(reverse, len(edges) - 1)[samples]
-    firsts, stops = edges[samples], edges[samples + 1]
-    origins = np.where(flipped, stops - 1, firsts)
-    return _Tokens(batch.bounds.copy(), origins, 1 - 2 * flipped, stops - firsts, offsets, owned)
+    origins, stops, steps = edges[samples], edges[1:][samples], np.ones(len(samples), np.int64)
+    sizes = stops - origins
+    if reverse is not False:
+        flipped = np.broadcast_to(reverse, len(edges) - 1)[samples]
+        origins[flipped], steps[flipped] = stops[flipped] - 1, -1
+    return _Tokens(batch.bounds, origins, steps, sizes, offsets, owned)
 
 
 @jit
@@ -192,5 +194,5 @@ def unpooled_labels(base_labels: FlatColumn, samples: Array, base_to_token: Flat
     (values, edges), (tokens, bounds) = base_labels, base_to_token
     table = np.require(values.reshape(len(values), math.prod(values.shape[1:])), None, ["C", "W"])
     labels = CPU.empty(len(tokens) * table.shape[1], values.dtype).reshape(-1, table.shape[1])
-    _copy_unpooled(table, edges[samples], tokens, bounds.copy(), labels)
+    _copy_unpooled(table, edges[samples], tokens, bounds, labels)
     return labels.reshape(len(tokens), *values.shape[1:])

@@ -13,9 +13,9 @@ from hf_dnatok.kernels.fields import WIDTH, Array, bisect, float32, int64, ix
 
 IGNORED = -100  # the label that torch's cross-entropy leaves out
 DRAW_BITS = 32
-# A row's draws: its strand, the phase of its runs, and the fate of a run that had to be chosen. Then for each
-# place in the row, three that follow these: the fate of a run, a replacement, and whether a repeat counts.
-STRAND, _PHASE, _FORCED, _FATE, _REPLACEMENT, _REPEAT = range(6)
+# A row's draws: the phase of its runs, and the fate of a run that had to be chosen. Then for each place in
+# the row, three that follow these: the fate of a run, a replacement, and whether a repeat counts.
+_PHASE, _FORCED, _FATE, _REPLACEMENT, _REPEAT = range(1, 6)
 KEY, POOL_START, POOL_SIZE = range(3)  # the columns of `MaskRule.rows`
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
