@@ -204,13 +204,13 @@ class DNACollator:
 
     def _tokenize(self, items: Items, encoder: SequenceEncoder) -> _Rows:
         """Encode the items' sequences."""
-        sequences, options = items.sequences(), self._label_options()
+        sequences = items.sequences()
         request, keys = self._request(len(sequences), encoder), self._keys(sequences, len(sequences))
         request.keys += (SOFT_MASK,) * self._needs_soft_mask
         request.tensors, request.flat = "np", True
         if self.reverse_complement and (reverse := draws.strands(keys, self.reverse_complement)).any():
             request.reverse = reverse
-        labels = None if self.task else items.labels(sequences, options, request.reverse)
+        labels = None if self.task else items.labels(sequences, self._label_options(), request.reverse)
         unpooled = self.pooling == UNPOOLED
         request.keys += (BASE_TO_TOKEN,) * unpooled
         if isinstance(labels, FlatColumn):

@@ -103,7 +103,9 @@ class Items:
         return IDS in self.keys and self._column is None
 
     def sequences(self) -> Texts:
-        name = sequence_column(list(map(str, self.keys)), self._column, f"{KEEP_COLUMNS}. ")
+        name = _SEQUENCE
+        if self._column or name not in self.keys:
+            name = sequence_column(list(map(str, self.keys)), self._column, f"{KEEP_COLUMNS}. ")
         return read_rows(self.get(name))[0]
 
     def labels(

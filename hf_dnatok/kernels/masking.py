@@ -50,23 +50,23 @@ class MaskRule(NamedTuple):
 
 def _fate(key: int, column: int, phase: int, run: int) -> int:
     """Return the draw of the run that holds `column`."""
-    return draw(key, 3 * (column if run == 1 else (column + phase) // run) + _FATE)
+    return draw(key, 3 * (column if run == 1 else int64(ix(column + phase) // ix(run))) + _FATE)
 
 
-def _replacement(rule: MaskRule, row: int, column: int) -> int:
-    choice = draw(rule.rows[row, KEY], 3 * column + _REPLACEMENT) * rule.rows[row, POOL_SIZE]
-    return int64(rule.replacements[ix(rule.rows[row, POOL_START] + (choice >> DRAW_BITS))])
+def _replacement(key: int, column: int, pool_start: int, pool_size: int) -> int:
+    """Return the index of the replacement for `column`."""
+    return ix(pool_start + ((draw(key, 3 * column + _REPLACEMENT) * pool_size) >> DRAW_BITS))
 
 
 def mask_tokens(
     first: int, last: int, thread: int, block: int, tokens: Array, bounds: Array, rule: MaskRule, out: Array
 ) -> None:
     """Write the ids and labels of `tokens` to the two rows of `out`. An item is `block` tokens."""
-    maskable, _replacements, rows, run, masked_below, replaced_below, chosen_below, mask_id = rule
+    maskable, replacements, rows, run, masked_below, replaced_below, chosen_below, mask_id = rule
     low = first * block
     high = min(last * block, len(tokens))
     for r in range(bisect(bounds, 0, len(rows), low), bisect(bounds, 0, len(rows), high - 1) + 1):
-        key, origin = rows[r, KEY], bounds[r]
+        key, pool_start, pool_size, origin = rows[r, KEY], rows[r, POOL_START], rows[r, POOL_SIZE], bounds[r]
         phase = (draw(key, _PHASE) * run) >> DRAW_BITS
         for cell in range(max(origin, low) + thread % WIDTH, min(bounds[r + 1], high), WIDTH):
             token = int64(tokens[ix(cell)])
@@ -75,7 +75,7 @@ def mask_tokens(
             out[1, ix(cell)] = token if fate < chosen_below else int64(IGNORED)
             token = mask_id if fate < masked_below else token
             if ix(fate - masked_below) < ix(replaced_below - masked_below):  # one branch, seldom taken
-                token = _replacement(rule, r, cell - origin)
+                token = int64(replacements[_replacement(key, cell - origin, pool_start, pool_size)])
             out[0, ix(cell)] = token
 
 
@@ -103,7 +103,9 @@ def choose_one_run(
                     if fate < rule.masked_below:
                         out[0, cell] = rule.mask_id
                     elif fate < rule.replaced_below:
-                        out[0, cell] = _replacement(rule, r, cell - origin)
+                        pool_start, pool_size = rule.rows[r, POOL_START], rule.rows[r, POOL_SIZE]
+                        choice = _replacement(key, cell - origin, pool_start, pool_size)
+                        out[0, cell] = rule.replacements[choice]
 
 
 def thin_repeats(
