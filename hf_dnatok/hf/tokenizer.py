@@ -21,6 +21,7 @@ from hf_dnatok.engines.devices import resolve_device
 from hf_dnatok.errors import Unsupported
 from hf_dnatok.hf import (
     calls,
+    chat,
     checkpoint,
     conversion,
     flat_calls,
@@ -79,7 +80,7 @@ def _extend_stock(cls: Any) -> Any:
             member, theirs = getattr(member, "__func__", member), inspect.getdoc(getattr(Stock, name))
             ours = inspect.cleandoc(member.__doc__ or "")
             member.__doc__ = f"{theirs}\n\nIn hf_dnatok:\n\n{ours}" if ours and theirs else ours or theirs
-    for name in ("__call__", "pad", "decode", "batch_decode"):
+    for name in ("__call__", "apply_chat_template", "pad", "decode", "batch_decode"):
         getattr(cls, name).__signature__ = inspect.signature(getattr(Stock, name))
     for name in filter(functools.partial(hasattr, Stock), READERS):
         setattr(cls, name, _with_loan(getattr(Stock, name)))
@@ -354,6 +355,12 @@ class DNATokenizerFast(Stock):
         """
         options = {"add_special_tokens": bool(add_special_tokens), "reverse_complement": reverse_complement}
         return flat_calls.encode_windows(self, sequences, max_length, stride, return_base_to_token, **options)
+
+    def apply_chat_template(self, *args: Any, **kwargs: Any) -> Any:
+        """Assistant masks come from the kernels' offsets."""
+        if kwargs.get("return_assistant_tokens_mask"):
+            return chat.with_assistant_masks(self, *args, **kwargs)
+        return super().apply_chat_template(*args, **kwargs)
 
     def explain(self) -> calls.Explanation:
         """Say what does the work. This waits until the kernels are ready.

@@ -64,6 +64,10 @@ def new_batch(
     return batch
 
 
+def set_encodings(batch: BatchEncoding, encodings: Any) -> None:
+    batch._encodings = encodings
+
+
 def optional_file(name: str, filename: str, **hub_options: Any) -> str | None:
     """Return the path of a checkpoint's file, or None if it has none."""
     return cached_file(name, filename, _raise_exceptions_for_missing_entries=False, **hub_options)

@@ -18,7 +18,7 @@ from hf_dnatok import DNATokenizerFast
 from hf_dnatok.compiler import byte_level, pattern
 from hf_dnatok.core.routes import Routes
 from tests.checkpoints import dna, trained_merges
-from tests.equivalence import on_kernels, rows_of
+from tests.equivalence import on_kernels, outcome, rows_of
 from tests.kernels.text_models import (
     QWEN,
     STYLES,
@@ -245,7 +245,17 @@ def test_assistant_masks_and_the_token_of_each_character(name):
         {"role": "assistant", "content": "<think>是 é"},
     ]
     options = {"chat_template": template, "return_dict": True, "return_assistant_tokens_mask": True}
-    assert tok.apply_chat_template(chat, **options) == stock.apply_chat_template(chat, **options)
+    for chats, more in (
+        (chat, {}),
+        (chat, {"return_tensors": "np", "tokenizer_kwargs": {"return_offsets_mapping": True}}),
+        ([chat, chat * 2], {"truncation": True, "max_length": 200}),
+    ):
+        with on_kernels(tok):
+            found = tok.apply_chat_template(chats, **options, **more)
+        assert found.encodings.encodings is None  # so Rust has not run
+        expected = stock.apply_chat_template(chats, **options, **more)
+        assert outcome(dict, found) == outcome(dict, expected)
+        assert found.tokens() == expected.tokens()
     batch = [random_text(seed, 30) for seed in range(9)]
     with on_kernels(tok):
         found = tok(batch, return_base_to_token=True)["base_to_token"]
