@@ -80,7 +80,8 @@ class Encoder:
         bounds = plan.bounds if pooled else plan.base_bounds
         for key, column in columns.items():
             if pooled:
-                values, crowded = token_labels(column, batch, request.reverse, request.pooling, overlapping)
+                rules = request.pooling, overlapping, not self.tally.warned_of_crowding
+                values, crowded = token_labels(column, batch, request.reverse, *rules)
                 self._warn_of_crowding(crowded)
             else:
                 tokens = FlatColumn(result.data[BASE_TO_TOKEN], bounds)

@@ -95,7 +95,8 @@ def _pool(values: Array, tokens: _Tokens, mean: bool, labels: Array) -> None:
 @inlined
 def _end_of_run(values: Array, origin: int, step: int, start: int, stop: int) -> int:
     """Return the first base after `start` that has another label, or `stop`."""
-    kind, end, others = values[ix(origin + step * start)], start, False
+    kind, end = values[ix(origin + step * start)], start + 1
+    others = end + 3 < stop and values[ix(origin + step * (end + 3))] != kind  # so the run is short
     while end + _STRETCH <= stop and not others:
         lowest = origin + end if step > 0 else origin - end - _STRETCH + 1
         for place in range(lowest, lowest + _STRETCH):  # no early exit, so that the loop vectorizes
@@ -107,10 +108,11 @@ def _end_of_run(values: Array, origin: int, step: int, start: int, stop: int) ->
 
 
 @jit
-def _keep_features(values: Array, tokens: _Tokens, labels: Array) -> int:
+def _keep_features(values: Array, tokens: _Tokens, counting: bool, labels: Array) -> int:
     """Give each feature that holds no token's middle base the free token that it overlaps most.
 
-    A feature is a run of one class other than 0. Return how many found no free token.
+    A feature is a run of one class other than 0. Return how many found no free token. Without `counting`,
+    the search skips to the free tokens, and that number is too low.
     """
     bounds, origins, steps, sizes, offsets, owned = tokens
     crowded = 0
@@ -124,6 +126,16 @@ def _keep_features(values: Array, tokens: _Tokens, labels: Array) -> int:
             continue
         end, stop = owned[cell, 0], min(owned[last - 1, 1], sizes[row])
         while end < stop:
+            while not counting and cell < last - 1 and labels[cell] not in (0, IGNORED):
+                cell += 1
+            if not counting and end < owned[cell, 0] < stop:
+                # Go to the run that this token starts in, which matters back to the last middle base.
+                floor, end = max(end, (offsets[cell - 1, 0] + offsets[cell - 1, 1] - 1) >> 1), owned[cell, 0]
+                while (
+                    end > floor and values[ix(origin + step * (end - 1))] == values[ix(origin + step * end)]
+                ):
+                    end -= 1
+                cell -= 1
             start, kind = end, values[ix(origin + step * end)]
             end = _end_of_run(values, origin, step, start, stop)
             if kind in (0, IGNORED):
@@ -147,20 +159,25 @@ def _keep_features(values: Array, tokens: _Tokens, labels: Array) -> int:
     return crowded
 
 
-def _one_track(values: Array, tokens: _Tokens, pooling: str | None) -> tuple[Array, int]:
+def _one_track(values: Array, tokens: _Tokens, pooling: str | None, counting: bool) -> tuple[Array, int]:
     values = np.require(values, None, ["C", "W"])  # or Numba would compile again
     labels = CPU.empty(len(tokens.offsets), values.dtype)
     if _pick_middles(values, tokens, labels) and pooling != MIDDLE:
         if not pooling:
-            return labels, _keep_features(values, tokens, labels)
+            return labels, _keep_features(values, tokens, counting, labels)
         _pool(values, tokens, pooling == MEAN, labels)
     return labels, 0
 
 
 def token_labels(
-    base_labels: FlatColumn, batch: FlatBatch, reverse: Array, pooling: str | None, overlapping: bool
+    base_labels: FlatColumn,
+    batch: FlatBatch,
+    reverse: Array,
+    pooling: str | None,
+    overlapping: bool,
+    counting: bool,
 ) -> tuple[Array, int]:
-    """Return a label for each token, or -100 if it has no base, and how many features found no token.
+    """Return each token's label, or -100 if it has no base, and if `counting` the features that got none.
 
     `base_labels` are of a signed type, and follow the sequences as given. `batch` has their offsets and
     samples, from after they were flipped where `reverse` says. A vector for each base is pooled by column.
@@ -172,9 +189,9 @@ def token_labels(
         values = values.astype(np.float32)
     tokens = _locate(edges, batch, reverse, overlapping)
     if values.ndim == 1:
-        return _one_track(values, tokens, pooling)
+        return _one_track(values, tokens, pooling, counting)
     columns = values.reshape(len(values), math.prod(values.shape[1:])).T
-    labels, crowded = zip(*(_one_track(column, tokens, pooling) for column in columns), strict=True)
+    labels, crowded = zip(*(_one_track(column, tokens, pooling, counting) for column in columns), strict=True)
     return np.stack(labels, 1).reshape(-1, *values.shape[1:]), sum(crowded)
 
 

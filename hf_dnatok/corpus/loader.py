@@ -19,6 +19,8 @@ def own_rank() -> tuple[int, int]:
 class ShardLoader(torch.utils.data.DataLoader):
     """One rank's batches. Each pass to the end is an epoch. `layout` is all that their order depends on."""
 
+    _is_accelerate_prepared = True  # or Accelerate's `prepare` would divide it among the ranks again
+
     def __init__(
         self, batches: RankBatches, steps: StepSampler, layout: dict[str, int], **options: Any
     ) -> None:

@@ -1,14 +1,14 @@
 """Types for the columns beside the sequence, chosen so that every batch of every input has the same."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_dnatok.files import batch, formats, tables
-from hf_dnatok.files.header import NO_VALUE, Wanted, find_column
-from hf_dnatok.files.source import FormatError, refuse_pipe
+from hf_dnatok.files import batch, formats
+from hf_dnatok.files.header import NO_VALUE
+from hf_dnatok.files.source import FormatError
 
 _MISSING = batch.texts(list(NO_VALUE))
 # Leading zeros and long runs of digits mark an identifier, which must stay text.
@@ -57,18 +57,6 @@ def sample(runs: Iterable[batch.RowBlock]) -> Iterator[pa.Table]:
         yield run.table
         if run.unit == "row":
             return
-
-
-def _other_columns(path: Path, wanted: Wanted) -> Iterator[pa.Table]:
-    refuse_pipe(path)
-    for table in sample(tables.read_runs(path, wanted._replace(others=True))):
-        label = find_column(table.column_names[1:], "name")
-        yield table.select([i for i, name in enumerate(table.column_names) if i and name != label])
-
-
-def common_schema(paths: Sequence[Path], wanted: Wanted) -> pa.Schema:
-    """Return the types of the other columns of the tables `paths`. Text tables are read in full for it."""
-    return schema_of((path, table) for path in paths for table in _other_columns(path, wanted))
 
 
 def conform(path: Path, table: pa.Table | None, rows: int, schema: pa.Schema) -> pa.Table | None:

@@ -4,6 +4,7 @@ import random
 import statistics
 import tempfile
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -82,14 +83,21 @@ def _from_genome(path: Path, name: str, size: int, length: int, max_length: int 
         _loader(windows, size, plain),
         _loader(windows, size, weighted),
     )
-    rows = [
-        {"sequence": window.sequence, "labels": np.frombuffer(window.sequence.encode(), np.int8) % 5}
-        for window in windows[: 16 * size]
-    ]
-    unlabelled, labelled = _milliseconds(
-        _loader(rows, size, plain), _loader(rows, size, DNACollator(ours, **options))
-    )
-    costs = (f"{ratio:.2f}x" for ratio in (with_weights / mine, labelled / unlabelled))
+    ratios = [with_weights / mine]
+    for label_of in (lambda bases: (bases >= ord("a")).view(np.int8), lambda bases: bases % 5):
+        rows = [
+            {
+                "sequence": window.sequence,
+                "labels": label_of(np.frombuffer(window.sequence.encode(), np.int8)),
+            }
+            for window in windows[: 16 * size]
+        ]
+        with warnings.catch_warnings(action="ignore"):  # of features that share a token
+            unlabelled, labelled = _milliseconds(
+                _loader(rows, size, plain), _loader(rows, size, DNACollator(ours, **options))
+            )
+        ratios.append(labelled / unlabelled)
+    costs = (f"{ratio:.2f}x" for ratio in ratios)
     return [f"{name}, {size} x {length:,}", f"{theirs:.0f}", f"{mine:.2f}", times(theirs / mine), *costs]
 
 
@@ -113,7 +121,15 @@ def main() -> None:
         path.write_text(">chr\n" + "".join(f"{bases[i : i + 60]}\n" for i in range(0, len(bases), 60)))
         table(
             "Masked-LM batches from a FASTA file, with strands flipped",
-            ["Rows x bases", "Usual, ms", "Ours, ms", "Gain", "Cost with repeat weights", "With base labels"],
+            [
+                "Rows x bases",
+                "Usual, ms",
+                "Ours, ms",
+                "Gain",
+                "Cost with repeat weights",
+                "With repeats as labels",
+                "With each base as its label",
+            ],
             (_from_genome(path, *case) for case in CASES),
         )
         table(

@@ -42,6 +42,7 @@ def _stubbed(download: Any) -> Iterator[None]:
     stubs = {
         "hf_dnatok.engines.devices._survey": lambda: (1, ""),
         "cupy.RawKernel": kernel,
+        "hf_dnatok.engines.cuda._selected": contextlib.nullcontext,
         "cupy.asarray": lambda array: cupy.ndarray(array.shape, array.dtype),
         "cupy.ndarray.get": lambda array: download,
         "cupy.ndarray.set": lambda array, source, stream: None,

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hf_dnatok import DNACollator, stream, tokenize_dataset
+from hf_dnatok.hf.calls import text_encoder
 from tests.batches import rules
 from tests.checkpoints import dna
 from tests.equivalence import on_kernels
@@ -45,9 +46,9 @@ def test_no_splice_site_disappears(name, reverse, load):
 def test_classes_follow_the_rule(name, load):
     tok = load(name, raw_sequence=True)
 
-    @given(tracks, st.booleans())
-    def check(labels, reverse):
-        sequence = dna(len(labels))
+    @given(tracks, st.booleans(), st.booleans())
+    def check(labels, reverse, warned):
+        sequence, text_encoder(tok).tally.warned_of_crowding = dna(len(labels)), warned
         with warnings.catch_warnings(action="ignore"):
             found = DNACollator(tok, reverse_complement=reverse)([(sequence, labels)])["labels"][0].tolist()
         if reverse:

@@ -178,3 +178,11 @@ def test_trainer_with_two_ranks_and_packing(folder, model, tmp_path):
     assert all(
         len(whole) == 14 and whole[:7] != whole[7:] and resumed == whole[9:] for whole, resumed in seen
     )
+
+
+def test_accelerate_does_not_divide_the_loader_again(folder_of, tmp_path):
+    accelerate = pytest.importorskip("accelerate")
+    (genome := tmp_path / "genome.fa").write_text(">chr1\n" + "GATTACA" * 50)
+    encode_corpus(Job(folder_of("bpe"), [genome], Options(window=50)), tmp_path / "tokens")
+    loader = load_shards(tmp_path / "tokens", dict, batch_size=2)
+    assert accelerate.Accelerator(cpu=True).prepare(loader) is loader

@@ -269,8 +269,8 @@ def test_other_columns_get_types_that_fit_every_row(tmp_path):
         saved(tmp_path, "b.jsonl", '{"seq": "G", "chrom": 2, "day": "2024-01-02", "label": 3}\n'),
     ]
     with tiny(records=1):
-        schema = column_types.common_schema(paths, Wanted())
         batches = [(path, batch) for path in paths for batch in read_batches(path, others=True)]
+    schema = column_types.schema_of((path, batch.columns) for path, batch in batches)
     table = pa.concat_tables(column_types.conform(path, batch.columns, 1, schema) for path, batch in batches)
     assert table.schema.types[:2] == [pa.int64(), pa.float64()]
     assert table.to_pydict() == {
