@@ -245,7 +245,8 @@ class DNATokenizerFast(Stock):
         """
         # A plain call skips the stock method, which can cost more than the work.
         single = type(text) is str
-        plain = single or (type(text) is list and text and type(text[0]) is str)
+        strings = type(text) is list and text and type(text[0]) is str
+        plain = single or (strings and not kwargs.get("is_split_into_words"))
         pair = args[0] if single and len(args) == 1 and type(args[0]) is str else None
         if (
             plain

@@ -137,9 +137,9 @@ def train(checkpoint):
     network = LlamaForCausalLM(LlamaConfig(**sizes, use_cache=False))
     record = lambda _, args, batch: seen.append(batch["input_ids"].flatten().tolist())
     network.register_forward_pre_hook(record, with_kwargs=True)
-    arguments = TrainingArguments(
-        out, num_train_epochs=2, save_steps=9, use_cpu=True, ddp_backend="gloo", report_to=[]
-    )
+    # transformers 4.57 cannot load an optimizer on several CPU ranks, so none is saved.
+    options = {"save_only_model": True, "use_cpu": True, "ddp_backend": "gloo", "report_to": []}
+    arguments = TrainingArguments(out, num_train_epochs=2, save_steps=9, **options)
     trainer = Trainer(network, arguments)
     loader = load_shards(folder, collator, 8)
     trainer.get_train_dataloader = lambda: loader
