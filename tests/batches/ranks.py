@@ -75,4 +75,5 @@ if __name__ == "__main__":
     distributed.destroy_process_group()
     if child:
         os.waitpid(child, 0)
-        print(json.dumps({case: [each[case] for each in both] for case in own}))
+        print(json.dumps({case: [each[case] for each in both] for case in own}), flush=True)
+    os._exit(0)  # gloo's threads can abort a process that ends in the usual way

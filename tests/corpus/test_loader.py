@@ -124,7 +124,7 @@ def test_what_is_not_a_whole_folder_is_refused(folder, tmp_path, model):
 
 
 TRAINING = """
-import json, sys
+import json, os, pathlib, sys, torch
 from transformers import LlamaConfig, LlamaForCausalLM, Trainer, TrainingArguments
 from hf_dnatok import DNACollator, DNATokenizerFast, load_shards
 
@@ -147,7 +147,9 @@ def train(checkpoint):
     return seen, arguments.process_index
 
 (whole, rank), (resumed, _) = train(None), train(f"{out}/checkpoint-9")
-json.dump([whole, resumed], open(f"{out}/{rank}.json", "w"))
+pathlib.Path(out, f"{rank}.json").write_text(json.dumps([whole, resumed]))
+torch.distributed.barrier()
+os._exit(0)  # gloo's threads can abort a process that ends in the usual way
 """
 
 
