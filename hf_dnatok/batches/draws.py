@@ -11,7 +11,7 @@ from hf_dnatok.core.flat import FlatColumn
 from hf_dnatok.core.request import Texts
 from hf_dnatok.engines.tensors import torch_module
 from hf_dnatok.kernels.fields import Array
-from hf_dnatok.kernels.masking import DRAW_BITS, splitmix
+from hf_dnatok.kernels.masking import DRAW_BITS, random_bits
 from hf_dnatok.passes.rows import Rows
 
 
@@ -24,8 +24,7 @@ def group_rank() -> int | None:
 
 def _mixed(key: int, numbers: Array) -> Array:
     """Return a key for each of `numbers`, whose draws are unrelated to those of the others."""
-    bits = splitmix(np.uint64(key % 2**64), numbers)  # type: ignore[arg-type]
-    return (bits ^ bits >> np.uint64(31)).view(np.int64)
+    return random_bits(np.uint64(key % 2**64), numbers).view(np.int64)
 
 
 def fresh_keys(rows: int, *ranks: int | None) -> Array:

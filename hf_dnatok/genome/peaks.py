@@ -51,7 +51,7 @@ def _numbers(cells: pa.ChunkedArray) -> np.ndarray | None:
     return values if values.dtype.kind in "biuf" else None
 
 
-def window_starts(intervals: Intervals, length: int, center: bool | str) -> np.ndarray:
+def centred_starts(intervals: Intervals, length: int, center: bool | str) -> np.ndarray:
     """Return where a window of `length` starts that is centred on each interval, or on its summit."""
     starts, ends, name = intervals.starts, intervals.ends, _summit_column(intervals.columns)
     if center == "summit" and not name:

@@ -12,19 +12,13 @@ from hf_dnatok.files.batch import offsets_of
 from hf_dnatok.files.intervals import Intervals
 from hf_dnatok.genome.contigs import AliasSource, Contigs
 from hf_dnatok.genome.genome import Genome
-from hf_dnatok.genome.peaks import CENTERS, Peaks, read_labels, window_starts
+from hf_dnatok.genome.peaks import CENTERS, Peaks, centred_starts, read_labels
 from hf_dnatok.genome.regions import Regions, joined, read_regions
 from hf_dnatok.genome.window_batch import Window, WindowBatch
 from hf_dnatok.genome.window_starts import NRuns, Ranges, WindowSeries, every_start, most_n, tiles, without
-from hf_dnatok.kernels.masking import splitmix
+from hf_dnatok.kernels.masking import random_bits
 
 _ITERATED_BASES = 1 << 20  # read at a time when the dataset is iterated
-
-
-def _random(key: Any, indices: np.ndarray) -> np.ndarray:
-    """Return the outputs of SplitMix64 at `indices`. Unlike NumPy's generators, it will never change."""
-    bits = splitmix(key, indices)
-    return bits ^ bits >> np.uint64(31)
 
 
 def whole_number(name: str, value: Any, least: int, most: int = 2**62) -> int:
@@ -93,7 +87,7 @@ class GenomeWindows:
         overlap = whole_number("overlap", overlap, 0, self.length - 1)
         self._step = self.length - overlap if samples is None else 1
         seed = whole_number("seed", seed, -(2**63), 2**64 - 1)
-        self._key = _random(np.uint64(seed % 2**64), np.ones(1, np.int64))
+        self._key = random_bits(np.uint64(seed % 2**64), np.ones(1, np.int64))
         if not self.genomes:
             raise ValueError("there must be at least one genome")
         if samples is not None and overlap:
@@ -179,7 +173,7 @@ class GenomeWindows:
         tables = [intervals for _, intervals in parts]
         if None in tables:
             raise ValueError("center needs regions to be a file or table of intervals, for every genome")
-        starts = np.concatenate([window_starts(table, self.length, center) for table in tables])
+        starts = np.concatenate([centred_starts(table, self.length, center) for table in tables])
         minus = np.concatenate([table.minus for table in tables])
         labels = None if label is None else np.concatenate([read_labels(t, label, classes) for t in tables])
         peaks = Peaks(joined(parts).contigs, starts, starts + self.length, minus, labels)
@@ -226,11 +220,11 @@ class GenomeWindows:
 
     def _drawn(self, numbers: np.ndarray) -> np.ndarray:
         """Return the number, among all allowed windows, of each of these random ones."""
-        bits = _random(self._key, numbers)
+        bits = random_bits(self._key, numbers)
         if self._shares is None:
             return (bits % np.uint64(self._before[-1])).view(np.int64)
         shares, before = self._shares
-        genomes = shares.searchsorted((_random(~self._key, numbers) >> np.uint64(11)) / 2**53, "right")
+        genomes = shares.searchsorted((random_bits(~self._key, numbers) >> np.uint64(11)) / 2**53, "right")
         return before[genomes] + (bits % np.diff(before)[genomes].view(np.uint64)).view(np.int64)
 
     def __getitems__(self, indices: Sequence[int]) -> WindowBatch:

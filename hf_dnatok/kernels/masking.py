@@ -30,6 +30,12 @@ def splitmix(key: int, counter: Array) -> Array:
     return (bits ^ (bits >> ix(27))) * _SECOND_FACTOR
 
 
+def random_bits(key: Array, counters: Array) -> Array:
+    """Return all 64 bits of SplitMix64's outputs. Unlike NumPy's generators, it will never change."""
+    bits = splitmix(key, counters)
+    return bits ^ bits >> ix(31)
+
+
 def draw(key: int, counter: Array) -> Array:
     """Return `DRAW_BITS` random bits for `counter`."""
     return int64(splitmix(key, counter) >> ix(64 - DRAW_BITS))
