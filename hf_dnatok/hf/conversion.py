@@ -18,12 +18,21 @@ from hf_dnatok.hf.checkpoint import pop_preparation, preparation_config
 from hf_dnatok.hf.python_classes import FAMILY_KEY
 
 
+def class_settings(source: Any) -> dict[str, Any]:
+    """Return the settings in which a tokenizer, or its class, departs from the stock class."""
+    values = {
+        name: getattr(source, name) for name in ("padding_side", "truncation_side", "model_input_names")
+    }
+    return {name: value for name, value in values.items() if value != getattr(PreTrainedTokenizerFast, name)}
+
+
 def stock_copy(tokenizer: Any, *, deep: bool = True) -> Any:
-    """Copy a fast tokenizer into one of the stock class, whose config records our preparation."""
+    """Copy a fast tokenizer into one of the stock class. Its config records what that class would lose."""
     attributes = copy.deepcopy(vars(tokenizer)) if deep else dict(vars(tokenizer))
+    attributes["init_kwargs"] = class_settings(type(tokenizer)) | tokenizer.init_kwargs
     if backend := attributes.pop("_backend", None):
         attributes["_tokenizer"] = backend.rust
-        attributes["init_kwargs"] = attributes["init_kwargs"] | preparation_config(backend.preparation)
+        attributes["init_kwargs"] |= preparation_config(backend.preparation)
     stock = object.__new__(PreTrainedTokenizerFast)
     vars(stock).update(attributes)
     return stock
@@ -43,9 +52,8 @@ def adopt(
     if gpu_threshold is not None and not gpu_threshold >= 0:
         raise ValueError(f"gpu_threshold must be a number of bytes from 0, not {gpu_threshold!r}")
     state = vars(tokenizer)
-    state.update(
-        vars(stock), _device=check_device(device), _gpu_threshold=gpu_threshold, _validate=float(validate)
-    )
+    state.update(vars(stock_copy(stock, deep=False)))
+    state.update(_device=check_device(device), _gpu_threshold=gpu_threshold, _validate=float(validate))
     rust, config = state.pop("_tokenizer"), tokenizer.init_kwargs
     saved = pop_preparation(config)
     cuts_itself = overlaps(config.get(FAMILY_KEY), config)

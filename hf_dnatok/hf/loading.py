@@ -20,7 +20,7 @@ from hf_dnatok.hf.checkpoint import (
     without_paths,
 )
 from hf_dnatok.hf.python_classes import FAMILY_KEY, SWITCHES
-from hf_dnatok.hf.transformers_internals import extra_special_tokens, portable_config
+from hf_dnatok.hf.transformers_internals import config_overrides, extra_special_tokens, portable_config
 
 _GENERIC_CLASSES = ("PreTrainedTokenizerFast", "TokenizersBackend")
 _DNABERT1_CLASS = "DNATokenizer"
@@ -210,7 +210,7 @@ def _load_checkpoint(checkpoint: Checkpoint, config: Config, options: Config) ->
             return _load_vocabulary(checkpoint, config | {"do_lower_case": False}, options)
         if generic and not declared:
             return _load_vocabulary(checkpoint, config, options)
-    options = checkpoint.own_files(config) | options
+    options = checkpoint.own_files(config) | config_overrides(config) | options
     if not generic:
         return _load_model_class(checkpoint, declared, config, options)
     if FAMILY_KEY in config:

@@ -39,6 +39,7 @@ from hf_dnatok.hf.arguments import (
 )
 from hf_dnatok.hf.backend import Backend
 from hf_dnatok.hf.batch_encoding import LazyEncodings
+from hf_dnatok.hf.conversion import class_settings
 from hf_dnatok.hf.transformers_internals import V5
 from hf_dnatok.passes.outputs import IDS
 from hf_dnatok.runtime.threads import imported
@@ -54,14 +55,6 @@ def _take_load_options(kwargs: dict[str, Any], *, strict: bool) -> dict[str, Any
     if strict:
         reject_misspelt(kwargs, LOAD_OPTIONS)
     return {name: kwargs.pop(name) for name in LOAD_OPTIONS if name in kwargs}
-
-
-def _class_settings(source: Any) -> dict[str, Any]:
-    """Return the settings in which a tokenizer, or its class, departs from the stock class."""
-    values = {
-        name: getattr(source, name) for name in ("padding_side", "truncation_side", "model_input_names")
-    }
-    return {name: value for name, value in values.items() if value != getattr(Stock, name)}
 
 
 def _with_loan(method: Any) -> Any:
@@ -123,7 +116,7 @@ class DNATokenizerFast(Stock):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         options = _take_load_options(kwargs, strict=True)
-        conversion.adopt(self, loading.construct(args, _class_settings(type(self)) | kwargs), **options)
+        conversion.adopt(self, loading.construct(args, class_settings(type(self)) | kwargs), **options)
 
     @classmethod
     def from_pretrained(
@@ -185,7 +178,7 @@ class DNATokenizerFast(Stock):
         """Take over the state of `stock`. A subclass's constructor gets it, with the user's arguments."""
         if cls is DNATokenizerFast:
             return conversion.adopt(cls.__new__(cls), stock, **options)
-        state = _class_settings(stock) | _class_settings(cls) | loading.arguments_of(stock)
+        state = class_settings(stock) | class_settings(cls) | loading.arguments_of(stock)
         self = cls(*inputs, **state | kwargs | options)
         other_tokens = (len(self), self.special_tokens_map) != (len(stock), stock.special_tokens_map)
         if other_tokens and (family := python_classes.family_of(self)):

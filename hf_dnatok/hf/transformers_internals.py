@@ -98,6 +98,13 @@ def portable_config(config: dict[str, Any]) -> dict[str, Any]:
     return config
 
 
+def config_overrides(config: dict[str, Any]) -> dict[str, Any]:
+    """Return the load options with which 4.57 can read a `tokenizer_config.json` that version 5 saved."""
+    if V5 or not isinstance(tokens := config.get("extra_special_tokens"), list):
+        return {}
+    return {"extra_special_tokens": {}, "additional_special_tokens": tokens}
+
+
 def register(tokenizer_class: Any) -> None:
     """Let `AutoTokenizer` take `tokenizer_type="dnatok"`, as soon as it is imported, which loads torch."""
 

@@ -137,13 +137,16 @@ def test_what_the_lexer_does_not_cover_goes_to_rust(pre_tokenizer, caplog):
 
 
 @needs_shared
-def test_qwen3_as_published(caplog):
-    stock = AutoTokenizer.from_pretrained(SHARED / "more-models" / "qwen3")
-    trained = DNATokenizerFast.from_tokenizer(stock).train_new_from_iterator(ROWS, 2000, show_progress=False)
+@pytest.mark.parametrize("adopted", [False, True])
+def test_qwen3_as_published(adopted, caplog):
+    stock = AutoTokenizer.from_pretrained(folder := SHARED / "more-models" / "qwen3")
+    ours = DNATokenizerFast.from_tokenizer(stock) if adopted else DNATokenizerFast.from_pretrained(folder)
+    trained = ours.train_new_from_iterator(ROWS, 2000, show_progress=False)
     expected = stock.train_new_from_iterator(ROWS, 2000, show_progress=False)
     assert "Using the Rust trainer" not in caplog.text
     assert vocab_and_merges(trained.backend_tokenizer.to_str()) == vocab_and_merges(
         expected.backend_tokenizer.to_str()
     )
     assert trained.get_added_vocab() == expected.get_added_vocab()
+    assert trained.model_input_names == expected.model_input_names
     assert trained(ROWS) == expected(ROWS)
