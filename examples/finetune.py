@@ -1,20 +1,29 @@
-"""Fine-tune a model to classify sequences, from CSV files with the columns `sequence` and `label`.
+"""Fine-tune a model to classify sequences, from tables with the columns `sequence` and `label`.
 
-python examples/finetune.py MODEL train.csv test.csv my-classifier
+    python examples/finetune.py MODEL train.csv test.csv my-classifier
+
+A table is CSV, or TSV if its name says so, and may be compressed.
 """
 
 import argparse
 import csv
+from pathlib import Path
 from typing import Any
 
 from transformers import AutoModelForSequenceClassification, Trainer, TrainingArguments, set_seed
+from xopen import xopen
 
 from hf_dnatok import DNACollator, DNATokenizerFast
 
 
 def read(path: str) -> list[tuple[str, str]]:
-    with open(path, newline="", encoding="utf-8-sig") as file:
-        return [(row["sequence"].strip(), row["label"].strip()) for row in csv.DictReader(file)]
+    """Return the sequence and the name of the class in each row of a table."""
+    separator = "\t" if ".tsv" in Path(path).suffixes else ","
+    with xopen(path, "rt", newline="", encoding="utf-8-sig") as file:
+        rows = csv.DictReader(file, delimiter=separator)
+        if not {"sequence", "label"} <= set(rows.fieldnames or ()):
+            raise ValueError(f"{path} needs the columns 'sequence' and 'label', but has {rows.fieldnames}")
+        return [(row["sequence"].strip(), row["label"].strip()) for row in rows]
 
 
 def accuracy(prediction: Any) -> dict[str, float]:
@@ -38,7 +47,10 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
 def main(arguments: list[str] | None = None) -> dict[str, float]:
     args = parse(arguments)
     splits = read(args.train), read(args.test)
-    classes = {name: n for n, name in enumerate(sorted({label for rows in splits for _, label in rows}))}
+    names = {label for rows in splits for _, label in rows}
+    # Labels that are numbers sort as numbers, so that the label 10 is class 10 and not class 2.
+    order = int if all(map(str.isdecimal, names)) else str
+    classes = {name: n for n, name in enumerate(sorted(names, key=order))}
     # Trainer would remove the sequence from a dict, but leaves a tuple alone.
     train, test = ([(sequence, classes[label]) for sequence, label in rows] for rows in splits)
     tok = DNATokenizerFast.from_pretrained(args.model, raw_sequence=True)

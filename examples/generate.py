@@ -19,6 +19,8 @@ def continued(model: Any, tok: DNATokenizerFast, prompt: str, bases: int) -> str
     ids, special = encoded["input_ids"], encoded["special_tokens_mask"]
     while special and special.pop():  # a token that ends the text would tell the model that nothing follows
         ids.pop()
+    if not ids:
+        raise ValueError(f"the prompt {prompt!r} is too short to fill one token")
     allowed, inputs = tok.base_token_ids(), torch.tensor([ids], device=model.device)
     output = model.generate(
         inputs,

@@ -29,7 +29,7 @@ def log_probabilities(model: Any, inputs: Inputs) -> torch.Tensor:
 
 
 def likelihood(model: Any, tok: DNATokenizerFast, inputs: Inputs) -> torch.Tensor:
-    """For each row, the log-probability of every token given those before it."""
+    """Return, for each row, the log-probability of every token given those before it."""
     following = inputs["input_ids"][:, 1:].to(model.device)
     each = log_probabilities(model, inputs)[:, :-1].gather(2, following[..., None])[..., 0]
     return (each * (following != tok.pad_token_id)).sum(1).cpu()
@@ -38,7 +38,7 @@ def likelihood(model: Any, tok: DNATokenizerFast, inputs: Inputs) -> torch.Tenso
 def pseudo_likelihood(
     model: Any, tok: DNATokenizerFast, row: torch.Tensor, span: torch.Tensor, size: int
 ) -> float:
-    """The summed log-probability of a span's tokens, each masked in turn, `size` at a time."""
+    """Return the summed log-probability of a span's tokens, each masked in turn, `size` at a time."""
     row, total = row[row != tok.pad_token_id], 0.0
     for places in torch.arange(*span.tolist()).split(size) if span[1] > span[0] else ():
         copies, numbers = row.repeat(len(places), 1), torch.arange(len(places))
