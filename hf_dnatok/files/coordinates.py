@@ -1,5 +1,6 @@
 """What tables of intervals and of variants share: finding their columns, and reading positions."""
 
+import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -19,9 +20,13 @@ CONTIG = ("chrom", "chr", "chromosome", "contig", "seqname", "seqnames", "seqid"
 # Data frames write 100.0, and R writes 1e+05.
 # But a spreadsheet's 1.23457E+08 has lost digits, and 1.000 may be one or a thousand.
 _WHOLE = r"^[-+]?(\d{1,15}(\.00?)?|\d(\.\d{1,3})?e\+(0[4-9]|1[0-4]))$"
+_TO_TEXT = pc.CastOptions(
+    pa.large_string()
+)  # `Array.cast` makes these anew, for thrice the time of a short cast
 FARTHEST = 2**53  # A position must be below this, so that a float holds it exactly.
 
 
+@functools.lru_cache(1024)
 def plain_name(name: str) -> str:
     """Return a column's name in lower case and without punctuation."""
     return re.sub(r"[\W_]", "", name.lower())
@@ -30,8 +35,8 @@ def plain_name(name: str) -> str:
 def find_columns(header: Sequence[str], known: ColumnNames) -> dict[str, str]:
     """Map each role in `known` to its column in `header`, if any, by its exact or its plain name."""
     plain = {plain_name(name): name for name in reversed(header)} | {name: name for name in header}
-    found = {role: [plain[name] for name in names if name in plain] for role, names in known.items()}
-    return {role: names[0] for role, names in found.items() if names}
+    found = {role: next(filter(plain.__contains__, names), None) for role, names in known.items()}
+    return {role: plain[name] for role, name in found.items() if name is not None}
 
 
 def require_columns(
@@ -64,7 +69,7 @@ def as_text(values: Any) -> pa.LargeStringArray:
     try:
         if pa.types.is_nested(array.type):
             array = pc.binary_join(array.cast(pa.list_(text)), pa.scalar(",", text))
-        array = array if array.type == text else array.cast(text)
+        array = array if array.type == text else pc.call_function("cast", [array], _TO_TEXT)
     except pa.ArrowException as error:
         raise FormatError(f"expected a column of text or numbers, not of {array.type}") from error
     return array.fill_null("") if array.null_count else array
@@ -113,9 +118,14 @@ def numbers_or_nan(values: Any) -> np.ndarray:
 
 def whole_numbers(values: Any, what: str, place: Place) -> np.ndarray:
     """Convert a column of positions, given as numbers or text, to int64."""
-    numbers = numbers_or_nan(values)
+    cells = as_array(values)
+    if cells.type == pa.int64() and not cells.null_count:
+        numbers = cells.to_numpy().copy()
+        if not np.count_nonzero((numbers >= FARTHEST) | (numbers <= -FARTHEST)):
+            return numbers
+    numbers = numbers_or_nan(cells)
     for row in np.isnan(numbers).nonzero()[0]:
-        found = as_array(values)[row].as_py()
+        found = cells[row].as_py()
         raise FormatError(f"{place(row)}: {what} must be a whole number in plain digits, not {found!r}")
     return numbers.astype(np.int64)
 

@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from hf_dnatok.engines.cpu import CPU
 from hf_dnatok.files.batch import offsets_of, strings
 from hf_dnatok.files.coordinates import as_text
 from hf_dnatok.files.formats import format_suffix
@@ -120,7 +122,7 @@ class Contigs:
 
     def find_all(self, names: Any) -> NDArray:
         """Apply `find` to a list, array or column of names."""
-        encoded = as_text(names).dictionary_encode()
+        encoded = pc.call_function("dictionary_encode", [as_text(names)])
         numbers = np.array([self.find(name) for name in encoded.dictionary.to_pylist()], np.int64)
         return numbers.take(encoded.indices.to_numpy())
 
@@ -152,12 +154,11 @@ class Contigs:
         """Return the regions' bases, joined, and their offsets. Positions outside a contig give N."""
         offsets = np.zeros(len(starts) + 1, np.int64)
         (ends - starts).cumsum(out=offsets[1:])
-        if offsets.min() < 0:  # The sum has overflowed.
+        if np.count_nonzero(offsets < 0):  # The sum has overflowed.
             raise MemoryError("the regions are too long to hold")
-        # Arrow's pool reuses memory, where NumPy would pay for page faults on each call.
-        out = np.frombuffer(pa.allocate_buffer(offsets[-1]), np.uint8)
+        out = CPU.empty(int(offsets[-1]), np.uint8)
         places, lengths = offsets[:-1], self.lengths.take(contigs)
-        if ((starts < 0) | (ends > lengths)).any():
+        if np.count_nonzero((starts < 0) | (ends > lengths)):
             out.fill(ord("N"))
             places = places + (-starts).clip(0, ends - starts)
             starts, ends = starts.clip(0, lengths), ends.clip(0, lengths)

@@ -22,7 +22,7 @@ VARIANT_SCHEMA = pa.schema(
 EMPTY_ALLELE = "-"  # as in MAF
 UNCHANGED = "="  # in a protein's allele, the residue that the protein has there
 
-_NOT_BASE, _NOT_RESIDUE = np.ones((2, 256), bool)
+_NOT_BASE, _NOT_RESIDUE = np.ones((2, 256), bool)  # for each byte, whether a plain allele cannot hold it
 _NOT_BASE[list(b"ACGTUNacgtun")] = _NOT_RESIDUE[list((ascii_letters + UNCHANGED).encode())] = False
 # The alleles that a sound file may have besides plain sequence, by the name that the warning gives them.
 _KINDS = {
@@ -35,18 +35,13 @@ _KINDS = {
 _UNPLACED, _MALFORMED = "with no position", "malformed"
 
 
-def rows_with(flags: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """Return whether each row has a flagged byte."""
-    found = np.zeros(len(offsets) - 1, bool)
-    found[offsets.searchsorted(np.flatnonzero(flags), "right") - 1] = True
+def not_plain(alleles: tuple[np.ndarray, np.ndarray], protein: bool) -> np.ndarray:
+    """Return whether each allele is anything but one or more bases, or residues. They are `flat_bytes`."""
+    data, offsets = alleles
+    found = offsets[1:] == offsets[:-1]
+    if len(places := (_NOT_RESIDUE if protein else _NOT_BASE).take(data).nonzero()[0]):
+        found[offsets.searchsorted(places, "right") - 1] = True
     return found
-
-
-def not_plain(alleles: pa.LargeStringArray, protein: bool) -> np.ndarray:
-    """Return whether each allele is anything but one or more bases, or residues."""
-    data, offsets = flat_bytes(alleles)
-    flags = (_NOT_RESIDUE if protein else _NOT_BASE).take(data)
-    return rows_with(flags, offsets) | (offsets[1:] == offsets[:-1])
 
 
 def tidied(values: Any) -> pa.LargeStringArray:
@@ -92,7 +87,7 @@ class LeftOut:
         refs, alts = tidied(table["ref"]), tidied(table["alt"])
         positions, nameless = coordinates.numbers_or_nan(table["pos"]), among(names, [""])
         unplaced = ~(positions >= 0) | (nameless & (not block.protein))  # A mutant names no protein.
-        odd_refs, odd_alts = not_plain(refs, block.protein), not_plain(alts, block.protein)
+        odd_refs, odd_alts = (not_plain(flat_bytes(cells), block.protein) for cells in (refs, alts))
         if block.has_empty_alleles and (odd_refs | odd_alts).any():
             inserted = among(refs, [EMPTY_ALLELE])
             odd_refs, odd_alts = odd_refs & ~inserted, odd_alts & (inserted | ~among(alts, [EMPTY_ALLELE]))

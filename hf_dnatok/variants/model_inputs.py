@@ -1,7 +1,7 @@
 """`tokenize_variants`: the reference and alternate windows of variants, and the tokens that differ."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +18,7 @@ from hf_dnatok.hf.batch_encoding import batch_encoding
 from hf_dnatok.hf.calls import call_request, sequence_encoder
 from hf_dnatok.hf.tokenizer import DNATokenizerFast
 from hf_dnatok.hf.transformers_internals import warn_if_too_long
-from hf_dnatok.passes.outputs import ATTENTION, IDS
+from hf_dnatok.passes.outputs import ATTENTION, IDS, TYPES
 from hf_dnatok.passes.rows import Rows, from_ranges
 from hf_dnatok.runtime.jit import jit
 from hf_dnatok.variants.sites import read_sites, read_windows, valid_sites
@@ -52,6 +52,13 @@ class VariantBatch:
         return len(self.variants)
 
 
+class _Side(NamedTuple):
+    """The model's inputs for one allele of each variant, and the span of each row that is not padding."""
+
+    inputs: Arrays
+    spans: np.ndarray
+
+
 def _flip_rna(encoder: SequenceEncoder, rows: Rows, flags: np.ndarray) -> Rows:
     """Put the flagged rows on their other strand as RNA. The encoder would take one with no U for DNA."""
     letters = rows.text.copy()
@@ -61,24 +68,26 @@ def _flip_rna(encoder: SequenceEncoder, rows: Rows, flags: np.ndarray) -> Rows:
     return from_ranges(letters, rows.starts, rows.stops)
 
 
-def _encode(
-    tok: DNATokenizerFast, encoder: SequenceEncoder, rows: Rows, reverse: Any
-) -> tuple[Arrays, np.ndarray]:
-    """Return the model's inputs on the host, and the span of each row that is not padding."""
-    options = {"return_tensors": "np", "return_attention_mask": True, "reverse_complement": reverse}
-    request = call_request(tok, len(rows), padding=tok.pad_token is not None, **options)
+def _encode(tok: DNATokenizerFast, encoder: SequenceEncoder, rows: Rows, reverse: Any) -> list[_Side]:
+    """Encode the windows with REF and those with ALT in one call, and pad each half to its longest row."""
+    request = call_request(tok, len(rows), return_attention_mask=False, return_tensors="np")
+    request.flat, request.reverse = True, reverse
     result = encoder.encode(rows, request)
-    if not result.plan.rectangular:
-        raise ValueError(
-            "the rows differ in length, and the tokenizer has no pad token. Set tok.pad_token or, "
-            "for a vocabulary of single bases, give keep_length=True"
-        )
     warn_if_too_long(tok, result.plan.widest)
-    shape = (len(rows), result.plan.widest)
-    inputs = {key: np.asarray(result.data[key], np.int64).reshape(shape) for key in request.keys}
-    lengths = (inputs[ATTENTION] if ATTENTION in tok.model_input_names else inputs.pop(ATTENTION)).sum(1)
-    starts = (shape[1] - lengths) * request.shape.pad_left
-    return inputs, np.column_stack([starts, starts + lengths])
+    both, count, sides = result.flat_batch(), len(rows) // 2, []
+    pad_id = tok.pad_token_id
+    fills, left = {IDS: pad_id, TYPES: tok.pad_token_type_id}, tok.padding_side == "left"
+    for batch in (both.rows(0, count), both.rows(count)):
+        lengths = batch.lengths
+        width, spans = int(lengths.max(initial=0)), np.zeros((count, 2), np.int64)
+        if pad_id is None and batch.bounds[-1] < count * width:
+            raise ValueError(
+                "the rows differ in length, and the tokenizer has no pad token. Set tok.pad_token or, "
+                "for a vocabulary of single bases, give keep_length=True"
+            )
+        spans[:, 0], spans[:, 1] = (width - lengths, width) if left else (0, lengths)
+        sides.append(_Side(batch.padded(width, left, fills, ATTENTION in tok.model_input_names), spans))
+    return sides
 
 
 def tokenize_variants(
@@ -143,18 +152,18 @@ def tokenize_variants(
     if codons and ((sites.ends - sites.starts) % 3).any():
         raise ValueError("the tokenizer takes whole codons, so the size of a window must be a multiple of 3")
     sites, kept, skipped = valid_sites(sites, contigs, skip_invalid, protein, codons and not keep_length)
-    reverse = read_strands(reverse_complement, len(table))
-    reverse = reverse if isinstance(reverse, bool) else reverse[kept]
-    if protein and np.any(reverse):
-        raise ValueError("a protein has no reverse complement")
-
+    reverse = reverse_complement is not False and read_strands(reverse_complement, len(table))
     t_and_u = not protein and vocabulary.letters >= {"T", "U"}
-    *windows, rna = read_windows(sites, contigs, keep_length, protein, t_and_u)
-    if (flipped := rna & reverse).any():
-        windows, reverse = [_flip_rna(encoder, each, flipped) for each in windows], ~rna & reverse
-    (ref, ref_span), (alt, alt_span) = (_encode(tok, encoder, each, reverse) for each in windows)
-    masked = ref[IDS].copy()
-    narrow(masked, ref_span, alt[IDS], alt_span, tok.mask_token_id or 0)
+    windows, rna = read_windows(sites, contigs, keep_length, protein, t_and_u)
+    if reverse is not False:
+        reverse = np.full(len(table), reverse)[kept]
+        if protein and reverse.any():
+            raise ValueError("a protein has no reverse complement")
+        windows = _flip_rna(encoder, windows, np.tile(reverse & rna, 2))
+        reverse = read_strands(reverse & ~rna, len(rna), pair=True)
+    (ref, ref_span), (alt, alt_span) = _encode(tok, encoder, windows, reverse)
+    masked, mask_id = ref[IDS].copy(), tok.mask_token_id
+    _narrow(masked, ref_span, alt[IDS], alt_span, mask_id or 0)
     device = tok.device if return_tensors == "pt" else "cpu"
 
     def encoding(inputs: Arrays) -> BatchEncoding:
@@ -163,13 +172,15 @@ def tokenize_variants(
 
     ref_span, alt_span = convert([ref_span, alt_span], return_tensors, device)
     rows = table.filter(kept) if skipped else table
-    with_mask = None if tok.mask_token is None else encoding(ref | {IDS: masked})
+    with_mask = None if mask_id is None else encoding(ref | {IDS: masked})
     return VariantBatch(encoding(ref), encoding(alt), ref_span, alt_span, rows, skipped, with_mask)
 
 
 @jit
-def narrow(ref: np.ndarray, ref_spans: np.ndarray, alt: np.ndarray, alt_spans: np.ndarray, mask: int) -> None:
-    """Take from each pair of spans their common prefix and then their common suffix, and mask `ref`'s."""
+def _narrow(
+    ref: np.ndarray, ref_spans: np.ndarray, alt: np.ndarray, alt_spans: np.ndarray, mask: int
+) -> None:
+    """Narrow each pair of spans by their common prefix and then suffix, and mask that of `ref`."""
     for row in range(len(ref)):
         r, r_end, a, a_end = ref_spans[row, 0], ref_spans[row, 1], alt_spans[row, 0], alt_spans[row, 1]
         while r < r_end and a < a_end and ref[row, r] == alt[row, a]:

@@ -88,7 +88,7 @@ def _mutant(text: str) -> tuple[int, str, str]:
 def variant_columns(table: pa.Table, roles: Roles) -> dict[str, Any]:
     """Return the `chrom`, `pos`, `id`, `ref` and `alt` of a table. One that it lacks is null."""
     absent = pa.nulls(len(table), pa.large_string())
-    own = {role: table[roles[role]] if role in roles else absent for role in _USUAL_NAMES}
+    own = {role: table.column(roles[role]) if role in roles else absent for role in _USUAL_NAMES}
     if "mutant" in roles:
         mutants = list(map(_mutant, trimmed(table[roles["mutant"]]).to_pylist()))
         for index, role in enumerate(("pos", "ref", "alt")):
