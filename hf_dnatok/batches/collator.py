@@ -47,16 +47,16 @@ _SHARES = (
     "repeat_probability",
 )
 _LEAST = {"max_length": 1, "pad_to_multiple_of": 1, "span": 1, "position_ids_start": 0, "rank": 0}
-_MOST = 2**31 - 1  # for those options. A larger `model_max_length` means that there is none.
+_MOST = 2**31 - 1  # the limit of the options in `_LEAST`. A `model_max_length` above it means no limit.
 
 
 class _Rows(NamedTuple):
     """A batch before it has its targets and padding."""
 
     tokens: FlatBatch
-    keys: Array  # of each row's draws
-    width: int = 0  # that the rows were already padded to
-    bases: FlatBatch | None = None  # what there is for each base, with pooling="none"
+    keys: Array  # the seed of each row's random numbers, or None if none is needed
+    width: int = 0  # if the items came padded, the width that they had
+    bases: FlatBatch | None = None  # with pooling="none", the columns that have a value for each base
 
 
 @dataclass(eq=False)
@@ -90,7 +90,7 @@ class DNACollator:
             classes come from the middle base unless a short feature would vanish. "none" leaves them as they
             are, and adds `base_to_token`.
         vector_labels: What a vector for a whole row is: "bins" along the sequence, which flip with it;
-            "multi_hot", which become floats; or "classes". By default a vector of 0 and 1 is multi-hot.
+            "multi_hot", which become floats; or "classes". By default, integers must be multi-hot.
         mlm_probability: The chance that a token is chosen to be predicted.
         mask_replace_prob: The share of the chosen tokens that become the mask token.
         random_replace_prob: The share of them that become a random token.
@@ -141,7 +141,7 @@ class DNACollator:
     position_ids_start: int = 0
     seed: int | None = None
     rank: int | None = None
-    # What the process that sent it to a spawned worker knew, since that is in no group and has no Trainer.
+    # A spawned worker has no process group and no Trainer, so pickling records the parent's.
     _pickled_rank = None
     _pickled_use = TrainerUse()
 
@@ -170,10 +170,8 @@ class DNACollator:
             raise ValueError(f"pooling is for the items' own labels, which task={self.task!r} ignores")
         if self.pack and self.task != "causal":
             raise ValueError(f'pack=True is for task="causal", not {self.task!r}')
-        if (
-            sequence_encoder(self.tokenizer, self.kmers, self.molecule).vocabulary.protein
-            and self.reverse_complement
-        ):
+        encoder = sequence_encoder(self.tokenizer, self.kmers, self.molecule)
+        if encoder.vocabulary.protein and self.reverse_complement:
             raise ValueError(NO_PROTEIN_FLIP)
         if self.task == "mlm":
             self._mask_id()
@@ -183,10 +181,8 @@ class DNACollator:
         return vars(self) | {name: value for name, value in known.items() if value is not None}
 
     def __call__(self, items: Any) -> BatchEncoding:
-        items, encoder = (
-            Items(items, self.column),
-            sequence_encoder(self.tokenizer, self.kmers, self.molecule),
-        )
+        items = Items(items, self.column)
+        encoder = sequence_encoder(self.tokenizer, self.kmers, self.molecule)
         rows = self._read(items, encoder) if items.tokenized else self._tokenize(items, encoder)
         batch = rows.tokens
         tags = self._find_tags(batch, encoder) if self.task or self.reverse_complement else None
@@ -196,10 +192,8 @@ class DNACollator:
             self._lighten_repeats(batch, rows.keys)
         data = self._pack(batch) if self.pack else self._pad(rows)
         if self.return_tensors == "pt":
-            convert = torch_module().from_numpy
-            data = {
-                key: convert(value) if type(value) is np.ndarray else value for key, value in data.items()
-            }
+            tensor = torch_module().from_numpy
+            data |= {key: tensor(value) for key, value in data.items() if type(value) is np.ndarray}
         return batch_encoding(data)
 
     def _tokenize(self, items: Items, encoder: SequenceEncoder) -> _Rows:
@@ -210,7 +204,9 @@ class DNACollator:
         request.tensors, request.flat = "np", True
         if self.reverse_complement and (reverse := draws.strands(keys, self.reverse_complement)).any():
             request.reverse = reverse
-        labels = None if self.task else items.labels(sequences, self._label_options(), request.reverse)
+        options = self._label_options()
+        labels = None if self.task else items.labels(sequences, options)
+        options.flip_bins(labels, request.reverse)
         unpooled = self.pooling == UNPOOLED
         request.keys += (BASE_TO_TOKEN,) * unpooled
         if isinstance(labels, FlatColumn):
@@ -225,44 +221,36 @@ class DNACollator:
         return _Rows(batch, keys, bases=bases)
 
     def _read(self, items: Items, encoder: SequenceEncoder) -> _Rows:
-        """Take rows of ids through the steps of `_tokenize`."""
+        """Read rows that already have ids, and flip and truncate them as `_tokenize` would."""
         if self.pooling:
             raise ValueError("pooling needs sequence, and these rows have ids: name a column with column=")
-        tokenizer, batch = self.tokenizer, token_rows.read_ids(items, encoder.vocab_size)
-        if TYPES in items.keys:
-            batch.add(TYPES, flatten(items.get(TYPES), TYPES))
-        elif self._wants(TYPES):
-            batch.per_token[TYPES] = np.zeros(batch.bounds[-1], np.int64)
-        if self._needs_soft_mask:
-            if SOFT_MASK not in items.keys:
-                raise ValueError(
-                    f"repeat_probability and repeat_weight need tokenized rows to have a column {SOFT_MASK!r}"
-                    f", which encode --soft-mask and return_soft_mask=True add. {KEEP_COLUMNS}"
-                )
-            batch.add(SOFT_MASK, flatten(items.get(SOFT_MASK), SOFT_MASK))
-        if ATTENTION in items.keys:
-            batch.add(ATTENTION, flatten(items.get(ATTENTION), ATTENTION))
-        unpadded = token_rows.without_padding(batch, tokenizer)
-        real = FlatBatch({IDS: batch.per_token[IDS]}, batch.bounds)
-        if unpadded is not None:
-            real.keep(unpadded)
-        keys = self._keys(FlatColumn(real.per_token[IDS], real.bounds), len(batch))
-        reverse = draws.strands(keys, self.reverse_complement) if self.reverse_complement else False
-        labels = None if self.task else items.labels(batch.lengths, self._label_options(), reverse)
+        batch = token_rows.read_ids(items, encoder.vocab_size)
+        if self._needs_soft_mask and SOFT_MASK not in items.keys:
+            raise ValueError(
+                f"repeat_probability and repeat_weight need tokenized rows to have a column {SOFT_MASK!r}, "
+                f"which encode --soft-mask and return_soft_mask=True add. {KEEP_COLUMNS}"
+            )
+        for key in (TYPES, *[SOFT_MASK] * self._needs_soft_mask, ATTENTION):
+            if key in items.keys:
+                batch.add(key, flatten(items.get(key), key))
+            elif key == TYPES and self._wants(TYPES):
+                batch.per_token[TYPES] = np.zeros(batch.bounds[-1], np.int8)
+        options = self._label_options()
+        labels = None if self.task else items.labels(batch.lengths, options)
         if isinstance(labels, FlatColumn):
             batch.add(LABELS, labels)
         elif labels is not None:
             batch.per_row[LABELS] = labels
-        width, limit = 0, self._truncated_to(encoder)
-        if unpadded is not None:
-            width = int(batch.lengths.max())
-            batch.keep(unpadded)
+        width, limit = token_rows.strip_padding(batch, self.tokenizer), self._truncated_to(encoder)
+        keys = self._keys(FlatColumn(batch.per_token[IDS], batch.bounds), len(batch))
         too_long = limit and batch.lengths.max() > limit
         if self.reverse_complement or too_long:
-            spans = token_rows.content_spans(batch, encoder, tokenizer.eos_token_id)
+            spans = token_rows.content_spans(batch, encoder, self.tokenizer.eos_token_id)
             if self.reverse_complement:
                 self._find_tags(batch, encoder)  # before truncation can cut them off
+                reverse = draws.strands(keys, self.reverse_complement)
                 token_rows.flip(batch, spans, encoder, reverse)
+                options.flip_bins(labels, reverse)
             if too_long:
                 token_rows.truncate(batch, spans, self._request(len(batch), encoder).shape)
         for key in (ATTENTION, TYPES):
@@ -402,7 +390,7 @@ class DNACollator:
         fills, left = {}, False
         if lengths.min() < width:
             fills = {IDS: self._pad_id(), TYPES: tokenizer.pad_token_type_id, LABELS: IGNORED}
-            # A stand-in for the pad token goes on the right, where no token of a causal model sees it.
+            # With no pad token, another id fills in. It goes on the right, unseen by a causal model.
             left = (self.padding_side or tokenizer.padding_side) == "left" and tokenizer.pad_token is not None
         data = batch.padded(width, left, fills, self._wants(ATTENTION))
         if bases is not None:

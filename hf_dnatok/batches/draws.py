@@ -1,4 +1,4 @@
-"""The key of each row of a batch, from which its strand and its mask are drawn."""
+"""The key of each row of a batch: the seed from which its strand and its mask are drawn."""
 
 import itertools
 import os

@@ -47,6 +47,12 @@ class LabelOptions:
         """Whether the labels are one for each base, or None if they must show it."""
         return True if self.pooling else False if self.vector_labels else self.base_labels
 
+    def flip_bins(self, labels: Any, reverse: Array) -> None:
+        """Reverse, in place, the labels of the rows that `reverse` marks, if they are bins."""
+        if self.vector_labels == _BINS and labels is not None:
+            flipped = np.full(len(labels), reverse)
+            labels[flipped] = labels[flipped, ::-1]
+
     def require_whole_rows(self, truncated: Any) -> None:
         """Raise if the labels are bins, and rows may be cut short."""
         if truncated and self.vector_labels == _BINS:
@@ -108,12 +114,10 @@ class Items:
             name = sequence_column(list(map(str, self.keys)), self._column, f"{KEEP_COLUMNS}. ")
         return read_rows(self.get(name))[0]
 
-    def labels(
-        self, rows: Texts | Array, options: LabelOptions, reverse: Array = False
-    ) -> FlatColumn | Array:
+    def labels(self, rows: Texts | Array, options: LabelOptions) -> FlatColumn | Array:
         """Return the labels: flat if there is one for each base or token, else stacked, or None.
 
-        `rows` is the sequences, or the number of tokens in each row. Bins flip where `reverse` says.
+        `rows` is the sequences, or the number of tokens in each row.
         """
         labels = next((found for key in LABEL_COLUMNS if (found := self.get(key)) is not None), None)
         if labels is None or all(label is None for label in labels):  # as in a test split
@@ -124,16 +128,21 @@ class Items:
         stacked, kind = _stacked(labels), options.vector_labels
         if kind and stacked.ndim < 2:
             raise ValueError(f"with vector_labels={kind!r}, each row needs a vector as its labels")
-        if kind == _BINS:
-            flipped = np.broadcast_to(reverse, len(stacked))
-            stacked[flipped] = stacked[flipped, ::-1]
-        elif kind == _MULTI_HOT or (not kind and _is_multi_hot(stacked)):
-            return stacked.astype(np.float32)  # given integers, transformers takes each row for one class
-        return stacked
+        if kind is None and stacked.dtype == np.int64 and stacked.ndim == 2 and stacked.shape[1] > 1:
+            _require_multi_hot(stacked)
+            kind = _MULTI_HOT
+        # Given integers, transformers would take each row for one class.
+        return stacked.astype(np.float32) if kind == _MULTI_HOT else stacked
 
 
-def _is_multi_hot(labels: Array) -> bool:
-    return labels.ndim == 2 and labels.shape[1] > 1 and bool(((labels == 0) | (labels == 1)).all())
+def _require_multi_hot(labels: Array) -> None:
+    """Raise unless all labels are 0 or 1. Leaving others as integers would make the type vary by batch."""
+    for row, column in np.argwhere((labels != 0) & (labels != 1))[:1]:
+        raise ValueError(
+            f"row {row} has {labels[row, column]} in its vector of labels, so it is unclear what they are. "
+            'Pass vector_labels="classes" to keep integers, "multi_hot" to make them floats, or "bins" if '
+            "they lie along the sequence"
+        )
 
 
 def _is_labelled(item: Any) -> bool:
@@ -167,8 +176,8 @@ def _sizes(rows: Any) -> Array:
     """Return the length of each row's labels, or -1 for a scalar."""
     if _are_scalars(rows):
         return np.full(len(rows), -1)
-    if set(map(type, rows)) == {np.ndarray}:
-        return np.array([len(row) if row.ndim else -1 for row in rows])
+    if set(map(type, rows)) == {np.ndarray} and all(row.ndim for row in rows):
+        return np.array(list(map(len, rows)))
     sized = (hasattr(row, "__len__") and getattr(row, "ndim", 1) and not isinstance(row, str) for row in rows)
     return np.array([len(row) if has else -1 for row, has in zip(rows, sized, strict=True)], np.int64)
 

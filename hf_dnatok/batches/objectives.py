@@ -22,7 +22,7 @@ from hf_dnatok.kernels.masking import (
 )
 
 _RARE_AMINO_ACIDS = "UO"
-_WORK_PER_TOKEN = 3  # masking a token takes as long as scanning this many bytes
+_WORK_PER_TOKEN = 1  # masking a token takes about as long as scanning this many bytes
 
 _targets: "weakref.WeakKeyDictionary[SequenceEncoder, Targets]" = weakref.WeakKeyDictionary()
 
@@ -98,4 +98,6 @@ def mask(
 def drop_repeats(labels: Array, bounds: Array, shares: Array, kept: float, keys: Array) -> None:
     """Keep each label of a lower-case token with the chance `kept`, in place. `shares` are of lower case."""
     shares = np.require(shares, np.float32, ["C", "W"])
-    CPU.run(thin_repeats, len(keys), _WORK_PER_TOKEN * len(labels), bounds, keys, shares, 1.0 - kept, labels)
+    CPU.run(
+        thin_repeats, len(keys), 3 * _WORK_PER_TOKEN * len(labels), bounds, keys, shares, 1.0 - kept, labels
+    )

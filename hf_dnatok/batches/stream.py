@@ -83,7 +83,8 @@ def stream(
             return tokenizer(rows, **options)
         items, encoder = Items(rows, column), sequence_encoder(tokenizer, kmers, molecule)
         texts = strings_of(items.sequences())
-        labels = items.labels(texts, label_options, read_strands(options.get(REVERSE, False), len(texts)))
+        labels = items.labels(texts, label_options)
+        label_options.flip_bins(labels, read_strands(options.get(REVERSE, False), len(texts)))
         per_base = {LABELS: labels} if isinstance(labels, FlatColumn) else None
         batch = call_on_sequence(tokenizer, encoder, texts, dict(options), labels=per_base, pooling=pooling)
         samples = np.asarray(to_numpy(batch.get(SAMPLES, range(len(rows)))))

@@ -30,8 +30,8 @@ def read_ids(items: Items, vocab_size: int) -> FlatBatch:
     return FlatBatch({IDS: ids.astype(np.int32)}, bounds)
 
 
-def without_padding(batch: FlatBatch, tokenizer: Any) -> Array:
-    """Return which tokens are not padding at a row's ends, or None if there is no padding.
+def strip_padding(batch: FlatBatch, tokenizer: Any) -> int:
+    """Remove the padding at the ends of the rows. Return the width that they had, or 0 if there was none.
 
     Padding shows in the attention mask, or else as a pad token that has no other role.
     """
@@ -40,12 +40,13 @@ def without_padding(batch: FlatBatch, tokenizer: Any) -> Array:
     elif [*tokenizer.special_tokens_map.values()].count(tokenizer.pad_token) == 1:
         real = batch.per_token[IDS] != tokenizer.pad_token_id
     else:
-        return None
+        return 0
     if real.all():
-        return None
+        return 0
     lengths, seen = batch.lengths, np.concatenate([[0], real.cumsum()])
     at_start, at_end = (np.repeat(seen[edges], lengths) for edges in (batch.bounds[:-1], batch.bounds[1:]))
-    return (seen[1:] > at_start) & (seen[:-1] < at_end)
+    batch.keep((seen[1:] > at_start) & (seen[:-1] < at_end))  # from each row's first real token to its last
+    return int(lengths.max())
 
 
 def _partners(batch: FlatBatch, template: Template) -> Iterator[tuple[int, list[int]]]:
@@ -64,9 +65,7 @@ def _partners(batch: FlatBatch, template: Template) -> Iterator[tuple[int, list[
         start, stop = bounds[row : row + 2].tolist()
         places = np.r_[start : start + before, seam : seam + between, stop - after : stop]
         # A row with more of these tokens holds several sequences, as a packed one does.
-        if (ids[places] == specials).all() and (ids[start:stop, None] == specials).any(1).sum() == len(
-            places
-        ):
+        if (ids[places] == specials).all() and np.isin(ids[start:stop], specials).sum() == len(places):
             yield row, [start + before, seam, seam + between, stop - after]
 
 

@@ -15,6 +15,8 @@ from hf_dnatok.passes.outputs import ATTENTION, IDS
 from hf_dnatok.runtime.gate import LISTS
 from hf_dnatok.runtime.jit import allocating, c_function
 
+_PADDED_TYPES = frozenset(map(np.dtype, (np.int8, np.int32, np.int64, np.float32)))  # compiled ahead of time
+
 
 class FlatColumn(NamedTuple):
     """One key of a batch. Row `r` is `values[bounds[r]:bounds[r + 1]]`."""
@@ -67,29 +69,62 @@ class FlatBatch:
 
         Padding has the key's value in `fills`, or 0. `with_mask` adds an attention mask if there is none.
         """
-        shape, filled = (len(self), width), None
-        if self.bounds[-1] < len(self) * width:
-            columns = np.arange(width, dtype=np.int32)
-            filled = (columns[::-1].copy() if left else columns) < self.lengths.astype(np.int32)[:, None]
-        matrices = {}
-        for key, values in self.per_token.items():
-            if filled is None:
-                matrices[key] = widened(values).reshape(shape + values.shape[1:])
-            else:
-                matrices[key] = _pooled(
-                    shape + values.shape[1:], widened(values[:0]).dtype, fills.get(key, 0)
-                )
-                matrices[key][filled] = values
+        starts, lengths, full = self.bounds[:-1], self.lengths, self.bounds[-1] == len(self) * width
+        matrices = {
+            key: widened(values).reshape(len(self), width, *values.shape[1:])
+            if full
+            else _pad(values, starts, lengths, width, left, fills.get(key, 0))
+            for key, values in self.per_token.items()
+        }
         if with_mask and ATTENTION not in matrices:
-            matrices[ATTENTION] = _pooled(shape, np.int64, 1 if filled is None else filled)
+            matrices[ATTENTION] = _pad(np.ones(width, np.int8), starts * 0, lengths, width, left, 0)
         return matrices | self.per_row
 
 
-def _pooled(shape: tuple[int, ...], dtype: Any, value: Any) -> Array:
-    """Return `np.full` in memory from the engine's pool, which costs no page faults."""
-    array = CPU.empty(math.prod(shape), dtype).reshape(shape)
-    array[...] = value
-    return array
+def _pad_rows(
+    first: int,
+    last: int,
+    thread: int,
+    values: Array,
+    starts: Array,
+    lengths: Array,
+    left: bool,
+    fill: Any,
+    out: Array,
+) -> None:
+    """Copy each row of `values` to one side of a row of `out`, and fill the rest. An item is a row."""
+    for row in range(first, last):
+        source, spare = values[starts[row] : starts[row] + lengths[row]], out.shape[1] - lengths[row]
+        target = out[row, spare:] if left else out[row]
+        padding = out[row, :spare] if left else out[row, lengths[row] :]
+        for i in range(len(source)):
+            target[i] = source[i]
+        for i in range(len(padding)):
+            padding[i] = fill
+
+
+def _pad(values: Array, starts: Array, lengths: Array, width: int, left: bool, fill: Any) -> Array:
+    """Return ranges of `values` as the rows of an int64 or float32 matrix. A value may be a vector."""
+    values = values if values.dtype in _PADDED_TYPES else widened(values)
+    out = _empty((len(starts), width, *values.shape[1:]), _wide_type(values))
+    if (size := math.prod(values.shape[1:])) != 1:
+        starts, lengths = starts * size, lengths * size
+    cells = out.reshape(len(out), width * size)
+    arguments = values.ravel(), starts, lengths, bool(left), int(fill), cells
+    if LISTS.open or LISTS.ready(out.size, len(out)):
+        CPU.run(_pad_rows, len(out), out.size // 2, *arguments)
+    else:  # it is not compiled yet
+        _pad_rows(0, len(out), 0, *arguments)
+    return out
+
+
+def _empty(shape: tuple[int, ...], dtype: Any) -> Array:
+    """Return `np.empty` in memory from the engine's pool, which costs no page faults."""
+    return CPU.empty(math.prod(shape), dtype).reshape(shape)
+
+
+def _wide_type(values: Array) -> Any:
+    return np.float32 if values.dtype.kind == "f" else np.int64
 
 
 def rounded_up(width: int, multiple: int | None) -> int:
@@ -133,8 +168,7 @@ def to_numpy(values: Any) -> Any:
 def _joined(rows: Sequence[Array], dtype: Any) -> FlatColumn:
     bounds = [0, *itertools.accumulate(map(len, rows))]
     filled = list(filter(len, rows)) or [np.zeros(0)]
-    shape = (bounds[-1], *filled[0].shape[1:])
-    values = CPU.empty(math.prod(shape), dtype).reshape(shape)
+    values = _empty((bounds[-1], *filled[0].shape[1:]), dtype)
     return FlatColumn(np.concatenate(filled, out=values, casting="unsafe"), np.array(bounds))
 
 
@@ -143,14 +177,14 @@ def _join_vectors(rows: Sequence[Any], narrow: bool) -> FlatColumn:
     kinds: set[Any] = {(v.ndim, v.dtype) if isinstance(v, np.ndarray) else (0, None) for v in vectors}
     if not all(ndim == 1 and dtype.kind in "iu" for ndim, dtype in kinds):
         raise Unsupported("not rows of integers")
-    wide = not narrow or any(dtype.itemsize > 1 for _, dtype in kinds)
-    return _joined(vectors, np.int64 if wide else np.int16)
+    dtype = np.result_type(np.int8, *(dtype for _, dtype in kinds))
+    return _joined(vectors, dtype if narrow and dtype.itemsize <= 2 else np.int64)
 
 
 def flatten_integers(rows: Any, *, narrow: bool = False) -> FlatColumn:
     """Join a matrix, or lists or vectors of integers, as int64. Anything else raises `Unsupported`.
 
-    With `narrow`, vectors of single bytes give int16.
+    With `narrow`, vectors that fit int8 or int16 are joined in that type.
     """
     rows = to_numpy(rows)
     if isinstance(rows, np.ndarray) and rows.ndim == 2 and rows.dtype.kind in "iu":
@@ -179,8 +213,11 @@ def as_numbers(value: Any, row: int, key: str) -> Array:
 
 def widened(values: Array) -> Array:
     """Return `values` as int64 or float32, the types that torch's embeddings and losses take."""
-    dtype = np.float32 if values.dtype.kind == "f" else np.int64
-    return values if values.dtype == dtype else _pooled(values.shape, dtype, values)
+    if values.dtype == (dtype := _wide_type(values)):
+        return values
+    wide = _empty(values.shape, dtype)
+    wide[...] = values
+    return wide
 
 
 def flatten(rows: Any, key: str, *, narrow: bool = False) -> FlatColumn:

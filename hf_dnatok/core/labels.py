@@ -15,6 +15,7 @@ from hf_dnatok.runtime.jit import inlined, jit
 LABELS = "labels"
 MIDDLE, MAX, MEAN, UNPOOLED = "middle", "max", "mean", "none"
 POOLINGS = (None, MIDDLE, MAX, MEAN, UNPOOLED)
+_WORK_PER_TOKEN = 4  # labelling a token takes about as long as scanning this many bytes
 _STRETCH = 32  # labels that are searched at once for the end of a run
 
 
@@ -58,31 +59,38 @@ def _locate(edges: Array, batch: FlatBatch, reverse: Array, overlapping: bool) -
     origins, stops, steps = edges[samples], edges[1:][samples], np.ones(len(samples), np.int64)
     sizes = stops - origins
     if reverse is not False:
-        flipped = np.broadcast_to(reverse, len(edges) - 1)[samples]
+        flipped = np.full(len(edges) - 1, reverse)[samples]
         origins[flipped], steps[flipped] = stops[flipped] - 1, -1
     return _Tokens(batch.bounds, origins, steps, sizes, offsets, owned)
 
 
-@jit
-def _pick_middles(values: Array, tokens: _Tokens, labels: Array) -> bool:
-    """Write the label of each token's middle base. Return whether any token has other bases."""
-    (bounds, origins, steps, sizes, offsets, _), longer = tokens, False
-    for row, origin in enumerate(origins):
-        step, size = steps[row], sizes[row]
-        for cell in range(bounds[row], bounds[row + 1]):
-            start, end = offsets[ix(cell), 0], offsets[ix(cell), 1]
-            middle = origin + step * ((start + end - 1) >> 1)
-            labels[ix(cell)] = values[ix(middle)] if start < end <= size else IGNORED
-            longer |= end - start > 1
+@inlined
+def _middle(offsets: Array, cell: int) -> int:
+    """Return a token's middle base, or of two the first."""
+    return (offsets[ix(cell), 0] + offsets[ix(cell), 1] - 1) >> 1
+
+
+@inlined
+def _pick_middles(values: Array, tokens: _Tokens, row: int, labels: Array) -> bool:
+    """Give each token of a row the label of its middle base. Return whether any token has other bases."""
+    origin, step, size, longer = tokens.origins[row], tokens.steps[row], tokens.sizes[row], False
+    for cell in range(tokens.bounds[row], tokens.bounds[row + 1]):
+        start, end = tokens.offsets[ix(cell), 0], tokens.offsets[ix(cell), 1]
+        middle = origin + step * _middle(tokens.offsets, cell)
+        labels[ix(cell)] = values[ix(middle)] if start < end <= size else IGNORED
+        longer |= end - start > 1
     return longer
 
 
-@jit
-def _pool(values: Array, tokens: _Tokens, mean: bool, labels: Array) -> None:
+def _pool(
+    first: int, last: int, thread: int, values: Array, tokens: _Tokens, mean: bool, labels: Array
+) -> None:
     """Write the mean or the maximum of the labels of each token's bases, leaving out those that are -100."""
     bounds, origins, steps, sizes, _, owned = tokens
-    for row, origin in enumerate(origins):
-        step, size = steps[row], sizes[row]
+    for row in range(first, last):
+        if not _pick_middles(values, tokens, row, labels):  # each token is one base, and has its label
+            continue
+        origin, step, size = origins[row], steps[row], sizes[row]
         for cell in range(bounds[row], bounds[row + 1]):
             pooled, count = 0.0 if mean else -np.inf, 0
             for base in range(owned[ix(cell), 0], min(owned[ix(cell), 1], size)):
@@ -107,66 +115,89 @@ def _end_of_run(values: Array, origin: int, step: int, start: int, stop: int) ->
     return end
 
 
-@jit
-def _keep_features(values: Array, tokens: _Tokens, counting: bool, labels: Array) -> int:
-    """Give each feature that holds no token's middle base the free token that it overlaps most.
+@inlined
+def _is_free(label: int) -> bool:
+    """Return whether a label is no feature's."""
+    return (label == 0) | (label == IGNORED)
 
-    A feature is a run of one class other than 0. Return how many found no free token. Without `counting`,
-    the search skips to the free tokens, and that number is too low.
+
+@inlined
+def _claim_token(kind: int, start: int, end: int, left: int, right: int, owned: Array, labels: Array) -> bool:
+    """Give a feature whichever of the tokens `left` and `right` is free and overlaps it more.
+
+    Return whether it is crowded out: it overlaps a token, but no free one.
     """
-    bounds, origins, steps, sizes, offsets, owned = tokens
-    crowded = 0
-    for row, origin in enumerate(origins):
-        cell, last, step = bounds[row], bounds[row + 1], steps[row]
-        while cell < last and owned[cell, 0] == owned[cell, 1]:
-            cell += 1
-        while cell < last and owned[last - 1, 0] == owned[last - 1, 1]:
-            last -= 1
-        if cell == last:
+    best, most, touched = -1, 0, False
+    for cell in (left, right):
+        overlap = min(end, owned[ix(cell), 1]) - max(start, owned[ix(cell), 0])
+        touched |= overlap > 0
+        if overlap > most and _is_free(labels[ix(cell)]):
+            best, most = cell, overlap
+    if best >= 0:
+        labels[ix(best)] = kind
+    return touched and best < 0
+
+
+@inlined
+def _keep_features(values: Array, tokens: _Tokens, row: int, counting: bool, labels: Array) -> int:
+    """Give a token to each feature of a row that holds no token's middle base. Return how many got none.
+
+    A feature is a run of one class other than 0. Such a one lies between the middles of two neighbouring
+    tokens, or beyond that of the first or last. Without `counting`, the bases between two tokens that both
+    have a class are not searched, so the number is too low.
+    """
+    origin, step, offsets, owned = tokens.origins[row], tokens.steps[row], tokens.offsets, tokens.owned
+    first, last = tokens.bounds[row], tokens.bounds[row + 1] - 1
+    while first < last and owned[first, 0] == owned[first, 1]:  # special tokens and padding
+        first += 1
+    while first < last and owned[last, 0] == owned[last, 1]:
+        last -= 1
+    # `end` is where the last run that was found ends, and `passed` is the middle base of the token `left`.
+    left, end, stop = first, owned[first, 0], min(owned[last, 1], tokens.sizes[row])
+    passed, crowded = end - 1, 0
+    for cell in range(first, last + 2):
+        right = min(cell, last)
+        if offsets[ix(right), 0] == offsets[ix(right), 1]:  # a token with no bases
             continue
-        end, stop = owned[cell, 0], min(owned[last - 1, 1], sizes[row])
-        while end < stop:
-            while not counting and cell < last - 1 and labels[cell] not in (0, IGNORED):
-                cell += 1
-            if not counting and end < owned[cell, 0] < stop:
-                # Go to the run that this token starts in, which matters back to the last middle base.
-                floor, end = max(end, (offsets[cell - 1, 0] + offsets[cell - 1, 1] - 1) >> 1), owned[cell, 0]
-                while (
-                    end > floor and values[ix(origin + step * (end - 1))] == values[ix(origin + step * end)]
-                ):
-                    end -= 1
-                cell -= 1
-            start, kind = end, values[ix(origin + step * end)]
-            end = _end_of_run(values, origin, step, start, stop)
-            if kind in (0, IGNORED):
-                continue
-            while owned[ix(cell), 1] <= start:
-                cell += 1
-            best, most, touched = -1, 0, False
-            for other in range(cell, last):
-                overlap = min(end, owned[other, 1]) - max(start, owned[other, 0])
-                if owned[other, 0] >= end:
-                    break
-                if overlap > 0 and start <= (offsets[other, 0] + offsets[other, 1] - 1) >> 1 < end:
-                    best, touched = -1, False
-                    break
-                touched |= overlap > 0
-                if overlap > most and labels[other] in (0, IGNORED):
-                    best, most = other, overlap
-            if best >= 0:
-                labels[best] = kind
-            crowded += touched and best < 0
+        middle = min(_middle(offsets, right), stop) if cell <= last else stop
+        if end < middle and (counting or _is_free(labels[ix(left)]) | _is_free(labels[ix(right)])):
+            if end <= passed:
+                end = _end_of_run(values, origin, step, passed, stop)
+            while end < middle:
+                start, kind = end, values[ix(origin + step * end)]
+                end = _end_of_run(values, origin, step, start, stop)
+                if end <= middle and not _is_free(kind):
+                    crowded += _claim_token(kind, start, end, left, right, owned, labels)
+        left, passed = right, middle
     return crowded
+
+
+def _classify(
+    first: int,
+    last: int,
+    thread: int,
+    values: Array,
+    tokens: _Tokens,
+    keep_features: bool,
+    counting: bool,
+    labels: Array,
+    crowded: Array,
+) -> None:
+    """Write the label of each token's middle base, or of a feature that needs the token. An item is a row."""
+    for row in range(first, last):
+        if _pick_middles(values, tokens, row, labels) and keep_features:
+            crowded[row] = _keep_features(values, tokens, row, counting, labels)
 
 
 def _one_track(values: Array, tokens: _Tokens, pooling: str | None, counting: bool) -> tuple[Array, int]:
     values = np.require(values, None, ["C", "W"])  # or Numba would compile again
-    labels = CPU.empty(len(tokens.offsets), values.dtype)
-    if _pick_middles(values, tokens, labels) and pooling != MIDDLE:
-        if not pooling:
-            return labels, _keep_features(values, tokens, counting, labels)
-        _pool(values, tokens, pooling == MEAN, labels)
-    return labels, 0
+    labels, crowded = CPU.empty(len(tokens.offsets), values.dtype), np.zeros(len(tokens.sizes), np.int64)
+    rows, work = len(crowded), _WORK_PER_TOKEN * len(labels)
+    if pooling in (MAX, MEAN):
+        CPU.run(_pool, rows, work, values, tokens, pooling == MEAN, labels)
+    else:
+        CPU.run(_classify, rows, work, values, tokens, not pooling, counting, labels, crowded)
+    return labels, int(crowded.sum())
 
 
 def token_labels(
@@ -177,8 +208,9 @@ def token_labels(
     overlapping: bool,
     counting: bool,
 ) -> tuple[Array, int]:
-    """Return each token's label, or -100 if it has no base, and if `counting` the features that got none.
+    """Return each token's label, or -100 if it has no base, and the number of features that got no token.
 
+    That number is complete only with `counting`, which takes longer.
     `base_labels` are of a signed type, and follow the sequences as given. `batch` has their offsets and
     samples, from after they were flipped where `reverse` says. A vector for each base is pooled by column.
     """

@@ -13,9 +13,11 @@ from hf_dnatok.kernels.fields import WIDTH, Array, bisect, float32, int64, ix
 
 IGNORED = -100  # the label that torch's cross-entropy leaves out
 DRAW_BITS = 32
-# A row's draws: the phase of its runs, and the fate of a run that had to be chosen. Then for each place in
-# the row, three that follow these: the fate of a run, a replacement, and whether a repeat counts.
+# The counters of a row's random numbers. The first two are drawn once for the row: where its first run
+# starts, and what becomes of the run that `choose_one_run` picks. The others are drawn at `3 * i + counter`:
+# what becomes of run `i`, the replacement for token `i`, and whether that token keeps its label in a repeat.
 _PHASE, _FORCED, _FATE, _REPLACEMENT, _REPEAT = range(1, 6)
+_TO_REPLACE = -1  # stands in for an id until its replacement is drawn
 KEY, POOL_START, POOL_SIZE = range(3)  # the columns of `MaskRule.rows`
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -74,21 +76,24 @@ def mask_tokens(
     for r in range(bisect(bounds, 0, len(rows), low), bisect(bounds, 0, len(rows), high - 1) + 1):
         key, pool_start, pool_size, origin = rows[r, KEY], rows[r, POOL_START], rows[r, POOL_SIZE], bounds[r]
         phase = (draw(key, _PHASE) * run) >> DRAW_BITS
-        for cell in range(max(origin, low) + thread % WIDTH, min(bounds[r + 1], high), WIDTH):
-            token = int64(tokens[ix(cell)])
-            fate = _fate(key, cell - origin, phase, run)
-            fate = fate if maskable[ix(token)] > 0 else chosen_below
+        start, stop = max(origin, low) + thread % WIDTH, min(bounds[r + 1], high)
+        for cell in range(start, stop, WIDTH):  # with no table and no branch, so that it vectorizes
+            token, fate = int64(tokens[ix(cell)]), _fate(key, cell - origin, phase, run)
             out[1, ix(cell)] = token if fate < chosen_below else int64(IGNORED)
-            token = mask_id if fate < masked_below else token
-            if ix(fate - masked_below) < ix(replaced_below - masked_below):  # one branch, seldom taken
-                token = int64(replacements[_replacement(key, cell - origin, pool_start, pool_size)])
-            out[0, ix(cell)] = token
+            token = int64(_TO_REPLACE) if fate < replaced_below else token
+            out[0, ix(cell)] = mask_id if fate < masked_below else token
+        for cell in range(start, stop, WIDTH):  # whose branches are seldom taken
+            if maskable[ix(tokens[ix(cell)])] == 0:
+                out[0, ix(cell)] = tokens[ix(cell)]
+                out[1, ix(cell)] = IGNORED
+            elif out[0, ix(cell)] == _TO_REPLACE:
+                out[0, ix(cell)] = replacements[_replacement(key, cell - origin, pool_start, pool_size)]
 
 
 def choose_one_run(
     first: int, last: int, thread: int, tokens: Array, bounds: Array, rule: MaskRule, out: Array
 ) -> None:
-    """In each row where `mask_tokens` chose nothing, choose the run that came nearest. An item is a row."""
+    """In each row where `mask_tokens` chose nothing, choose the run that drew lowest. An item is a row."""
     for r in range(first, last):
         key, origin, stop = rule.rows[r, KEY], bounds[r], bounds[r + 1]
         labelled = origin
@@ -119,7 +124,7 @@ def thin_repeats(
 ) -> None:
     """Drop each label with the chance `drop` times its share of lower case. An item is a row.
 
-    A row that would lose every label keeps its luckiest, unless that had no chance.
+    A row that would lose every label keeps the one with the highest draw, unless all were certain to go.
     """
     for r in range(first, last):
         key, origin = keys[r], bounds[r]

@@ -139,7 +139,8 @@ def test_bins_flip_with_their_row(load):
         ([1, 0, 1], None, torch.float32),
         ([True, False], None, torch.float32),
         ([1], None, torch.int64),
-        ([2, 0], None, torch.int64),
+        ([2, 0], "classes", torch.int64),
+        ([2.0, 0.0], None, torch.float32),
         ([1, 0], "classes", torch.int64),
         ([1, -100], "multi_hot", torch.float32),
     ],
@@ -147,6 +148,14 @@ def test_bins_flip_with_their_row(load):
 def test_multi_hot_labels_become_floats(labels, kind, dtype, load):
     found = DNACollator(load("bpe"), vector_labels=kind)(zip(["GATTACA"], [labels], strict=True))["labels"]
     assert (found.dtype, found.tolist()) == (dtype, [labels])
+
+
+@pytest.mark.parametrize("other", [2, -100])
+def test_a_vector_of_integers_that_is_not_multi_hot_must_be_named(other, load):
+    items = [("GATTACA", [0, 1]), ("GATTACA", [1, other])]
+    for make in (DNACollator(load("bpe")), lambda items: next(stream(load("bpe"), items))):
+        with pytest.raises(ValueError, match=f'row 1 has {other} .*vector_labels="classes"'):
+            make(items)
 
 
 @pytest.mark.parametrize("name", ["bpe", "hyena", "rna", "spaced-kmers"])

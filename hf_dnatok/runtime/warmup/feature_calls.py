@@ -71,7 +71,7 @@ def _make_batches(folder: Path, model: str) -> None:
         Genome(folder / name).fetch(["chr1"], [0], [8])
     variants = read_variants(folder / "variants.vcf")
     tokenize_variants(tok, Genome(folder / "genome.fa"), variants, 16, return_tensors="np")
-    for dtype, pooling in itertools.product((np.int8, np.int64, np.float32), (None, "none")):
+    for dtype, pooling in itertools.product((np.int8, np.int16, np.int64, np.float32), (None, "max", "none")):
         DNACollator(tok, pooling=pooling, return_tensors="np")([(_BASES, np.ones(len(_BASES), dtype))])
     DNACollator(tok, "mlm", seed=0, repeat_probability=0.5, return_tensors="np")([_BASES])
     tok.encode_windows(_BASES, 16, return_base_to_token=True)

@@ -9,7 +9,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 from hf_dnatok.compiler.program import ScanProgram
 from hf_dnatok.core.encoder import Encoder, Tally
-from hf_dnatok.core.flat import flatten_integers
+from hf_dnatok.core.flat import FlatBatch, flatten_integers
 from hf_dnatok.core.preparation import Preparation
 from hf_dnatok.core.request import Request
 from hf_dnatok.engines.cpu import CPU
@@ -66,6 +66,8 @@ def encode_all_ways(definition: str, overlap: int) -> None:
 def pad_and_decode() -> None:
     """Compile what `pad` and `decode` use."""
     ids = flatten_integers([[1, 2], [3]])
+    for dtype in (np.int32, np.int64, np.float32):
+        FlatBatch({IDS: ids.values.astype(dtype)}, ids.bounds).padded(2, False, {}, with_mask=True)
     decoder = Encoder(next(sample_definitions()), Preparation(), Tally()).decoder
     assert decoder
     decoder.decode(ids, ())
