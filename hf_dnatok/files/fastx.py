@@ -9,6 +9,8 @@ from typing import BinaryIO
 import numpy as np
 import pyarrow as pa
 
+from hf_dnatok.engines.cpu import CPU
+from hf_dnatok.engines.vectors import bytes_within, lowest_bit
 from hf_dnatok.files import alphabet, batch, formats
 from hf_dnatok.files.alphabet import STRIDE, UPPER_CASE, copy_bases, is_letter
 from hf_dnatok.files.ranges import ByteRange, open_range
@@ -112,13 +114,12 @@ def _scan_fasta(text: np.ndarray, letters: np.ndarray, enough_bases: int, arrays
 def _line(text: np.ndarray, start: int) -> tuple[int, int]:
     """Return where the line at `start` ends, without trailing blanks, and where the next one starts."""
     end = start
-    while end + 16 <= len(text):  # A loop without an exit is vectorized.
-        piece, lowest = text[end : end + 16], np.uint8(255)
-        for i in range(16):
-            lowest = min(lowest, piece[i])
-        if lowest <= CR:
+    while end + 64 <= len(text):
+        line_ends = bytes_within(text, end, LF, 1) | bytes_within(text, end, CR, 1)
+        if line_ends:
+            end += lowest_bit(line_ends)
             break
-        end += 16
+        end += 64
     while end < len(text) and text[end] != LF and text[end] != CR:
         end += 1
     following = end + 1 + (end + 1 < len(text) and text[end] == CR and text[end + 1] == LF)
@@ -215,7 +216,8 @@ class _Scanned:
         self._renew()
 
     def _renew(self) -> None:
-        self.bases = np.empty(min(self.state[SIZE], batch.BASES) * 5 // 4, np.uint8)
+        # The next batch is likely to be like the last. Pooled memory costs no page faults.
+        self.bases = CPU.empty(int(min(self.state[SIZE], batch.BASES)) * 5 // 4, np.uint8)
         self.names = np.empty(0, np.uint8)
         self.state[[COUNT, SIZE, NAME_SIZE]] = 0
 
@@ -262,13 +264,18 @@ def _with_room(array: np.ndarray, used: int, room: int) -> np.ndarray:
 
 def _batches(stream: BinaryIO, block: bytes, scanned: _Scanned) -> Iterator[batch.Batch]:
     """Yield the records of `block`, which starts at a header, and of the rest of `stream`."""
-    is_fasta, more = block.startswith(b">"), True
+    is_fasta, more, buffer, held = block.startswith(b">"), True, bytearray(block), len(block)
     while more:
-        following = stream.read(max(SCAN_BYTES, len(block)))  # Doubles until a FASTQ record fits.
-        block, more = block + (following or b"\n"), bool(following)
+        wanted = max(SCAN_BYTES, held)  # This doubles until a FASTQ record fits.
+        if len(buffer) < held + wanted:
+            buffer = buffer[:held] + bytes(2 * wanted)
+        read = stream.readinto(memoryview(buffer)[held : held + wanted])  # type: ignore[attr-defined]
+        if not (more := read > 0):
+            buffer[held], read = LF, 1
+        held += read
         # FASTQ is scanned in whole lines. A CR in the last place may be the first half of a line end.
-        end = len(block) if is_fasta else block.rfind(b"\n") + 1 or block.rfind(b"\r", 0, -1) + 1
-        text, outcome = np.frombuffer(block, np.uint8, end), BATCH_FULL
+        end = held if is_fasta else buffer.rfind(LF, 0, held) + 1 or buffer.rfind(CR, 0, held - 1) + 1
+        text, outcome = np.frombuffer(buffer, np.uint8, end), BATCH_FULL
         while outcome == BATCH_FULL:
             outcome, stop = scanned.scan(_scan_fasta if is_fasta else _scan_fastq, text)
             text = text[stop:]
@@ -279,7 +286,8 @@ def _batches(stream: BinaryIO, block: bytes, scanned: _Scanned) -> Iterator[batc
             raise scanned.error("a digit is not sequence" if numbered else alphabet.refusal(text[0]))
         if outcome != NEEDS_INPUT or (len(text) and not more):
             raise scanned.error(_FAULTS[outcome])
-        block = block[end - len(text) :]
+        rest = buffer[end - len(text) : held]
+        buffer[: len(rest)], held = rest, len(rest)
     yield scanned.take()
 
 

@@ -5,20 +5,31 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from hf_dnatok.files import fastx, formats
 from hf_dnatok.files.alphabet import Spelling
-from hf_dnatok.files.batch import Batch
+from hf_dnatok.files.batch import Batch, buffers
 from hf_dnatok.files.header import Wanted
 from hf_dnatok.files.listing import InputFile, list_inputs
 from hf_dnatok.files.ranges import ByteRange
 from hf_dnatok.files.source import FormatError, NoSequenceError, open_bytes
+from hf_dnatok.runtime.jit import c_function, jit
 from hf_dnatok.runtime.threads import imported
 
 _LINE_OF_SEQUENCE = re.compile(rb"[A-Za-z]+\s*([\r\n]|$)")
 RANGE_READERS = ("fastx", "jsonl", "twobit", "columnar")
-_STRINGS = 2048  # Strings are made this many at a time, so that Python reuses their memory.
+# Records are made this many at a time, or with about this many bases. Python then reuses their memory, and
+# they are too few to start its garbage collector.
+_RECORDS, _RECORD_BASES = 512, 1 << 17
+
+_new_record = c_function("PyType_GenericAlloc", "intp", "intp", "intp")
+_new_string = c_function("PyUnicode_FromStringAndSize", "intp", "intp", "intp")
+_set_field = c_function("PyTuple_SetItem", "intc", "intp", "intp", "intp")
+_set_item = c_function("PyList_SetItem", "intc", "intp", "intp", "intp")
+_clear_error = c_function("PyErr_Clear", "void")
 
 
 class Record(NamedTuple):
@@ -36,6 +47,11 @@ class Record(NamedTuple):
 
     name: str
     sequence: str
+
+    def __hash__(self) -> int:
+        return hash(
+            self[:]
+        )  # From Python 3.14 a tuple caches its hash, in a field that `_fill` cannot reset.
 
 
 def format_of(path: Path) -> formats.Format:
@@ -120,8 +136,38 @@ def read_batches(
         yield from read_file(file, wanted, uppercase)
 
 
-def _strings(batch: Batch, start: int) -> list[list[str]]:
-    return [cells.slice(start, _STRINGS).to_pylist() for cells in (batch.names, batch.sequences)]
+def _fill(records: int, kind: int, first: int, count: int, columns: tuple) -> int:
+    """Fill the list at the address `records` with tuples of the type at `kind`. Return how many are whole.
+
+    `columns` has the bytes and offsets of each field's strings, of which `count` are taken from `first` on.
+    """
+    for row in range(count):
+        record = _new_record(kind, len(columns))
+        _set_item(records, row, record)
+        for field, (data, offsets) in enumerate(columns):
+            start, stop = offsets[first + row], offsets[first + row + 1]
+            text = _new_string(np.intp(data.ctypes.data) + start, stop - start) if record else 0
+            if not text:
+                _clear_error()
+                return row
+            _set_field(record, field, text)
+    return count
+
+
+_fill_records = jit(_fill, nogil=False)
+
+
+def _records(batch: Batch) -> Iterator[list[Record]]:
+    """Yield the records of a batch, a few at a time. Making them in Python would take twice as long."""
+    columns, total = (buffers(batch.names), buffers(batch.sequences)), len(batch.names)
+    step = min(_RECORD_BASES * total // max(batch.sequences.nbytes, 1) + 1, _RECORDS)
+    for first in range(0, total, step):
+        records: list[Any] = [None] * min(step, total - first)
+        if (made := _fill_records(id(records), id(Record), first, len(records), columns)) < len(records):
+            records.clear()  # so that no traceback shows the one that is not whole
+            batch.names[first + made].as_py()  # which raises if it is not UTF-8
+            raise MemoryError("a record is too long to hold")
+        yield records
 
 
 def read_sequences(path: str | os.PathLike[str], *, column: str | int | None = None) -> Iterator[Record]:
@@ -143,9 +189,6 @@ def read_sequences(path: str | os.PathLike[str], *, column: str | int | None = N
         >>> list(hf_dnatok.read_sequences("genome.fa"))
         [Record(name='chr1', sequence='GATTaca')]
     """
-    # `chain` and `tuple.__new__` run no Python for each record, as a generator and `Record(...)` would.
-    return itertools.chain.from_iterable(
-        map(tuple.__new__, itertools.repeat(Record), zip(*_strings(batch, start), strict=True))
-        for batch in read_batches(path, column=column)
-        for start in range(0, len(batch.names), _STRINGS)
-    )
+    batches = read_batches(path, column=column)
+    # `chain` runs no Python for each record, as a generator would.
+    return itertools.chain.from_iterable(itertools.chain.from_iterable(map(_records, batches)))

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from xopen import xopen
 
-from hf_dnatok.files import read_batches, read_sequences
+from hf_dnatok.files import Record, read_batches, read_sequences
 from tests.files.helpers import quick, read, saved, tiny
 
 LONG = st.builds(lambda a, b, c: a * 40 + b + c * 40, *[st.text("ACGTNacgtz*", max_size=9)] * 3)
@@ -143,3 +143,12 @@ def test_a_pipe(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     threading.Thread(target=pipe.write_bytes, args=[gzip.compress(b">a\nACGT\n")], daemon=True).start()
     assert list(read_sequences(pipe)) == [("a", "ACGT")]
+
+
+def test_records_are_ordinary_named_tuples(tmp_path):
+    expected = [Record(f"r\u00e9{number}", "ACgt"[: number % 5] * (number % 7)) for number in range(1500)]
+    (path := tmp_path / "many.fa").write_text(
+        "".join(f">{name}\n{bases}\n" for name, bases in expected), "utf-8"
+    )
+    found = list(read_sequences(path))
+    assert (found, set(found), set(map(type, found))) == (expected, set(map(tuple, expected)), {Record})
