@@ -194,9 +194,11 @@ def redeliver(flat: Result, labels: dict[str, Any], request: Request, device: st
     if not request.flat:
         planes = {key: widened(plane) for key, plane in planes.items()}
         for key, (plane, bounds) in labels.items():
-            rows = [widened(plane[start:stop]) for start, stop in pairwise(bounds.tolist())]
-            if request.tensors and len(set(map(len, rows))) == 1:
-                labels[key] = convert([np.stack(rows)], request.tensors, device)[0]
+            plane, lengths = widened(plane), np.diff(bounds)
+            if request.tensors and len(lengths) and lengths.min() == lengths.max():
+                matrix = plane.reshape(len(lengths), lengths[0], *plane.shape[1:])
+                labels[key] = convert([matrix], request.tensors, device)[0]
             else:
+                rows = [plane[start:stop] for start, stop in pairwise(bounds.tolist())]
                 labels[key] = np.fromiter(rows, object) if request.tensors else convert(rows, None, device)
     return replace(flat, data=deliver(planes, plan, request, device), labels=labels)
