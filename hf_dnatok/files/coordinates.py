@@ -23,6 +23,7 @@ _WHOLE = r"^[-+]?(\d{1,15}(\.00?)?|\d(\.\d{1,3})?e\+(0[4-9]|1[0-4]))$"
 _TO_TEXT = pc.CastOptions(
     pa.large_string()
 )  # `Array.cast` makes these anew, for thrice the time of a short cast
+LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 FARTHEST = 2**53  # A position must be below this, so that a float holds it exactly.
 
 
@@ -86,6 +87,18 @@ def as_table(table: Any) -> pa.Table:
     if hasattr(table, "__arrow_c_stream__"):
         return pa.table(table)
     raise TypeError(f"expected an Arrow table, a data frame or a dict of columns, not {type(table).__name__}")
+
+
+def as_matrix(cells: pa.ChunkedArray) -> np.ndarray:
+    """Convert a column to NumPy, with a dimension for each level of lists. Raise if it is ragged or null."""
+    shape = [len(cells)]
+    while isinstance(cells.type, LISTS) and not cells.null_count:
+        if len(widths := pc.list_value_length(cells).unique().to_pylist()) > 1:
+            raise ValueError(f"lists of {min(widths)} and of {max(widths)} values")
+        cells, shape = pc.list_flatten(cells), [*shape, max(widths, default=1)]
+    if cells.null_count:
+        raise ValueError("a null")
+    return cells.to_numpy().reshape(shape)
 
 
 def among(cells: pa.Array, values: Sequence[str]) -> np.ndarray:

@@ -58,6 +58,7 @@ class Intervals(NamedTuple):
     minus: np.ndarray
     columns: pa.Table | None
     place: Place
+    narrow_peak: bool = False  # whether the name of their file says that it is narrowPeak
 
 
 def _tabbed(line: bytes) -> bytes:
@@ -252,8 +253,9 @@ def read_intervals(path: Path, *, one_based: bool | None = None, stranded: bool 
         parts.append(_as_written(table, coordinates.numbered(path, numbers[-1], unit), str(path), stranded))
     if not parts:
         raise FormatError(f"{path}: there is no interval in it")
-    names, *fields, _, _ = zip(*parts, strict=True)
+    names, *fields = zip(*(part[:4] for part in parts), strict=True)
     starts, ends, minus, lines = map(np.concatenate, (*fields, numbers))
     place = coordinates.numbered(path, lines, unit)
-    joined = Intervals(pa.concat_arrays(names), starts, ends, minus, _other_columns(path, parts), place)
+    columns, narrow_peak = _other_columns(path, parts), ".narrowpeak" in path.name.lower()
+    joined = Intervals(pa.concat_arrays(names), starts, ends, minus, columns, place, narrow_peak)
     return _from_zero(joined, table.column_names, one_based)

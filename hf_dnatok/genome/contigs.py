@@ -135,7 +135,7 @@ class Contigs:
             "Other names for them can be given with aliases= (--aliases)"
         )
 
-    def file_of(self, contigs: NDArray) -> NDArray:
+    def file_of(self, contigs: Any) -> Any:
         """Return the index in `files` of each contig."""
         return self.first_of_file.searchsorted(contigs, "right") - 1
 
@@ -166,10 +166,12 @@ class Contigs:
         return out, offsets
 
     def read_one(self, contig: int, start: int, end: int) -> str:
-        """Return one region that lies within its contig. This is five times as fast as `read`."""
-        contigs, starts, ends, places = np.array([[contig], [start], [end], [0]])
-        self._copy(contigs, starts, ends, out := np.empty(end - start, np.uint8), places)
-        return str(out.data, "ascii")
+        """Return one region that lies within its contig. This takes half the time of `read`."""
+        file = self.file_of(contig) if len(self.files) > 1 else 0
+        region = np.array([contig - self.first_of_file.item(file), start, end, 0])
+        out = np.empty(end - start, np.uint8)
+        self.files[file].copy(region[:1], region[1:2], region[2:3], out, region[3:])
+        return str(out, "ascii")  # type: ignore[call-overload]
 
     def sequences(self, contigs: NDArray, starts: NDArray, ends: NDArray) -> pa.LargeStringArray:
         """Return the result of `read` as an Arrow array."""

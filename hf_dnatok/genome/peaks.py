@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from hf_dnatok.files.coordinates import as_text
+from hf_dnatok.files.coordinates import as_matrix, as_text, trimmed
 from hf_dnatok.files.intervals import Intervals
 from hf_dnatok.files.source import FormatError
 
@@ -28,47 +29,53 @@ class Peaks(NamedTuple):
         return Peaks._make([None if column is None else column[rows] for column in self])
 
 
-def _summit_column(columns: pa.Table | None) -> str | None:
-    """Return the column of a summit's distance from its start: narrowPeak's tenth, or one named so."""
-    names = columns.column_names if columns is not None else []
+def _summit_column(intervals: Intervals, center: bool | str) -> str | None:
+    """Return the column that has each summit's distance from its start, or None to use the middles."""
+    if center == "middle":
+        return None
+    names = intervals.columns.column_names if intervals.columns is not None else []
     if tuple(names[-4:]) == _NARROW_PEAK:
+        if center != "summit" and not intervals.narrow_peak:  # The tenth column could be any small number.
+            raise ValueError(
+                f"{intervals.place(0)}: the last of these ten columns may be a summit, as in narrowPeak. "
+                'Pass center="summit" if it is, or center="middle" to use the middle of each interval'
+            )
         return _NARROW_PEAK[-1]
-    return next((name for name in names if name.lower() == "summit"), None)
+    name = next((name for name in names if name.lower() == "summit"), None)
+    if center == "summit" and not name:
+        raise ValueError('center="summit" needs a narrowPeak file, or a table with a column called summit')
+    return name
 
 
 def _numbers(cells: pa.ChunkedArray) -> np.ndarray | None:
     """Return a column as numbers, or as a matrix if it holds lists of them. Otherwise return None."""
-    if pa.types.is_nested(cells.type):
-        rows = cells.to_pylist()
-        values = np.array(rows if len(set(map(np.shape, rows))) == 1 else None)
-    else:
-        values = cells.to_numpy()
-    for dtype in (np.int64, np.float64) if values.dtype.kind in "OU" else ():
-        try:
-            return values.astype(str).astype(dtype)
-        except ValueError:
-            continue
-    return values if values.dtype.kind in "biuf" else None
+    try:
+        values = as_matrix(cells)
+        if values.dtype.kind not in "biuf":  # numbers that are written as text
+            text = trimmed(values.ravel())
+            is_whole = pc.all(pc.match_substring_regex(text, r"^-?\d{1,18}$")).as_py()
+            values = np.array(text.cast(pa.int64() if is_whole else pa.float64())).reshape(values.shape)
+    except ValueError:
+        return None
+    return values
 
 
 def centred_starts(intervals: Intervals, length: int, center: bool | str) -> np.ndarray:
     """Return where a window of `length` starts that is centred on each interval, or on its summit."""
-    starts, ends, name = intervals.starts, intervals.ends, _summit_column(intervals.columns)
-    if center == "summit" and not name:
-        raise ValueError('center="summit" needs a narrowPeak file, or a table with a column called summit')
-    if name and center != "middle" and intervals.columns is not None:
+    starts, ends, name = intervals.starts, intervals.ends, _summit_column(intervals, center)
+    if name and intervals.columns is not None:
         summits = _numbers(intervals.columns[name])
         summits = np.full(len(starts), np.nan) if summits is None or summits.ndim > 1 else summits
-        for row in np.flatnonzero(
-            ~((summits >= _NO_SUMMIT) & (summits < ends - starts) & (summits % 1 == 0))
-        ):
+        fits = (summits >= _NO_SUMMIT) & (summits < ends - starts) & (summits % 1 == 0)
+        for row in np.flatnonzero(~fits):
             raise FormatError(
                 f"{intervals.place(row)}: column {name!r} is not a summit, which counts from the interval's "
                 'start and lies within it, or is -1. To use the middle of each interval, pass center="middle"'
             )
         known, summits = summits != _NO_SUMMIT, starts + summits.astype(np.int64)
         starts, ends = np.where(known, summits, starts), np.where(known, summits + 1, ends)
-    return (starts + ends - length + intervals.minus) // 2  # as it is read, each strand has the same centre
+    # Where the window cannot be exactly centred, its extra base lies upstream on either strand.
+    return (starts + ends - length + intervals.minus) // 2
 
 
 def _label_column(intervals: Intervals, name: str, classes: Sequence[Any] | None) -> np.ndarray:

@@ -10,13 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from hf_dnatok.engines.cpu import for_cpu
 from hf_dnatok.files.batch import offsets_of
 from hf_dnatok.genome.genome import Genome
 from hf_dnatok.genome.identity import progress
-from hf_dnatok.kernels.fields import CASE_BIT
+from hf_dnatok.kernels.fields import CASE_BIT, bisect, int64, ix
+from hf_dnatok.kernels.masking import random_bits
+from hf_dnatok.runtime.jit import jit
 
 Ranges = tuple[NDArray, NDArray]  # starts and ends, half-open
 _BLOCK = 1 << 19  # Bases scanned at a time, which fit in the CPU's cache.
+_bisect, _random_bits = for_cpu(bisect), for_cpu(random_bits)
 
 
 def _find_n_runs(genome: Genome) -> bytes:
@@ -82,7 +86,38 @@ class WindowSeries(NamedTuple):
     limits: NDArray
 
 
+@jit
+def locate_windows(
+    numbers: NDArray,
+    series: NDArray,
+    origins: NDArray,
+    shares: NDArray,
+    edges: NDArray,
+    sizes: tuple[int, int, int],
+    out: NDArray,
+) -> None:
+    """Write the contig, start and end of the windows with these `numbers` to the three rows of `out`.
+
+    The rows of `series` are its `firsts`, its `limits`, and the number of windows before each. `origins` is
+    where each contig starts. For random windows, `shares` is the running sum of the chances of some groups of
+    windows, and `edges` the number of windows before each group. For tiles they are empty.
+    """
+    (length, step, key), firsts, limits, before = sizes, series[0], series[1], series[2]
+    for row, number in enumerate(numbers):
+        if len(shares):
+            chance, group = (_random_bits(~key, number) >> ix(11)) / 2**53, 0
+            while shares[group] <= chance:
+                group += 1
+            number = edges[group] + int64(_random_bits(key, number) % ix(edges[group + 1] - edges[group]))
+        which = _bisect(before, 0, len(before), number)
+        start = firsts[which] + (number - before[which]) * step
+        contig = _bisect(origins, 0, len(origins), start)
+        out[0, row], out[1, row] = contig, start - origins[contig]
+        out[2, row] = min(start + length, limits[which]) - origins[contig]
+
+
 def most_n(max_n: float, lengths: Any) -> Any:
+    """Return how many N a window of each length may hold."""
     return np.int64(max_n * lengths + 1e-6)  # 0.29 * 100 is just under 29
 
 

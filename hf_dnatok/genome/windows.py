@@ -15,7 +15,16 @@ from hf_dnatok.genome.genome import Genome
 from hf_dnatok.genome.peaks import CENTERS, Peaks, centred_starts, read_labels
 from hf_dnatok.genome.regions import Regions, joined, read_regions
 from hf_dnatok.genome.window_batch import Window, WindowBatch
-from hf_dnatok.genome.window_starts import NRuns, Ranges, WindowSeries, every_start, most_n, tiles, without
+from hf_dnatok.genome.window_starts import (
+    NRuns,
+    Ranges,
+    WindowSeries,
+    every_start,
+    locate_windows,
+    most_n,
+    tiles,
+    without,
+)
 from hf_dnatok.kernels.masking import random_bits
 
 _ITERATED_BASES = 1 << 20  # read at a time when the dataset is iterated
@@ -44,8 +53,9 @@ class GenomeWindows:
             with `center` any.
         seed: Random window `i` depends only on this and on `i`.
         overlap: The number of bases that neighbouring tiles share.
-        center: Give one window for each interval of `regions`, on its strand, around its narrowPeak summit or
-            else its middle. "middle" and "summit" say which. Items then also have `strand` and `label`.
+        center: Give one window for each interval of `regions`, on its strand, around its summit or else its
+            middle. "middle" and "summit" say which, as they must for a file of ten columns that is not called
+            `.narrowPeak`. Items then also have `strand` and `label`.
         label: With `center`, the column of the intervals that is the label, or a list of columns.
         classes: The names in that column, in the order of their numbers.
         exclude: Intervals or contigs, in any form of `regions`, that no window touches.
@@ -85,9 +95,9 @@ class GenomeWindows:
         self.length = whole_number("length", length, 1, 2**40)
         self.samples = None if samples is None else whole_number("samples", samples, 1)
         overlap = whole_number("overlap", overlap, 0, self.length - 1)
-        self._step = self.length - overlap if samples is None else 1
         seed = whole_number("seed", seed, -(2**63), 2**64 - 1)
-        self._key = random_bits(np.uint64(seed % 2**64), np.ones(1, np.int64))
+        key = random_bits(np.uint64(seed % 2**64), np.ones(1, np.int64)).view(np.int64).item()
+        step = self.length - overlap if samples is None else 1
         if not self.genomes:
             raise ValueError("there must be at least one genome")
         if samples is not None and overlap:
@@ -112,16 +122,20 @@ class GenomeWindows:
             joined(read_regions(*known, exclude, True, one_based=one_based, stranded=False))
         )
         self._peaks: Peaks | None = None
-        self._shares: tuple[np.ndarray, np.ndarray] | None = None
         if center:
             self._peaks = self._allowed_peaks(self._centred(parts, center, label, classes), excluded, max_n)
+            self._count = len(self._peaks.starts)
             return
         if samples:
             self._report_short([intervals for _, intervals in parts if intervals])
-        self._series = self._allowed_windows(self._ranges(joined(parts)), excluded, max_n)
-        self._before = offsets_of(self._series.counts)  # the windows before each series
+        series = self._allowed_windows(self._ranges(joined(parts)), excluded, max_n, step)
+        before = offsets_of(series.counts)  # the number of windows before each series
+        self._count, self._sizes = self.samples or int(before[-1]), (self.length, step, key)
+        self._series = np.stack([series.firsts, series.limits, before[:-1]])
         if weights is not None:
-            self._shares = self._weigh(weights)
+            self._groups = self._weigh(weights, series, before)
+        else:  # Random windows are all one group, and tiles are not drawn.
+            self._groups = np.ones(int(samples is not None)), before[[0, -1]]
 
     def _join_contigs(self) -> None:
         files = [file for genome in self.genomes for file in genome.contigs.files]
@@ -143,28 +157,30 @@ class GenomeWindows:
                 raise ValueError(message)
             warnings.warn(message, stacklevel=3)
 
-    def _allowed_windows(self, ranges: Ranges, excluded: Ranges, max_n: float) -> WindowSeries:
+    def _allowed_windows(self, ranges: Ranges, excluded: Ranges, max_n: float, step: int) -> WindowSeries:
         _, starts, ends = without(ranges, excluded)
         longest = (ends - starts).max(initial=0)
         if longest < (1 if self.samples is None else self.length):
             raise ValueError(f"no window of {self.length} bases fits: the longest region has {longest}")
         runs = NRuns(self.genomes, scan=max_n < 1)
         if self.samples is None:
-            series = tiles(starts, ends, self.length, self._step, runs, max_n)
+            series = tiles(starts, ends, self.length, step, runs, max_n)
         else:
             series = every_start(starts, ends, self.length, runs, max_n)
         if not series.counts.any():
             raise ValueError(f"every window of {self.length} bases has more N than max_n={max_n} allows")
         return series
 
-    def _weigh(self, weights: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
+    def _weigh(
+        self, weights: Sequence[float], series: WindowSeries, before: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Return the running sum of the genomes' shares, and the number of windows before each genome."""
         shares = np.array(weights, float)
         if shares.shape != (len(self.genomes),) or not (shares.min() >= 0 and 0 < shares.sum() < np.inf):
             raise ValueError(f"weights must be a share from 0 for each genome, not {weights!r}")
-        origins, (firsts, counts, _) = self._origins[self._contigs.first_of_file], self._series
-        series = (firsts.searchsorted(origins) - 1).clip(0)
-        before = self._before[series] + (origins - firsts[series]).clip(0, counts[series])
+        origins = self._origins[self._contigs.first_of_file]
+        last = (series.firsts.searchsorted(origins) - 1).clip(0)  # the last series before each genome
+        before = before[last] + (origins - series.firsts[last]).clip(0, series.counts[last])
         for number in np.flatnonzero((shares > 0) & (np.diff(before) == 0)):
             raise ValueError(f"{self.genomes[number].path} has a weight, but no window that is allowed")
         return shares.cumsum() / shares.cumsum()[-1], before
@@ -205,46 +221,41 @@ class GenomeWindows:
         self._join_contigs()
 
     def __len__(self) -> int:
-        return len(self._peaks.starts) if self._peaks else self.samples or int(self._before[-1])
+        return self._count
 
     def _checked_indices(self, indices: Sequence[int]) -> np.ndarray:
         numbers, size = np.asarray(indices), len(self)
         if len(numbers) and numbers.dtype.kind not in "iu":
             raise TypeError(f"the indices of windows must be integers, not {numbers.dtype}")
-        numbers = numbers.astype(np.int64, copy=False)
-        if numbers.view(np.uint64).max(initial=0) >= size:  # As unsigned, a negative index is large too.
+        numbers = numbers.astype(np.int64)
+        if np.count_nonzero(numbers.view(np.uint64) >= size):  # As unsigned, a negative index is large too.
             if (outside := (numbers < -size) | (numbers >= size)).any():
                 raise IndexError(f"there is no window {numbers[outside][0]} among {size}")
             return numbers % size
         return numbers
 
-    def _drawn(self, numbers: np.ndarray) -> np.ndarray:
-        """Return the number, among all allowed windows, of each of these random ones."""
-        bits = random_bits(self._key, numbers)
-        if self._shares is None:
-            return (bits % np.uint64(self._before[-1])).view(np.int64)
-        shares, before = self._shares
-        genomes = shares.searchsorted((random_bits(~self._key, numbers) >> np.uint64(11)) / 2**53, "right")
-        return before[genomes] + (bits % np.diff(before)[genomes].view(np.uint64)).view(np.int64)
+    def _locate(self, numbers: np.ndarray) -> np.ndarray:
+        """Return the contigs, starts and ends of random windows or tiles, as the rows of a matrix."""
+        found = np.empty((3, len(numbers)), np.int64)
+        locate_windows(numbers, self._series, self._origins, *self._groups, self._sizes, found)
+        return found
 
     def __getitems__(self, indices: Sequence[int]) -> WindowBatch:
         """Read the windows at `indices` together. A `DataLoader` calls this for each batch."""
         numbers = self._checked_indices(indices)
-        if self._peaks:
-            return WindowBatch(self._contigs, self._peaks.take(numbers))
-        if self.samples is not None:
-            numbers = self._drawn(numbers)
-        which = self._before.searchsorted(numbers, "right") - 1
-        starts = self._series.firsts[which] + (numbers - self._before[which]) * self._step
-        ends = np.minimum(starts + self.length, self._series.limits[which])
-        contigs = self._origins.searchsorted(starts, "right") - 1
-        origins = self._origins[contigs]
-        return WindowBatch(self._contigs, Regions(contigs, starts - origins, ends - origins))
+        regions = self._peaks.take(numbers) if self._peaks else Regions._make(self._locate(numbers))
+        return WindowBatch(self._contigs, regions)
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             return self.__getitems__(np.arange(*index.indices(len(self))))  # type: ignore[arg-type]
-        return self.__getitems__([operator.index(index)])[0]
+        index, contigs = operator.index(index), self._contigs
+        if self._peaks or not 0 <= index < self._count:
+            return self.__getitems__([index])[0]
+        # A batch of one would take three times as long.
+        (contig,), (start,), (end,) = self._locate(np.array([index])).tolist()
+        genome = int(contigs.file_of(contig)) if len(self.genomes) > 1 else 0
+        return Window(contigs.names[contig], start, end, contigs.read_one(contig, start, end), genome)
 
     def __iter__(self) -> Iterator[Window]:
         size = min(_ITERATED_BASES // self.length + 1, 4096)

@@ -55,12 +55,17 @@ def test_one_window_around_each_interval(genome, rows, length):
 def test_narrow_peaks_are_centred_on_their_summits(genome, tmp_path):
     lines = ["chr1\t50\t90\t.\t0\t.\t7.5\t-1\t3.1\t5", "chr1\t50\t90\t.\t0\t-\t2\t-1\t3\t5"]
     lines += ["chr1\t50\t90\t.\t0\t.\t1\t-1\t3\t-1"]
-    (path := tmp_path / "peaks.bed.gz").write_bytes(gzip.compress("\r\n".join(lines).encode()))
+    (path := tmp_path / "peaks.narrowPeak.gz").write_bytes(gzip.compress("\r\n".join(lines).encode()))
     windows = GenomeWindows(genome, 10, regions=path, center=True, label="bed_7")
     assert places(windows) == [(50, 60), (51, 61), (65, 75)]
     assert [windows[0].sequence[5], flipped(windows[1].sequence[5])] == [BASES[55]] * 2
     assert [window.label for window in windows] == [7.5, 2, 1]
     assert places(GenomeWindows(genome, 10, regions=path, center="middle")) == [(65, 75)] * 3
+    unnamed = path.rename(tmp_path / "peaks.bed.gz")
+    assert places(GenomeWindows(genome, 10, regions=unnamed, center="summit")) == places(windows)
+    assert places(GenomeWindows(genome, 10, regions=unnamed, center="middle")) == [(65, 75)] * 3
+    with pytest.raises(ValueError, match=r'line 1: .*center="summit".*center="middle"'):
+        GenomeWindows(genome, 10, regions=unnamed, center=True)
 
 
 def test_labels_reach_the_collator(genome, load, tmp_path):

@@ -14,7 +14,7 @@ from hf_dnatok.core.preparation import ADJACENT, OVERLAPPING
 from hf_dnatok.core.vocabulary import DNA, PROTEIN
 from hf_dnatok.corpus import Job, Options, encode_corpus
 from hf_dnatok.files import read_sequences
-from hf_dnatok.genome import Genome
+from hf_dnatok.genome import Genome, GenomeWindows
 from hf_dnatok.hf.calls import sequence_encoder, text_encoder
 from hf_dnatok.hf.tokenizer import DNATokenizerFast
 from hf_dnatok.runtime import cache
@@ -69,6 +69,7 @@ def _make_batches(folder: Path, model: str) -> None:
     tok = DNATokenizerFast.from_pretrained(model)
     for name in ("genome.fa", "genome.2bit"):
         Genome(folder / name).fetch(["chr1"], [0], [8])
+    GenomeWindows(folder / "genome.fa", 8)[0]
     variants = read_variants(folder / "variants.vcf")
     tokenize_variants(tok, Genome(folder / "genome.fa"), variants, 16, return_tensors="np")
     for dtype, pooling in itertools.product((np.int8, np.int16, np.int64, np.float32), (None, "max", "none")):
