@@ -15,6 +15,8 @@ from hf_dnatok.batches.items import LABEL_COLUMNS, LabelOptions, sequence_column
 from hf_dnatok.core.flat import FlatColumn, widened
 from hf_dnatok.core.labels import UNPOOLED, one_for_each
 from hf_dnatok.errors import Unsupported
+from hf_dnatok.files.batch import numbers, offsets_of
+from hf_dnatok.files.coordinates import LISTS, as_matrix
 from hf_dnatok.hf.arguments import REVERSE
 from hf_dnatok.hf.calls import call_request, has_own_hooks, text_encoder
 from hf_dnatok.hf.tokenizer import DNATokenizerFast
@@ -35,6 +37,7 @@ _MAP_OPTIONS = (
     "writer_batch_size",
 )
 _FIRST_ROWS = 100  # which show whether labels are for each base
+_BATCH_SIZE = 1000  # the default of `map`
 _FEW_CHUNKS = 16
 _MAX_LIST_VALUES = 2**31 - 1  # Arrow's lists have 32-bit offsets
 
@@ -58,10 +61,10 @@ def _lists(plane: Array, bounds: Array) -> list[pa.Array]:
         middle = len(bounds) // 2
         return _lists(plane, bounds[: middle + 1]) + _lists(plane, bounds[middle:])
     part = plane[bounds[0] : bounds[-1]]
-    values = pa.array(part.ravel())
+    values = numbers(part.ravel())
     for width in part.shape[:0:-1]:
         values = pa.ListArray.from_arrays(np.arange(0, len(values) + 1, width, dtype=np.int32), values)
-    return [pa.ListArray.from_arrays(pa.array(bounds - bounds[0], pa.int32()), values)]
+    return [pa.ListArray.from_arrays(numbers((bounds - bounds[0]).astype(np.int32)), values)]
 
 
 def _all_ones(size: int) -> Array:
@@ -79,7 +82,7 @@ def _encode(
     options: dict[str, Any],
 ) -> dict[str, Any]:
     """Return the columns of a call on one column of `texts` or a pair, and those of its tokens' `labels`."""
-    pair = len(texts) > 1
+    rows, pair = texts[0], len(texts) > 1
     try:
         if has_own_hooks(tokenizer) and not labels:
             raise Unsupported("its hooks take lists")
@@ -88,12 +91,9 @@ def _encode(
         request.pooling = pooling
         if request.shape.pad_to == NO_PADDING:
             request.keys = tuple(key for key in keys if key != ATTENTION)
-        both = (
-            pa.chunked_array([c.cast(pa.large_string()) for t in texts for c in t.chunks])
-            if pair
-            else texts[0]
-        )
-        result = text_encoder(tokenizer).encode(from_arrow(both), request)
+        if pair:  # the second texts follow the first
+            rows = pa.chunked_array([part.cast(pa.large_string()) for text in texts for part in text.chunks])
+        result = text_encoder(tokenizer).encode(from_arrow(rows), request)
     except Unsupported as error:  # a call that only the stock method can read
         if labels:
             raise ValueError(f"labels for each base are not available for this call: {error}") from None
@@ -102,13 +102,9 @@ def _encode(
     plan = result.plan
     columns = {name: pa.chunked_array(_lists(*column)) for name, column in (result.labels or {}).items()}
     for key in keys:
-        plane, per = (
-            result.data[key] if key in result.data else _all_ones(int(plan.bounds[-1])),
-            OUTPUTS[key].per,
-        )
-        chunks = (
-            [plane] if per == PER_ROW else _lists(plane, plan.base_bounds if per == PER_BASE else plan.bounds)
-        )
+        plane = result.data[key] if key in result.data else _all_ones(int(plan.bounds[-1]))
+        bounds = plan.base_bounds if OUTPUTS[key].per == PER_BASE else plan.bounds
+        chunks = [plane] if OUTPUTS[key].per == PER_ROW else _lists(plane, bounds)
         columns[key] = pa.chunked_array(chunks).cast(_arrow_type(key))
     return columns
 
@@ -116,7 +112,7 @@ def _encode(
 def _sizes(column: pa.ChunkedArray) -> Array:
     """Return the length of each list of numbers, or -1 for anything else."""
     kind, depth = column.type, 0
-    while isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+    while isinstance(kind, LISTS):
         kind, depth = kind.value_type, depth + 1
     if depth and (pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)):
         return pc.list_value_length(column).fill_null(-1).to_numpy()
@@ -130,18 +126,15 @@ def _has_base_labels(table: pa.Table, name: str, column: str, said: bool | None,
 
 def _unnested(column: pa.ChunkedArray, name: str) -> FlatColumn:
     """Lay a column of lists end to end. Lists within those become a dimension."""
-    values = pc.list_flatten(column)
-    shape: list[int] = []
-    while pa.types.is_nested(values.type) and not values.null_count:
-        widths = pc.list_value_length(values).unique().to_pylist()
-        if len(widths) > 1:
-            raise ValueError(f"the bases have from {min(widths)} to {max(widths)} labels in column {name!r}")
-        values, shape = pc.list_flatten(values), [*shape, max(widths, default=1)]
-    if values.null_count:
-        raise ValueError(f"column {name!r} has a null among its labels: use -100 for a base that has none")
-    flat = values.to_numpy()
-    signed = widened(flat) if flat.dtype.kind in "bu" or flat.dtype == np.float16 else flat  # to hold -100
-    return FlatColumn(signed.reshape(-1, *shape), np.cumsum([0, *pc.list_value_length(column).to_numpy()]))
+    try:
+        values = as_matrix(pc.list_flatten(column))
+    except ValueError as error:
+        raise ValueError(
+            f"column {name!r} has {error} among its labels: use -100 for a missing one"
+        ) from None
+    if values.dtype.kind in "bu" or values.dtype == np.float16:
+        values = widened(values)  # to hold -100
+    return FlatColumn(values, offsets_of(pc.list_value_length(column).to_numpy()))
 
 
 @dataclass
@@ -229,8 +222,34 @@ def _labelled(dataset: Any, job: _Mapper, base_labels: Any) -> list[str]:
     return []
 
 
+def _features(before: Any, job: _Mapper, after: pa.Schema) -> Any:
+    """Return the features of the output. A column that keeps its type keeps its feature, such as classes."""
+    features, schema = type(before).from_arrow_schema(after), before.arrow_schema
+    for name in set(features) & set(before) - set(job.removed):
+        if schema.field(name).type == after.field(name).type:
+            features[name] = before[name]
+    return features
+
+
+def _map_in_memory(dataset: Any, job: _Mapper, map_options: dict[str, Any]) -> Any:
+    """Give what `map` would for a dataset with no files. Its writer's copies would add half to the time."""
+    datasets, size, tables, done = imported("datasets"), map_options.get("batch_size", _BATCH_SIZE), [], 0
+    with datasets.utils.tqdm(total=job.rows, unit=" examples", desc=map_options.get("desc") or "Map") as bar:
+        for table in dataset.with_format("arrow").iter(size if size and size > 0 else job.rows):
+            tables.append(job(table, range(done, done := done + len(table))))
+            bar.update(len(table))
+    info = dataset.info.copy()
+    info.features = _features(dataset.features, job, tables[0].schema)
+    fingerprint = datasets.fingerprint.update_fingerprint(dataset._fingerprint, job, {"batch_size": size})
+    return datasets.Dataset(pa.concat_tables(tables), info, dataset.split, fingerprint=fingerprint)
+
+
 def _map(dataset: Any, job: _Mapper, map_options: dict[str, Any]) -> Any:
     """Run `map`. If the other columns can stay as they are, only the new ones are written."""
+    has_files = dataset.cache_files or map_options.get("cache_file_name")
+    sound = job.rows and set(job.removed) <= set(dataset.column_names)  # or else `map` has the answer
+    if sound and not has_files and not map_options.get("num_proc"):
+        return _map_in_memory(dataset, job, map_options)
     kept = [name for name in dataset.column_names if name not in job.removed]
     as_they_are = not (job.labelled or job.options.get("return_overflowing_tokens") or OUTPUTS.keys() & kept)
     one_file = map_options.get("cache_file_name") or map_options.get("keep_in_memory")
@@ -256,13 +275,9 @@ def _map_streamed(dataset: Any, job: _Mapper, map_options: dict[str, Any]) -> An
         blank = {
             f.name: pa.array([""]).cast(f.type) if f.name in texts else pa.nulls(1, f.type) for f in schema
         }
-        # A made-up row shows the new types, but labels must fit their sequence.
+        # Encoding one row shows the new types. It can be made up, unless it needs labels for its bases.
         if row := next(tables.iter(1), None) if job.labelled else pa.table(blank):
-            after = job(row, [0]).schema
-            features = map_options["features"] = type(before).from_arrow_schema(after)
-            for name in set(features) & set(before) - set(job.removed):
-                if schema.field(name).type == after.field(name).type:  # so it keeps the names of its classes
-                    features[name] = before[name]
+            map_options["features"] = _features(before, job, job(row, [0]).schema)
     result = tables.map(job, batched=True, with_indices=True, **map_options)
     return result.with_format(dataset._formatting and dataset._formatting.format_type)
 

@@ -1,5 +1,6 @@
 """The items of one batch, whatever their kind, read as columns of sequences, ids and labels."""
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -7,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from hf_dnatok.core.containers import holds_records, is_record, read_rows, sequence_of
-from hf_dnatok.core.flat import FlatColumn, as_numbers, flatten, widened
+from hf_dnatok.core.flat import FlatColumn, as_numbers, flatten, flatten_integers, to_numpy, widened
 from hf_dnatok.core.labels import LABELS, POOLINGS, one_for_each
 from hf_dnatok.core.request import Texts, lengths_of
+from hf_dnatok.errors import Unsupported
 from hf_dnatok.files.header import Wanted
 from hf_dnatok.kernels.fields import Array
 from hf_dnatok.passes.outputs import IDS
@@ -122,10 +124,13 @@ class Items:
         labels = next((found for key in LABEL_COLUMNS if (found := self.get(key)) is not None), None)
         if labels is None or all(label is None for label in labels):  # as in a test split
             return None
+        if type(labels) in (list, tuple) and hasattr(labels[0], "is_cuda"):  # torch's methods are slower
+            labels = list(map(to_numpy, labels))
+        sizes = _sizes(labels)
         lengths, unit = (rows, "token") if isinstance(rows, np.ndarray) else (lengths_of(rows), "base")
-        if one_for_each(_sizes(labels), lengths, options.for_bases, unit):
+        if one_for_each(sizes, lengths, options.for_bases, unit):
             return flatten(labels, LABELS, narrow=True)
-        stacked, kind = _stacked(labels), options.vector_labels
+        stacked, kind = _stacked(labels, sizes), options.vector_labels
         if kind and stacked.ndim < 2:
             raise ValueError(f"with vector_labels={kind!r}, each row needs a vector as its labels")
         if kind is None and stacked.dtype == np.int64 and stacked.ndim == 2 and stacked.shape[1] > 1:
@@ -137,7 +142,8 @@ class Items:
 
 def _require_multi_hot(labels: Array) -> None:
     """Raise unless all labels are 0 or 1. Leaving others as integers would make the type vary by batch."""
-    for row, column in np.argwhere((labels != 0) & (labels != 1))[:1]:
+    if labels.view(np.uint64).max() > 1:  # As unsigned, a negative label is large too.
+        row, column = np.argwhere((labels != 0) & (labels != 1))[0]
         raise ValueError(
             f"row {row} has {labels[row, column]} in its vector of labels, so it is unclear what they are. "
             'Pass vector_labels="classes" to keep integers, "multi_hot" to make them floats, or "bins" if '
@@ -176,16 +182,19 @@ def _sizes(rows: Any) -> Array:
     """Return the length of each row's labels, or -1 for a scalar."""
     if _are_scalars(rows):
         return np.full(len(rows), -1)
-    if set(map(type, rows)) == {np.ndarray} and all(row.ndim for row in rows):
-        return np.array(list(map(len, rows)))
+    if set(map(type, rows)) == {np.ndarray}:
+        return np.array([len(row) if row.ndim else -1 for row in rows])
     sized = (hasattr(row, "__len__") and getattr(row, "ndim", 1) and not isinstance(row, str) for row in rows)
     return np.array([len(row) if has else -1 for row, has in zip(rows, sized, strict=True)], np.int64)
 
 
-def _stacked(rows: Any) -> Array:
+def _stacked(rows: Any, sizes: Array) -> Array:
     """Stack labels that are for whole rows: a number or a vector each."""
     if _are_scalars(rows) and (values := np.array(rows)).dtype != object:
         return widened(values)
+    if sizes.min() == sizes.max() > 0:
+        with contextlib.suppress(Unsupported):
+            return flatten_integers(rows).values.reshape(len(sizes), -1).copy()  # not the caller's matrix
     arrays = [as_numbers(row, number, LABELS) for number, row in enumerate(rows)]
     for number, array in enumerate(arrays):
         if array.shape != arrays[0].shape:

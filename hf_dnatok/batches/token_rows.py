@@ -89,14 +89,14 @@ def content_spans(batch: FlatBatch, encoder: SequenceEncoder, eos_id: int | None
 def truncate(batch: FlatBatch, spans: Array, shape: Shape) -> None:
     """Cut long rows within their `content_spans`, as a call of that `shape` would have."""
     excess, kept = batch.lengths - shape.max_length, np.ones(batch.bounds[-1], bool)
-    for row in np.flatnonzero(excess > 0).tolist():
-        texts = spans[row].tolist()
-        first, second = (stop - start for start, stop in texts)
-        budget = first + second - int(excess[row])
+    long = np.flatnonzero(excess > 0)
+    for row, surplus, texts in zip(long.tolist(), excess[long].tolist(), spans[long].tolist(), strict=True):
+        first, second = texts[0][1] - texts[0][0], texts[1][1] - texts[1][0]
+        budget = first + second - surplus
         keeps = allowances(first, second, second > 0, budget, shape.strategy, shape.dialect)
         if min(keeps) < 0 or sum(keeps) > budget:
             raise ValueError(f"row {row} cannot be truncated to {shape.max_length} tokens by this strategy")
-        for (start, stop), keep in zip(texts, keeps, strict=True):
+        for (start, stop), keep in zip(texts, keeps[: 1 + (second > 0)], strict=False):
             kept[slice(start, stop - keep) if shape.truncate_left else slice(start + keep, stop)] = False
     batch.keep(kept)
 

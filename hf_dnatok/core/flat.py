@@ -205,7 +205,9 @@ def flatten_integers(rows: Any, *, narrow: bool = False) -> FlatColumn:
 
 def as_numbers(value: Any, row: int, key: str) -> Array:
     """Return one row's value of `key` as an array, or raise if it is not made of numbers."""
-    array = np.asarray(value.as_py() if hasattr(value, "as_py") else to_numpy(value))
+    array = value
+    if type(value) is not np.ndarray:
+        array = np.asarray(value.as_py() if hasattr(value, "as_py") else to_numpy(value))
     if array.dtype.kind not in "biuf":
         raise TypeError(f"row {row} must have numbers as its {key}, not {value!r:.80}")
     return array
@@ -227,7 +229,9 @@ def flatten(rows: Any, key: str, *, narrow: bool = False) -> FlatColumn:
     except Unsupported:
         arrays = [as_numbers(row, number, key) for number, row in enumerate(rows)]
     filled = [array for array in arrays if array.size]
+    vector = filled[0].shape[1:] if filled else ()
     for number, array in enumerate(arrays):
-        if not array.ndim or (array.size and array.shape[1:] != filled[0].shape[1:]):
+        if not array.ndim or (array.shape[1:] != vector and array.size):
             raise ValueError(f"row {number} has {key} of the shape {array.shape}, which is not that of a row")
-    return _joined(arrays, np.float32 if any(array.dtype.kind == "f" for array in filled) else np.int64)
+    kinds = {array.dtype.kind for array in filled}
+    return _joined(arrays, np.float32 if "f" in kinds else np.int8 if narrow and kinds == {"b"} else np.int64)

@@ -22,8 +22,9 @@ VARIANT_SCHEMA = pa.schema(
 EMPTY_ALLELE = "-"  # as in MAF
 UNCHANGED = "="  # in a protein's allele, the residue that the protein has there
 
-_NOT_BASE, _NOT_RESIDUE = np.ones((2, 256), bool)  # for each byte, whether a plain allele cannot hold it
-_NOT_BASE[list(b"ACGTUNacgtun")] = _NOT_RESIDUE[list((ascii_letters + UNCHANGED).encode())] = False
+# Tables for `bytes.translate`, which give 1 for a byte that a plain allele cannot hold.
+_NOT_BASE = bytes(chr(byte) not in "ACGTUNacgtun" for byte in range(256))
+_NOT_RESIDUE = bytes(chr(byte) not in ascii_letters + UNCHANGED for byte in range(256))
 # The alleles that a sound file may have besides plain sequence, by the name that the warning gives them.
 _KINDS = {
     "symbolic": r"^<.+>$",
@@ -39,8 +40,8 @@ def not_plain(alleles: tuple[np.ndarray, np.ndarray], protein: bool) -> np.ndarr
     """Return whether each allele is anything but one or more bases, or residues. They are `flat_bytes`."""
     data, offsets = alleles
     found = offsets[1:] == offsets[:-1]
-    if len(places := (_NOT_RESIDUE if protein else _NOT_BASE).take(data).nonzero()[0]):
-        found[offsets.searchsorted(places, "right") - 1] = True
+    if 1 in (flags := data.tobytes().translate(_NOT_RESIDUE if protein else _NOT_BASE)):
+        found[offsets.searchsorted(np.frombuffer(flags, bool).nonzero()[0], "right") - 1] = True
     return found
 
 

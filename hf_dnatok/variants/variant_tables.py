@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -33,7 +34,7 @@ _ADVICE = 'Name those of chrom, pos, ref and alt with read_variants(path, column
 
 # A column of one of these names may hold whole variants, in one of these notations.
 _NOTATION_NAMES = ("mutant", "mutation", "variant", "variants", "markername", *_USUAL_NAMES["id"])
-_CHANGE = r"([A-Z])(\d{1,5})([A-Z*=-])"
+_CHANGE = r"[A-Z]\d{1,5}[A-Z*=-]"
 _NOTATIONS = {
     "id": r"(?i)^(?P<chrom>[^\s,;]+?)[-:_](?P<pos>\d+)[-:_](?P<ref>[ACGTUN]+|-)[-:_/>](?P<alt>[A-Z*,]+|-)"
     r"(?:[-:_](?:b|hg|GRCh)\d+)?$",
@@ -72,17 +73,31 @@ def find_roles(table: pa.Table, source: object, columns: Roles) -> Roles:
     raise FormatError(f"{source}: no column is called {lacking!r}; the columns are {header[:50]}. {_ADVICE}")
 
 
-def _mutant(text: str) -> tuple[int, str, str]:
-    """Return the position, REF and ALT of `G10A` or `G10A:T12S`. The position of any other text is -1."""
-    changes = re.findall(_CHANGE, text) if re.match(_NOTATIONS["mutant"], text) else []
-    by_position = {int(position): (ref, alt) for ref, position, alt in changes}
-    if not changes or len(by_position) < len(changes):
-        return -1, "", ""
-    refs, alts, first = "", "", min(by_position)
-    for position, (ref, alt) in sorted(by_position.items()):
-        between = UNCHANGED * (position - first - len(refs))
-        refs, alts = refs + between + ref, alts + between + alt
-    return first, refs, alts
+def _mutants(cells: pa.LargeStringArray) -> dict[str, pa.Array]:
+    """Return the `pos`, `ref` and `alt` of mutants such as `G10A:T12S`, which has REF `G=T` and ALT `A=S`.
+
+    Any other text, and a mutant that changes one residue twice, has the position -1.
+    """
+    sound = np.array(pc.match_substring_regex(cells, _NOTATIONS["mutant"]))
+    text, offsets = batch.flat_bytes(cells.filter(sound))
+    # Each change is a number with a letter on either side.
+    is_digit = (text >= ord("0")) & (text <= ord("9"))
+    starts, stops = (np.flatnonzero(np.diff(is_digit)) + 1).reshape(-1, 2).T
+    digits = batch.strings(text[is_digit], batch.offsets_of(stops - starts))
+    positions, first_changes = digits.cast(pa.int64()).to_numpy(), starts.searchsorted(offsets)
+    firsts, sizes = np.full(len(cells), -1), np.zeros(len(cells), np.int64)
+    firsts[sound] = np.minimum.reduceat(positions, first_changes[:-1])
+    sizes[sound] = np.maximum.reduceat(positions, first_changes[:-1]) + 1 - firsts[sound]
+    rows, bounds = np.flatnonzero(sound).repeat(np.diff(first_changes)), batch.offsets_of(sizes)
+    places, alleles = (
+        bounds[rows] + positions - firsts[rows],
+        np.full((2, bounds[-1]), ord(UNCHANGED), np.uint8),
+    )
+    alleles[0, places], alleles[1, places] = text[starts - 1], text[stops]
+    ordered = np.sort(places, kind="stable")
+    firsts[rows[1:][ordered[1:] == ordered[:-1]]] = -1
+    refs, alts = (batch.strings(letters, bounds) for letters in alleles)
+    return {"pos": batch.numbers(firsts), "ref": refs, "alt": alts}
 
 
 def variant_columns(table: pa.Table, roles: Roles) -> dict[str, Any]:
@@ -90,16 +105,15 @@ def variant_columns(table: pa.Table, roles: Roles) -> dict[str, Any]:
     absent = pa.nulls(len(table), pa.large_string())
     own = {role: table.column(roles[role]) if role in roles else absent for role in _USUAL_NAMES}
     if "mutant" in roles:
-        mutants = list(map(_mutant, trimmed(table[roles["mutant"]]).to_pylist()))
-        for index, role in enumerate(("pos", "ref", "alt")):
-            own[role] = pa.array([row[index] for row in mutants], pa.string() if index else pa.int64())
+        own |= _mutants(trimmed(table[roles["mutant"]]))
     elif "pos" not in roles:
-        for spdi in trimmed(own["id"]).filter(pc.match_substring_regex(trimmed(own["id"]), _SPDI))[:1]:
+        ids = trimmed(own["id"])
+        for spdi in ids.filter(pc.match_substring_regex(ids, _SPDI))[:1]:
             raise FormatError(
                 f"the id {spdi.as_py()!r} may be SPDI, which counts from 0 where others count from 1. Give "
                 "the columns chrom, pos (from 1), ref and alt, or write ids that count from 1 with dashes"
             )
-        parts = pc.extract_regex(trimmed(own["id"]), _NOTATIONS["id"])
+        parts = pc.extract_regex(ids, _NOTATIONS["id"])
         own |= {role: pc.struct_field(parts, role).fill_null("-1" * (role == "pos")) for role in _REQUIRED}
     elif plain_name(roles["alt"]) == "tumorseqallele2":
         # MAF lists both of the tumour's alleles, and the second may be the reference.
@@ -110,7 +124,7 @@ def variant_columns(table: pa.Table, roles: Roles) -> dict[str, Any]:
 
 
 def _has_residues(own: dict[str, Any]) -> bool:
-    """Return whether many alleles are letters that can only be amino acids. In a protein, a quarter are."""
+    """Return whether over 5% of the alleles are E, L, P or Q, which are a quarter of a protein's residues."""
     return any(20 * among(tidied(own[role]), "ELPQ").sum() > len(own[role]) for role in ("ref", "alt"))
 
 
@@ -122,7 +136,7 @@ def _other_columns(table: pa.Table, roles: Roles) -> pa.Table:
 def _first_reading(
     path: Path, columns: Roles
 ) -> tuple[Wanted, list[batch.RowBlock], Iterator[batch.RowBlock]]:
-    """Find the table's header. Return how it is known, the first run of rows if any, and the other runs."""
+    """Find the table's header. Return the rule that found it, the first run of rows if any, and the rest."""
     known, errors = _known_names(columns), []
     for is_header in (
         lambda header: find_columns(header, known).keys() >= set(_REQUIRED),

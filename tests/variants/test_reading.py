@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from hf_dnatok import read_variants
 from hf_dnatok.files import batch
+from hf_dnatok.variants.variant_tables import variant_columns
 from tests.files.helpers import saved, tiny
 from tests.shared import SHARED, needs_shared
 
@@ -199,3 +200,20 @@ def test_our_own_table_can_be_read_again(tmp_path):
 def test_the_examples_of_the_specification(name, plain, odd):
     with pytest.warns(UserWarning, match=f"left out {odd} allele"):
         assert len(read_variants(SHARED / "field-files" / name)) == plain
+
+
+changes = st.tuples(st.sampled_from("GTL"), st.integers(0, 12), st.sampled_from("AS*=-"))
+
+
+@given(st.lists(st.lists(changes, max_size=3), max_size=5), st.sampled_from(":;,/+ "))
+def test_a_mutant_spans_its_changes(mutants, separator):
+    cells = [separator.join(f"{ref}{pos}{alt}" for ref, pos, alt in mutant) or "WT" for mutant in mutants]
+    found = variant_columns(pa.table({"mutant": pa.array(cells, pa.string())}), {"mutant": "mutant"})
+    for row, mutant in enumerate(mutants):
+        by_position = {pos: (ref, alt) for ref, pos, alt in mutant}
+        if not mutant or len(by_position) < len(mutant):
+            assert found["pos"][row].as_py() == -1
+            continue
+        pairs = [by_position.get(pos, "==") for pos in range(min(by_position), max(by_position) + 1)]
+        expected = [min(by_position), *map("".join, zip(*pairs, strict=True))]
+        assert [found[role][row].as_py() for role in ("pos", "ref", "alt")] == expected
