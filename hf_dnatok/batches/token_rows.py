@@ -88,17 +88,21 @@ def content_spans(batch: FlatBatch, encoder: SequenceEncoder, eos_id: int | None
 
 def truncate(batch: FlatBatch, spans: Array, shape: Shape) -> None:
     """Cut long rows within their `content_spans`, as a call of that `shape` would have."""
-    excess, kept = batch.lengths - shape.max_length, np.ones(batch.bounds[-1], bool)
-    long = np.flatnonzero(excess > 0)
-    for row, surplus, texts in zip(long.tolist(), excess[long].tolist(), spans[long].tolist(), strict=True):
-        first, second = texts[0][1] - texts[0][0], texts[1][1] - texts[1][0]
-        budget = first + second - surplus
-        keeps = allowances(first, second, second > 0, budget, shape.strategy, shape.dialect)
-        if min(keeps) < 0 or sum(keeps) > budget:
+    sizes, excess = spans[..., 1] - spans[..., 0], np.maximum(batch.lengths - shape.max_length, 0)
+    keeps = np.column_stack([sizes[:, 0] - excess, sizes[:, 1]])  # for a single text that is long enough
+    for row in np.flatnonzero((excess > 0) & ((keeps[:, 0] <= 0) | (sizes[:, 1] > 0))).tolist():
+        first, second = sizes[row].tolist()
+        budget = first + second - int(excess[row])
+        keeps[row] = kept = allowances(first, second, second > 0, budget, shape.strategy, shape.dialect)
+        if min(kept) < 0 or sum(kept) > budget:
             raise ValueError(f"row {row} cannot be truncated to {shape.max_length} tokens by this strategy")
-        for (start, stop), keep in zip(texts, keeps[: 1 + (second > 0)], strict=False):
-            kept[slice(start, stop - keep) if shape.truncate_left else slice(start + keep, stop)] = False
-    batch.keep(kept)
+    cuts = spans.copy()  # the part of each text that goes
+    if shape.truncate_left:
+        cuts[..., 1] -= keeps
+    else:
+        cuts[..., 0] += keeps
+    runs = np.diff(cuts.ravel(), prepend=0, append=batch.bounds[-1])  # kept and dropped in turn
+    batch.keep(np.repeat(np.arange(len(runs)) % 2 == 0, runs))
 
 
 def flip(batch: FlatBatch, spans: Array, encoder: SequenceEncoder, reverse: Array) -> None:

@@ -13,20 +13,25 @@ from hf_dnatok.files import tables
 from hf_dnatok.files.batch import Batch
 from hf_dnatok.files.source import FormatError
 
+_REPEATED = int(pysam.FSECONDARY | pysam.FSUPPLEMENTARY)  # the flags of a read's further alignments
+_UNALIGNED = int(pysam.FUNMAP)
+
 
 def _reads(path: Path, file: BinaryIO) -> Iterator[tuple[str, str]]:
     with pysam.AlignmentFile(file, "rb", check_sq=False) as reads:  # type: ignore[arg-type]
         if not reads.is_bam:  # htslib would also open CRAM, and fetch its reference.
             raise ValueError("it has another format")
         for number, read in enumerate(reads.fetch(until_eof=True), 1):
-            if read.flag & (pysam.FSECONDARY | pysam.FSUPPLEMENTARY):
+            if (flag := read.flag) & _REPEATED:
                 continue
-            if not read.is_unmapped and ("H" in (read.cigarstring or "") or not read.query_length):
+            sequence = read.get_forward_sequence() or ""
+            # The length that the alignment implies counts the bases that were clipped off.
+            if not flag & _UNALIGNED and len(sequence) < (read.infer_read_length() or 1):
                 raise FormatError(
                     f"{path}, record {number}: the aligner left out bases of {read.query_name!r}. "
                     "To read what remains, convert the file with `samtools fastq`"
                 )
-            yield read.query_name or "", read.get_forward_sequence() or ""
+            yield read.query_name or "", sequence
 
 
 def read(path: Path, uppercase: bool) -> Iterator[Batch]:

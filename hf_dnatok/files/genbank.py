@@ -1,6 +1,7 @@
 """GenBank flat files, read with gb-io."""
 
 import io
+import itertools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -17,14 +18,14 @@ from hf_dnatok.files.source import FormatError, open_bytes
 def _entries(lines: Iterable[str]) -> Iterator[bytes]:
     """Yield each record's text as gb-io needs it: with no blank lines, and keywords padded to 12 columns."""
     entry: list[str] = []
-    for line in filter(None, map(str.rstrip, lines)):
-        if line.startswith("LOCUS ") and entry and entry[0].endswith("Genetic Sequence Data Bank"):
-            entry = []  # That was the banner of a release file.
-        if line != "//":
-            entry.append(line.ljust(12))
-        else:
+    for is_end, group in itertools.groupby(filter(None, map(str.rstrip, lines)), "//".__eq__):
+        if is_end:
             yield "\n".join([*entry, "//\n"]).encode()
             entry = []
+            continue
+        entry = list(map(str.ljust, group, itertools.repeat(12)))
+        if entry[0].endswith("Genetic Sequence Data Bank"):  # the banner of a release file
+            entry = entry[next((at for at, line in enumerate(entry) if line.startswith("LOCUS ")), 0) :]
     if entry:
         yield "\n".join(entry).encode()
 

@@ -31,22 +31,26 @@ class InputFile(NamedTuple):
     listed: bool  # found in a folder or by a pattern, so a table may turn out to hold no sequence
 
     @property
+    def is_pipe(self) -> bool:
+        return self.version is None
+
+    @property
     def path(self) -> Path:
         return as_path(self.location, self.size)
 
 
 def _described(location: str, name: str, size: int, version: int | str | None, listed: bool) -> InputFile:
-    stem, suffix = os.path.splitext(name.lower())
-    if compressed := suffix in formats.COMPRESSED:
-        suffix = os.path.splitext(stem)[1]
-    return InputFile(location, size, version, _BY_SUFFIX.get(suffix), compressed, listed)
+    stem, dot, suffix = name.lower().rpartition(".")  # `splitext` would take as long as `stat`
+    if compressed := dot + suffix in formats.COMPRESSED:
+        stem, dot, suffix = stem.rpartition(".")
+    return InputFile(location, size, version, _BY_SUFFIX.get(dot + suffix), compressed, listed)
 
 
 def local_file(path: str, listed: bool = False) -> InputFile:
     """Describe a local input as it is now."""
     if not stat.S_ISDIR((status := os.stat(path)).st_mode):
         version = status.st_mtime_ns if stat.S_ISREG(status.st_mode) else None
-        return _described(path, os.path.basename(path), status.st_size, version, listed)
+        return _described(path, path, status.st_size, version, listed)
     if not source.is_dataset(Path(path)):
         return InputFile(path, 0, 0, None, False, listed)
     parts = [file.stat() for file in source.members(Path(path))]
@@ -56,14 +60,20 @@ def local_file(path: str, listed: bool = False) -> InputFile:
 
 def _local_files(path: str) -> list[InputFile]:
     if os.path.isdir(path) and not source.is_dataset(Path(path)):
-        found = [os.path.join(path, name) for name in os.listdir(path) if not name.startswith(".")]
+        folder = os.path.join(path, "")
+        found = [folder + name for name in os.listdir(path) if not name.startswith(".")]
     elif not os.path.exists(path) and glob.escape(path) != path:
         found = glob.glob(path, recursive=True)
     else:
         return [local_file(path)]
-    # A dangling link is an error only if it is named like a sequence file.
-    found = [one for one in found if _described(one, one, 0, 0, True).format or os.path.exists(one)]
-    return [local_file(one.rstrip(os.sep), listed=True) for one in found]
+    files = []
+    for one in found:
+        try:
+            files.append(local_file(one.rstrip(os.sep), listed=True))
+        except OSError:  # A dangling link is an error only if it is named like a sequence file.
+            if _described(one, one, 0, 0, True).format or os.path.exists(one):
+                raise
+    return files
 
 
 def _remote_files(url: Url) -> list[InputFile]:
