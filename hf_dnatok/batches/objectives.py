@@ -42,7 +42,7 @@ class Targets:
         self.untouchable = len(tokens)  # an id past the vocabulary, which `mask` leaves alone
         self.maskable = np.append(maskable, False).astype(np.uint8)
         self.causal_labels = np.where(definite, np.arange(len(tokens)), IGNORED)
-        # A U among DNA would give itself away, so a row's replacements have only what it has of T and U.
+        # A U in DNA would be an obvious replacement. So rows with T, with U and with both have a pool each.
         t_and_u = None if vocabulary.molecule == TEXT else encoder.t_and_u
         self._t_and_u = None if t_and_u is None else np.append(t_and_u, np.uint8(0))
         kinds = [HAS_T] if t_and_u is None else [HAS_T, HAS_T, HAS_U, HAS_T | HAS_U]
@@ -57,7 +57,7 @@ class Targets:
         return _targets.get(encoder) or _targets.setdefault(encoder, cls(encoder))
 
     def pools(self, tokens: Array, bounds: Array) -> Array:
-        """Return the start and size of the `replacements` of each row, or of all."""
+        """Return the start and size of each row's pool in `replacements`, or of the one that all share."""
         if self._t_and_u is None:
             return self._pools[0]
         present, filled = np.zeros(len(bounds) - 1, np.uint8), bounds[1:] > bounds[:-1]

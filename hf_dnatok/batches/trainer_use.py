@@ -16,9 +16,9 @@ LOSS_WEIGHT = "loss_weight"
 
 @dataclass(frozen=True)
 class TrainerUse:
-    """The defaults are for a batch that goes to the model whole."""
+    """How a batch will be used. The defaults describe one that goes to the model whole."""
 
-    evaluating: bool = False  # its rows are taken to be one for each item
+    evaluating: bool = False  # `Trainer` then expects one row for each item
     parallel: bool = False  # `DataParallel` splits it by rows
     dispatched_to: int = 0  # the processes among which accelerate shares out the rows of an iterable dataset
     attention: str | None = None  # the model's implementation

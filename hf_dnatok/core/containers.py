@@ -28,7 +28,9 @@ def sequence_of(value: Any) -> str | None:
     """Return the letters of a string, a record, or an object like Biopython's `Seq`. Otherwise None."""
     if type(value) is str:
         return value
-    for field in ("sequence", "seq") if not hasattr(value, "shape") else ():
+    for field in (
+        ("sequence", "seq") if not hasattr(value, "shape") else ()
+    ):  # A `SeqRecord` leads to a `Seq`.
         if isinstance(value := getattr(value, field, value), str):
             return value
     if isinstance(value, str):
@@ -37,7 +39,7 @@ def sequence_of(value: Any) -> str | None:
         return value.as_py()
     if isinstance(value, list | tuple | bytes) or hasattr(value, "shape") or not hasattr(value, "__len__"):
         return None
-    text = str(value)
+    text = str(value)  # An object is sequence if it prints as its letters, one for each of its items.
     return text if len(text) == len(value) and (hasattr(value, "upper") or _LETTERS.fullmatch(text)) else None
 
 

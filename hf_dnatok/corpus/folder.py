@@ -1,9 +1,12 @@
 """The output folder of `encode`, which any number of processes fill with no lock and no leader.
 
-- Barriers go in before anything else changes, and come out after the manifest says that all is there.
+- Barrier files, which make dataset loaders fail, are written before anything else changes. They are removed
+  once the manifest lists every shard.
 - A file appears whole or not at all, and its bytes depend on the job alone. So a task may run twice.
-- A task leaves a mark that lists its shards. Whoever finds every mark checks the shards and finishes.
-- A file is kept only while the folder's claim is the writer's, so two jobs never mix their shards.
+- A finished task leaves a mark: a file that lists its shards. The process that finds every mark checks the
+  shards and completes the manifest.
+- The claim file names the job that owns the folder. A writer reads it before it keeps a file, so two jobs
+  never mix their shards.
 """
 
 import contextlib
@@ -58,9 +61,8 @@ class Folder:
     def inspect(self, job: Job, overwrite: bool) -> Counts | None:
         """Return the totals if the job is done, and raise if the folder is another's. Change nothing."""
         stored, sizes = manifest.read_manifest(self.storage), self.storage.sizes()
-        if not (
-            stored := stored or manifest.read_manifest(self.storage)
-        ):  # Another rank may just have begun.
+        stored = stored or manifest.read_manifest(self.storage)  # Another rank may just have begun.
+        if not stored:
             if foreign := sorted(name for name in sizes if name[0] != "." and name not in BARRIERS):
                 found = f"{self.storage} holds {foreign[0]} but no manifest of hf-dnatok"
                 raise ValueError(f"{found}; choose a new or empty folder")

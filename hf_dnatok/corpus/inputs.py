@@ -91,7 +91,11 @@ class Inputs:
     def __init__(self, job: Job, spelling: Spelling, scratch: Path) -> None:
         self._job, self._spelling, self._scratch = job, spelling, scratch
         self._wanted = Wanted.of(job.options.column)
-        self._counted = ("", 0, 0)  # a file of JSON Lines, a place in it, and the rows before that
+        self._counted = (
+            "",
+            0,
+            0,
+        )  # the last file of JSON Lines counted, the byte reached, and its rows so far
         self.skipped = 0
 
     def records(self, task: Task, columns: OtherColumns) -> Iterator[Records]:
@@ -174,12 +178,8 @@ class Inputs:
                 ) from error
         if empty and not within and (file.listed or len(self._job.inputs) > 1):
             warnings.warn(f"there is no record in {path}", stacklevel=1)
-        # Otherwise the ranges of a file might not meet, and the manifest would describe another version.
-        if (
-            file.version is not None
-            and isinstance(path, Path)
-            and local_file(file.location, file.listed) != file
-        ):
+        # If it changed, its ranges might overlap or leave gaps, and the manifest would be of another version.
+        if not file.is_pipe and isinstance(path, Path) and local_file(file.location, file.listed) != file:
             raise ValueError(f"{path} has changed since the run began")
 
     def _rows_before(self, file: InputFile, within: ByteRange) -> int:

@@ -1,4 +1,4 @@
-"""The `DataLoader` that `load_shards` returns. It is apart, since only this needs torch."""
+"""The `DataLoader` that `load_shards` returns. It has its own module, since only it imports torch."""
 
 import os
 from collections.abc import Iterator
@@ -6,13 +6,14 @@ from typing import Any
 
 import torch
 
+from hf_dnatok.batches.draws import group_rank
 from hf_dnatok.corpus.shard_order import RankBatches, StepSampler
 
 
 def own_rank() -> tuple[int, int]:
     """Return this process's rank and the world size. torchrun sets the variables before there is a group."""
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        return torch.distributed.get_rank(), torch.distributed.get_world_size()
+    if (rank := group_rank()) is not None:
+        return rank, torch.distributed.get_world_size()
     return int(os.environ.get("RANK") or 0), int(os.environ.get("WORLD_SIZE") or 1)
 
 

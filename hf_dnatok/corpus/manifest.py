@@ -20,7 +20,7 @@ MANIFEST = ".manifest.json"
 FORMAT_VERSION = 3
 # These are in a folder until it is whole. They sort before the shards, so a reader fails on them at once.
 BARRIERS = [f"part-000000-unfinished{suffix}" for suffix in (".parquet", ".bin", ".idx")]
-# The first two decide only whether a run stops, and "eod_id" holds the effect of the third.
+# Options that may change when a run resumes. Two only decide whether it stops; "eod_id" records the third.
 _FREE_OPTIONS = ("allow_unknown", "skip_missing", "append_eod")
 
 Json = dict[str, Any]
@@ -30,9 +30,7 @@ def _fingerprint(files: Sequence[InputFile], labels: Sequence[str]) -> str:
     """Hash the names, sizes and versions of inputs. A pipe may carry anything, so it never matches."""
     digest = hashlib.sha256()
     for file, label in zip(files, labels, strict=True):
-        digest.update(
-            repr((label, file.size, uuid.uuid4() if file.version is None else file.version)).encode()
-        )
+        digest.update(repr((label, file.size, uuid.uuid4() if file.is_pipe else file.version)).encode())
     return digest.hexdigest()
 
 

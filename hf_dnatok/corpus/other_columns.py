@@ -21,7 +21,7 @@ from hf_dnatok.files.source import FormatError, NoSequenceError
 from hf_dnatok.runtime.threads import imported
 
 _SAMPLED_TABLES = 4
-_TYPED = Path("inputs.parquet")  # stands for tables that state their types
+_TYPED = Path("inputs.parquet")  # a name for which `schema_of` keeps the columns' types, and infers none
 _COLUMN_TYPES = "hf_dnatok.files.column_types"  # Importing it takes a tenth of a run on a small FASTA file.
 
 
@@ -67,7 +67,7 @@ def common_types(schemas: Iterable[str], path: Path = _TYPED, blank: pa.DataType
 
 def guess_schema(files: Sequence[InputFile], wanted: Wanted, spelling: Spelling) -> str:
     """Return the schema of the first rows of a few tables, spread over the inputs."""
-    tables = [file for file in files if file.version is not None and (file.format or formats.TEXT).table]
+    tables = [file for file in files if not file.is_pipe and (file.format or formats.TEXT).table]
     met = OtherColumns("", settled=False)
     for file in tables[:: -(-len(tables) // _SAMPLED_TABLES) or 1]:
         with contextlib.suppress(NoSequenceError):  # Its own task says so.

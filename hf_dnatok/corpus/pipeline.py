@@ -13,7 +13,7 @@ from typing import Any
 from tqdm import tqdm
 
 from hf_dnatok.corpus import manifest, unknowns
-from hf_dnatok.corpus.folder import Folder
+from hf_dnatok.corpus.folder import Folder, TaskMark
 from hf_dnatok.corpus.inputs import Inputs
 from hf_dnatok.corpus.job import Counts, Job
 from hf_dnatok.corpus.other_columns import OtherColumns, common_types, guess_schema
@@ -25,6 +25,8 @@ from hf_dnatok.files.listing import list_inputs, shown
 from hf_dnatok.files.remote import is_url
 from hf_dnatok.hf.tokenizer import DNATokenizerFast
 from hf_dnatok.runtime.threads import imported
+
+Execute = Callable[[Assignment, Sequence[Task]], Counts]  # runs tasks, here or on a cluster
 
 
 def _check_arguments(device: str, ray: str | None, rank: int, world_size: int, overwrite: bool) -> None:
@@ -63,7 +65,7 @@ class _Run:
 
     def try_first_records(self) -> None:
         """Fail on a wrong column, format or vocabulary, while the output to be replaced is still there."""
-        if any(file.version is None for file in self.files):  # A pipe can be read only once.
+        if any(file.is_pipe for file in self.files):  # It can be read only once.
             return
         with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
             inputs = Inputs(self._job, self._recipe.spelling, Path(scratch))
@@ -72,11 +74,12 @@ class _Run:
                 raise self._no_record()
         self._recipe.encoder(records.kmers)
 
-    def work(self, share: list[Task], execute: Callable[[Assignment, Sequence[Task]], Counts]) -> Counts:
-        """Run the unfinished tasks of `share`. Then, if no task is left, check all and finish the folder."""
+    def _run_unfinished(self, share: list[Task], execute: Execute) -> tuple[Counts, list[TaskMark]]:
+        """Run the unfinished tasks of `share`. Return their counts and, if no task is left, every mark."""
         job, folder, untried, counts = self._job, self.folder, share, Counts()
         unfinished, marks = folder.survey()
-        while own := [task for task in untried if task.number in unfinished]:  # again for a damaged mark
+        # A damaged mark shows only once all tasks have one, so there may be a second round.
+        while own := [task for task in untried if task.number in unfinished]:
             schema = ""
             if job.options.format == "parquet" and not job.bed:
                 schema = guess_schema(self.files, Wanted.of(job.options.column), self._recipe.spelling)
@@ -84,34 +87,48 @@ class _Run:
             counts += execute(Assignment(job, folder, schema, settled=False), own)
             untried = [task for task in untried if task.number not in unfinished]
             unfinished, marks = folder.survey()
-        if unfinished:
-            return dataclasses.replace(counts, tasks_left=len(unfinished))
-        folder.claim(schema := common_types(mark.needed for mark in marks))
-        if outdated := folder.outdated(marks, schema):
-            if any(file.version is None for task in outdated for file in self.tasks[task].files):
-                raise ValueError(
-                    "the tables' columns need a second pass, which a pipe cannot give; use a file"
-                )
-            if len(self.tasks) > 1 and any(mark.schema != schema for mark in marks):
-                warnings.warn(
-                    "the tables' other columns are not as their first rows suggested, so the shards are "
-                    "written again. Ranks that have ended can be started again to share that work",
-                    stacklevel=1,
-                )
-            first = share[0].number if share else 0  # So ranks that do this together start far apart.
-            again = [task for task in self.tasks[first:] + self.tasks[:first] if task.number in outdated]
-            execute(Assignment(job, folder, schema, settled=True), again)
-            unfinished, marks = folder.survey()
-            if unfinished or folder.outdated(marks, schema):
-                raise OSError(f"the shards in {folder.storage} changed meanwhile; run the same command again")
+        return dataclasses.replace(counts, tasks_left=len(unfinished)), marks
+
+    def _rerun_outdated(
+        self, marks: list[TaskMark], schema: str, first: int, execute: Execute
+    ) -> list[TaskMark]:
+        """Run again the tasks whose shards are damaged or lack the final `schema`, and return every mark.
+
+        They are taken from the task `first` on, so that ranks which do this together start far apart.
+        """
+        folder = self.folder
+        if not (outdated := folder.outdated(marks, schema)):
+            return marks
+        if any(file.is_pipe for task in outdated for file in self.tasks[task].files):
+            raise ValueError("the tables' columns need a second pass, which a pipe cannot give; use a file")
+        if len(self.tasks) > 1 and any(mark.schema != schema for mark in marks):
+            warnings.warn(
+                "the tables' other columns are not as their first rows suggested, so the shards are "
+                "written again. Ranks that have ended can be started again to share that work",
+                stacklevel=1,
+            )
+        again = [task for task in self.tasks[first:] + self.tasks[:first] if task.number in outdated]
+        execute(Assignment(self._job, folder, schema, settled=True), again)
+        unfinished, marks = folder.survey()
+        if unfinished or folder.outdated(marks, schema):
+            raise OSError(f"the shards in {folder.storage} changed meanwhile; run the same command again")
+        return marks
+
+    def work(self, share: list[Task], execute: Execute) -> Counts:
+        """Run the unfinished tasks of `share`. Then, if no task is left, check all and finish the folder."""
+        counts, marks = self._run_unfinished(share, execute)
+        if counts.tasks_left:
+            return counts
+        self.folder.claim(schema := common_types(mark.needed for mark in marks))
+        marks = self._rerun_outdated(marks, schema, share[0].number if share else 0, execute)
         shards = [shard for mark in marks for shard in mark.shards]
         if not (totals := manifest.total(shards)).records:
             raise self._no_record()
-        unknowns.check(totals, job.options, final=True)
+        unknowns.check(totals, self._job.options, final=True)
         inputs = [
             {"file": label, "bytes": file.size} for label, file in zip(self._labels, self.files, strict=True)
         ]
-        folder.finish(shards, schema, inputs)
+        self.folder.finish(shards, schema, inputs)
         return totals
 
 
@@ -157,13 +174,11 @@ def encode_corpus(
         )
     if ray is not None:  # Its workers have other working directories.
         paths: dict[str, Any] = {key: _absolute(path) for key, path in job.side_files.items()}
-        job, output = (
-            dataclasses.replace(job, inputs=list(map(_absolute, job.inputs)), **paths),
-            _absolute(output),
-        )
+        job = dataclasses.replace(job, inputs=list(map(_absolute, job.inputs)), **paths)
+        output = _absolute(output)
     tokenizer = DNATokenizerFast.from_pretrained(job.model, device=device if ray is None else "cpu")
     run = _Run(job, output, recipe := Recipe(tokenizer, job.options))
-    if (ray is not None or world_size > 1) and any(file.version is None for file in run.files):
+    if (ray is not None or world_size > 1) and any(file.is_pipe for file in run.files):
         raise ValueError("a pipe has only one reader, so it goes with neither --world-size nor --ray")
     if overwrite:
         parents = {os.path.dirname(file.location) for file in run.files}
@@ -192,7 +207,7 @@ def encode_corpus(
         try:
             run.folder.begin(overwrite)
             return run.work(share_of(run.tasks, rank, world_size), execute)
-        except OSError:  # That is how a rank that runs twice finds out that the other has finished.
+        except OSError:  # If a rank was started twice, its twin may have finished and removed the claim.
             if overwrite or (totals := run.folder.finished_elsewhere()) is None:
                 raise
             return totals

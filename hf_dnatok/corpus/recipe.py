@@ -48,27 +48,28 @@ class Recipe:
             )
 
     def encoder(self, kmers: str | None = None) -> SequenceEncoder:
-        """Return the encoder, once it has proved itself. `kmers` is how the input was cut, if it was."""
+        """Return the encoder, or raise if it cannot take sequence. `kmers` is how the input came cut."""
         options = self.options
         encoder = sequence_encoder(
             self.tokenizer, kmers or options.kmers, options.molecule, options.keep_case
         )
-        assert encoder.encoder
+        _ = encoder.encoder  # Making it checks the preparation on sample sequence.
         return encoder
 
     def tokenize(
         self,
         encoder: SequenceEncoder,
-        data: tuple[np.ndarray, np.ndarray],
+        text: np.ndarray,
+        bases: np.ndarray,
         spans: Spans,
         *keys: str,
         bare: bool = False,
     ) -> FlatBatch:
         """Return the ids, samples and `keys` of the rows of `spans`, or if `bare` of just their own tokens.
 
-        `data` is the text that the spans lie in, and the same with its tags blanked.
+        The spans lie in `text`. `bases` is that same array or, if it holds tags, a copy with those blanked.
         """
-        rows = from_ranges(data[0], spans.starts, spans.ends)
+        rows = from_ranges(text, spans.starts, spans.ends)
         request = flat_request(
             self.tokenizer,
             rows,
@@ -77,7 +78,7 @@ class Recipe:
             reverse_complement=spans.minus,
             shape=None if bare else self._shape,
         )
-        if data[1] is not data[0]:
-            request.bases = from_ranges(data[1], spans.starts, spans.ends)
+        if bases is not text:
+            request.bases = from_ranges(bases, spans.starts, spans.ends)
         request.needs_kernels = spans.lengths.sum() > _MOST_FOR_RUST
         return encoder.encode(rows, request).flat_batch()

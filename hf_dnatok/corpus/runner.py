@@ -51,7 +51,7 @@ class TaskRunner:
         """Write the shards that `task` lacks, leave its mark, and return the counts of all its shards."""
         folder, options, schema = self._folder, self._recipe.options, self._assignment.schema
         shards: dict[int, Json] = {}
-        for done in (False, True):
+        for done in (False, True):  # Keep what an interrupted or a finished attempt left.
             if (mark := folder.mark(task.number, done)) and mark.schema == schema:
                 shards = {index: shard for index, shard in enumerate(mark.shards) if folder.holds(shard)}
                 if done and len(shards) == len(mark.shards):
@@ -113,7 +113,7 @@ def _process_count(tasks: Sequence[Task], device: str) -> int:
     # They are forked, which is safe only on Linux, and not with CUDA. Starting them afresh would import the
     # user's script again. A daemonic process may have no children, and a child cannot read standard input.
     can_fork = sys.platform == "linux" and device == "cpu" and not multiprocessing.current_process().daemon
-    has_pipe = any(file.version is None for task in tasks for file in task.files)
+    has_pipe = any(file.is_pipe for task in tasks for file in task.files)
     if not can_fork or has_pipe or sum(task.weight for task in tasks) < _FEWEST_FOR_PROCESSES:
         return 1
 
@@ -121,6 +121,7 @@ def _process_count(tasks: Sequence[Task], device: str) -> int:
     def splits(file: Any) -> bool:
         return not file.compressed or can_split(file.path)
 
+    # Of a file that cannot be split, the first range reads all, and the others have nothing to do.
     busy = (task for task in tasks if not (task.within and task.within.start) or splits(task.files[0]))
     return len(list(itertools.islice(busy, thread_count())))
 

@@ -15,16 +15,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from hf_dnatok.batches.items import LABEL_COLUMNS
 from hf_dnatok.corpus import manifest
 from hf_dnatok.corpus.storage import RemoteStorage, storage_at
 from hf_dnatok.files.batch import offsets_of, unchunked
 from hf_dnatok.files.columnar import open_columnar
 from hf_dnatok.genome.windows import whole_number
-from hf_dnatok.kernels.masking import splitmix
+from hf_dnatok.kernels.masking import random_bits, splitmix
 from hf_dnatok.passes.outputs import IDS, SOFT_MASK
 from hf_dnatok.runtime.threads import imported, thread_count
 
-_COLLATED = (IDS, SOFT_MASK, "labels", "label")  # the columns that `DNACollator` uses
+_COLLATED = (IDS, SOFT_MASK, *LABEL_COLUMNS)  # the columns that `DNACollator` uses
 _REQUESTS = 8  # row groups that are fetched at once from a URL
 
 
@@ -32,8 +33,7 @@ def _permutation(size: int, *seeds: int) -> np.ndarray:
     """Return a permutation that, unlike those of NumPy's generators, no upgrade will change."""
     key: Any = np.uint64(0)
     for seed in seeds:
-        key = splitmix(key ^ np.uint64(seed % 2**64), np.ones(1, np.int64))[0]
-        key ^= key >> np.uint64(31)
+        key = random_bits(key ^ np.uint64(seed % 2**64), np.ones(1, np.int64))[0]
     return np.argsort(splitmix(key, np.arange(size)), kind="stable")
 
 
@@ -77,7 +77,7 @@ class ShuffledRows:
         self._columns = [name for name in _COLLATED if name in present] if columns is None else list(columns)
         if missing := [name for name in self._columns if name not in present]:
             raise ValueError(f"the shards in {storage} have no column {missing[0]!r}, only {present}")
-        self._epoch = self._pool = -1  # which are in memory
+        self._epoch = self._pool = -1  # the epoch whose order is known, and the pool that is in memory
 
     def __len__(self) -> int:
         return int(self._rows.sum())

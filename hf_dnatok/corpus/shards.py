@@ -38,12 +38,13 @@ class ShardRows:
         self._encoder = encoder = recipe.encoder(records.kmers)
         data, self._offsets = arrow.flat_bytes(records.sequences)
         # Tags are found before the records are cut, since a window may start inside one.
-        self._data = tags.separate(data, encoder.preparation.uppercase) if records.tagged else (data, data)
-        self._bases = self._data[1]
+        self._text = self._bases = data
+        if records.tagged:
+            self._text, self._bases = tags.separate(data, encoder.preparation.uppercase)
         # With a token for each base, batches are halved, or the ids in flight would take 100 MB more.
         dense = encoder.preparation.overlap > 0 or encoder.token_lengths.max() <= 1
         self._weight = recipe.options.repeats * (1 + int(dense))
-        self._unknown_reach = 0
+        self._unknown_reach = 0  # how far along the input the unknown tokens so far have got
 
     def __iter__(self) -> Iterator[Encoded]:
         counted = 0
@@ -81,11 +82,11 @@ class ShardRows:
         keys, ranges = [SOFT_MASK] * options.soft_mask, None
         try:
             if not (keys and options.max_length):  # with the soft mask, exact ranges cost nothing more
-                batch = recipe.tokenize(encoder, self._data, spans, *keys)
+                batch = recipe.tokenize(encoder, self._text, self._bases, spans, *keys)
                 ranges = ranges_from_ids(encoder, batch, spans.lengths, recipe.added, options.overlap)
                 batch.per_row[RANGES] = ranges
             if ranges is None:
-                batch = recipe.tokenize(encoder, self._data, spans, *keys, RANGES)
+                batch = recipe.tokenize(encoder, self._text, self._bases, spans, *keys, RANGES)
         except ValueError as error:  # a tokenizer of codons may refuse a remainder
             frame = encoder.encoder.reference.vocabulary.frame
             if not frame or not len(partial := spans.records[spans.lengths % frame > 0]):
@@ -144,7 +145,7 @@ class ShardRows:
         wholly = found >= np.diff(bounds) - sum(self._recipe.added)
         spans = rows.take((found > 0) & wholly)
         if len((partly := rows.take((found > 0) & ~wholly)).records):
-            batch = self._recipe.tokenize(self._encoder, self._data, partly, OFFSETS, bare=True)
+            batch = self._recipe.tokenize(self._encoder, self._text, self._bases, partly, OFFSETS, bare=True)
             cells = np.flatnonzero(batch.per_token[IDS] == unknown_id)
             tokens = partly.take(batch.bounds.searchsorted(cells, "right") - 1)
             tokens = tokens.narrow(*batch.per_token[OFFSETS][cells].T)

@@ -12,9 +12,8 @@ from typing import IO, Any
 
 from hf_dnatok.files.remote import Url, as_path, is_url
 
-WORK = (
-    ".tasks"  # The hidden subfolder of an unfinished run. Dataset loaders skip names that start with a dot.
-)
+# The subfolder of an unfinished run. Dataset loaders skip names that start with a dot.
+WORK = ".tasks"
 
 
 class LocalStorage:

@@ -3,15 +3,15 @@
 import contextlib
 import os
 import re
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hf_dnatok.engines.vectors import prefetch
 from hf_dnatok.files import alphabet
 from hf_dnatok.files.source import FormatError, Mapped
 from hf_dnatok.genome.identity import GenomeFile, progress
-from hf_dnatok.runtime.jit import emit_prefetch, inlined, intrinsic, jit
+from hf_dnatok.runtime.jit import inlined, jit
 
 # The numbers of a .fai line: the contig's bases, the file offset of its first, and a line's bases and bytes.
 LENGTH, OFFSET, WIDTH, STRIDE = range(4)
@@ -20,17 +20,6 @@ _HEADER = re.compile(rb"\s*+(?<![^\n])>[ \t]*+(\S*+)[^\r\n]*+\r?(?:\n|\Z)")
 _END = re.compile(rb"\s*+\Z")
 _LF, _CR, _SPACE, _LOWEST_BASE = b"\n\r *"
 _PREFETCHED, _CACHE_LINE = 2048, 64  # bytes
-
-
-@intrinsic
-def _prefetch(typing_context: Any, address: Any) -> Any:
-    from llvmlite import ir
-    from numba import types
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        emit_prefetch(builder, builder.inttoptr(arguments[0], ir.IntType(8).as_pointer()), for_writing=False)
-
-    return types.void(types.intp), generate
 
 
 @inlined
@@ -45,9 +34,9 @@ def _copy(text: NDArray, layout: NDArray, starts: NDArray, ends: NDArray, out: N
     for row in range(len(starts)):
         ahead = row + 2
         if ahead < len(starts):  # In a large genome, most of the time is spent on cache misses.
-            address = np.intp(text.ctypes.data) + _file_offset(layout, ahead, starts[ahead])
+            place = _file_offset(layout, ahead, starts[ahead])
             for step in range(0, min(ends[ahead] - starts[ahead] + _CACHE_LINE, _PREFETCHED), _CACHE_LINE):
-                _prefetch(address + step)
+                prefetch(text, place + step)
         width, stride = layout[row, WIDTH], layout[row, STRIDE]
         source, size = _file_offset(layout, row, starts[row]), width - starts[row] % width
         target, end = to[row], to[row] + ends[row] - starts[row]

@@ -14,11 +14,10 @@ from hf_dnatok.compiler.definition import Definition
 from hf_dnatok.compiler.models import byte_spellings
 from hf_dnatok.compiler.program import MergeProgram
 from hf_dnatok.compiler.stages import Json, steps_of, with_stage
-from hf_dnatok.engines.cpu import CPU, for_cpu
 from hf_dnatok.errors import Unsupported
 from hf_dnatok.files.batch import offsets_of
-from hf_dnatok.kernels.fields import UNNORMALIZED
-from hf_dnatok.kernels.words import FORWARD_PLANE, PLANE_PADDING, PLANES, STARTS_WORD, WordTables, mark_words
+from hf_dnatok.kernels.words import WordTables
+from hf_dnatok.passes.word_bounds import word_bounds
 from hf_dnatok.runtime.jit import jit
 from hf_dnatok.runtime.table_cache import build_tables, stored_tables
 from hf_dnatok.training.cells import END_BYTE, WORD_END, Bytes, Integers
@@ -26,12 +25,10 @@ from hf_dnatok.training.counts import COUNT, KEY, find_row, insert_rows
 
 BYTE_LETTERS = "".join(sorted(byte_spellings(), key=byte_spellings().__getitem__))  # in the order of bytes
 _NFC = {"type": "NFC"}
-_PLACE = 2  # The table of words is like that of pairs, and also has each word's place in the store.
+_PLACE = 2  # the column, after KEY and COUNT, that has where a word is in the store
 _HASHED = 1 << 62  # Marks a key that is a hash. The key of a word of under eight bytes is the word itself.
 _TEXT_BYTES = 1 << 20  # Text that is cut into words at a time.
 _WORDS_PER_STEP = 1 << 14  # Words that are counted between two checks for room.
-
-_mark_words = for_cpu(mark_words)
 
 
 @jit
@@ -110,30 +107,10 @@ class WordCounts:
         return self._table[self._table[:, KEY] != 0]
 
 
-@jit
-def _find_words(
-    lexer: WordTables, text: Bytes, offsets: Integers, planes: Bytes, starts: Integers, unsure: Bytes
-) -> int:
-    """Write where the words of each text start, and whether NFC may change it. Return the number of words."""
-    found = 0
-    for row in range(len(unsure)):
-        start, size = offsets[row], offsets[row + 1] - offsets[row]
-        unsure[row] = _mark_words(text, start, size, planes, 0, lexer) & UNNORMALIZED != 0
-        states = planes[FORWARD_PLANE * (size + PLANE_PADDING) :]
-        for at in range(size):
-            starts[np.uint64(found)] = start + at
-            found += states[np.uint64(at)] >= STARTS_WORD
-    return found
-
-
 def _cut_words(lexer: WordTables, texts: list[bytes]) -> tuple[bytes, Integers, Integers]:
     """Return the texts end to end, the bounds of their words, and the rows that NFC may change."""
-    text, sizes = b"".join(texts), list(map(len, texts))
-    planes = np.empty(PLANES * (max(sizes) + PLANE_PADDING), np.uint8)
-    bounds, unsure = CPU.empty(len(text) + 1, np.int64), np.empty(len(texts), np.uint8)
-    words = _find_words(lexer, np.frombuffer(text, np.uint8), offsets_of(sizes), planes, bounds, unsure)
-    bounds[words] = len(text)
-    return text, bounds[: words + 1], np.flatnonzero(unsure)
+    text = b"".join(texts)
+    return text, *word_bounds(lexer, text, offsets_of(list(map(len, texts))))
 
 
 def _in_batches(texts: Iterable[str]) -> Iterator[list[bytes]]:

@@ -7,13 +7,13 @@ then visits only the places of its bucket. Bucket 0 has no list, and stands for 
 import heapq
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hf_dnatok.engines.vectors import prefetch
 from hf_dnatok.files.batch import offsets_of
-from hf_dnatok.runtime.jit import allocating, emit_prefetch, intrinsic, jit
+from hf_dnatok.runtime.jit import allocating, jit
 from hf_dnatok.training.cells import HOLE, LEFT, RIGHT, Cells, Integers, Words, pair_key, slot_of, weight_at
 from hf_dnatok.training.counts import PairCounts, add_neighbour, empty_neighbours, move_neighbours
 
@@ -27,17 +27,6 @@ _MAX_BATCH = 8192  # Pairs. A bucket's number has 16 bits.
 _SLOTS_PER_PAIR, _MIN_SLOTS = 32, 8192  # With 32, 3% of all other pairs fall in a bucket by chance.
 _COUNT_SPREAD = 4  # The most that a batch's first count exceeds its last by, which bounds wasted visits.
 _THREADED_COUNT = 10_000  # A merge with fewer occurrences is over before a thread has woken.
-
-
-@intrinsic
-def _prefetch(_context: Any, array: Any, index: Any) -> Any:
-    from numba import types
-
-    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> None:
-        data = context.make_array(array)(context, builder, values[0]).data
-        emit_prefetch(builder, builder.gep(data, [values[1]]), for_writing=True)
-
-    return types.void(array, types.intp), generate
 
 
 @jit
@@ -89,7 +78,7 @@ def _merge(
     for index in range(len(cells) if everywhere else len(places)):
         at = index if everywhere else np.int64(places[np.uint64(index)])
         if index + _AHEAD < len(places):
-            _prefetch(cells, places[np.uint64(index + _AHEAD)])
+            prefetch(cells, np.int64(places[np.uint64(index + _AHEAD)]))
         if cells[np.uint64(at)] != anchor:
             continue
         partner = _next_token(cells, at, step)

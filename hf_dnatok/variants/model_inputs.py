@@ -60,7 +60,10 @@ class _Side(NamedTuple):
 
 
 def _flip_rna(encoder: SequenceEncoder, rows: Rows, flags: np.ndarray) -> Rows:
-    """Put the flagged rows on their other strand as RNA. The encoder would take one with no U for DNA."""
+    """Put the flagged rows on their other strand as RNA.
+
+    The encoder takes a row for RNA only if it has a U, so one is added, and its complement dropped.
+    """
     letters = rows.text.copy()
     for row in np.flatnonzero(flags).tolist():
         (text,) = strings_of(encoder.reference.strands.orient((rows.string(row) + "U",), True))

@@ -49,7 +49,7 @@ def _sizes(alleles: Alleles) -> np.ndarray:
 
 
 def _fixed_windows(table: pa.Table, places: np.ndarray, stops: np.ndarray) -> list[np.ndarray] | None:
-    """Return the columns `start` and `end`, if the table has them. Raise if they are not windows."""
+    """Return the columns `start` and `end`, if there are any. Raise if they only span the variant itself."""
     found = coordinates.find_columns(table.column_names, {"start": ["start"], "end": ["end"]})
     if len(found) < 2:
         return None

@@ -56,7 +56,7 @@ def _declared_fields(notes: list[bytes]) -> dict[str, _Field]:
     """Return the fields of the ##INFO lines, the reserved ones, QUAL and FILTER."""
     fields = dict(_RESERVED)
     for note in (note.decode(errors="replace") for note in notes if note.startswith(b"##INFO=")):
-        # In reverse, so that these words in a description do not count.
+        # The first of each wins, since the description that follows may hold the same words.
         given = dict(reversed(re.findall(r"[<,] *(ID|Number|Type)=([^,>\s]+)", note)))
         key, number = given.get("ID", ""), given.get("Number", ".")
         number = fields[key].number if number == "." and key in _RESERVED else number
@@ -80,9 +80,8 @@ def _cells_of(key: str, entries: pa.ListArray) -> pa.Array:
     found = pc.indices_nonzero(pc.or_(pc.starts_with(flat, prefix), pc.equal(flat, key))).to_numpy()
     values = pc.binary_replace_slice(flat.take(found), 0, len(prefix), "")
     index = np.full(len(entries), -1)
-    index[entries.offsets.to_numpy().searchsorted(found.astype(np.int64), "right") - 1] = np.arange(
-        len(found)
-    )
+    records = entries.offsets.to_numpy().searchsorted(found.astype(np.int64), "right") - 1
+    index[records] = np.arange(len(found))
     return values.take(pa.array(index, mask=index < 0))
 
 
@@ -100,7 +99,7 @@ def _typed(cells: pa.Array, kind: str) -> tuple[pa.Array, int]:
 
 
 def _texts(keys: list[str], columns: list[pa.Array]) -> Iterator[pa.Array]:
-    """Yield each record's text for each of `keys`, from those of its first eight columns that it has."""
+    """Yield a column of text for each of `keys`. A file may lack QUAL, FILTER and INFO, which are null."""
     absent = pa.nulls(len(columns[0]), pa.large_string())
     quality, filters, info = [*columns[5:], absent, absent, absent][:3]
     entries = pc.split_pattern(coordinates.trimmed(info), ";")
@@ -109,7 +108,7 @@ def _texts(keys: list[str], columns: list[pa.Array]) -> Iterator[pa.Array]:
 
 
 def _values(cells: pa.Array, field: _Field, records: np.ndarray) -> tuple[pa.Array, int]:
-    """Return a field's value for each allele, and how many did not fit. `records` has each allele's."""
+    """Return a field's value for each allele, and how many did not fit. `records` maps alleles to cells."""
     if field.type == "Flag":
         return cells.is_valid().take(records), 0
     # Text of no fixed number stays whole, since ClinVar has commas within such values.
@@ -120,6 +119,7 @@ def _values(cells: pa.Array, field: _Field, records: np.ndarray) -> tuple[pa.Arr
     if field.number not in ("A", "R"):
         return pa.ListArray.from_arrays(offsets, values, mask=lists.is_null()).take(records), misfits
     alts, sizes, first = np.bincount(records), np.diff(offsets), int(field.number == "R")
+    # An allele's value is at its record's offset plus its rank in the record. With R, REF's comes first.
     index = (offsets[:-1] + first - (alts.cumsum() - alts))[records] + np.arange(len(records))
     wrong = sizes != alts + first
     return values.take(pa.array(index, mask=wrong[records])), misfits + int(wrong[sizes > 0].sum())
