@@ -41,7 +41,7 @@ class Targets:
             maskable = definite & (encoder.token_lengths > 0)
         self.untouchable = len(tokens)  # an id past the vocabulary, which `mask` leaves alone
         self.maskable = np.append(maskable, False).astype(np.uint8)
-        self.causal_labels = np.where(definite, np.arange(len(tokens)), IGNORED)
+        self.causal_labels = np.where(definite, np.arange(len(tokens), dtype=np.int32), IGNORED)
         # A U in DNA would be an obvious replacement. So rows with T, with U and with both have a pool each.
         t_and_u = None if vocabulary.molecule == TEXT else encoder.t_and_u
         self._t_and_u = None if t_and_u is None else np.append(t_and_u, np.uint8(0))
@@ -88,7 +88,7 @@ def mask(
     rows[:, KEY], rows[:, POOL_START:] = keys, targets.pools(tokens, bounds)
     tokens, bounds, *tables = engine.upload_all(tokens, bounds, targets.maskable, targets.replacements, rows)
     rule = MaskRule._make([*tables, masking.run, *limits, masking.mask_id])
-    out = engine.empty(2 * size, np.int64).reshape(2, size)
+    out = engine.empty(2 * size, np.int32).reshape(2, size)
     engine.run(mask_tokens, -(-size // block), _WORK_PER_TOKEN * size, block, tokens, bounds, rule, out)
     if masking.chosen:
         engine.run(choose_one_run, len(rows), len(rows), tokens, bounds, rule, out)

@@ -69,13 +69,13 @@ class FlatBatch:
 
         Padding has the key's value in `fills`, or 0. `with_mask` adds an attention mask if there is none.
         """
-        starts, lengths, full = self.bounds[:-1], self.lengths, self.bounds[-1] == len(self) * width
-        matrices = {
-            key: widened(values).reshape(len(self), width, *values.shape[1:])
-            if full
-            else _pad(values, starts, lengths, width, left, fills.get(key, 0))
-            for key, values in self.per_token.items()
-        }
+        starts, lengths = self.bounds[:-1], self.lengths
+        full, matrices = self.bounds[-1] == len(self) * width, {}
+        for key, values in self.per_token.items():
+            if full and values.dtype == _wide_type(values):
+                matrices[key] = values.reshape(len(self), width, *values.shape[1:])
+            else:
+                matrices[key] = _pad(values, starts, lengths, width, left, fills.get(key) or 0)
         if with_mask and ATTENTION not in matrices:
             matrices[ATTENTION] = _pad(np.ones(width, np.int8), starts * 0, lengths, width, left, 0)
         return matrices | self.per_row
@@ -166,10 +166,10 @@ def to_numpy(values: Any) -> Any:
 
 
 def _joined(rows: Sequence[Array], dtype: Any) -> FlatColumn:
-    bounds = [0, *itertools.accumulate(map(len, rows))]
+    bounds = np.array([0, *itertools.accumulate(map(len, rows))])
     filled = list(filter(len, rows)) or [np.zeros(0)]
-    values = _empty((bounds[-1], *filled[0].shape[1:]), dtype)
-    return FlatColumn(np.concatenate(filled, out=values, casting="unsafe"), np.array(bounds))
+    values = _empty((bounds.item(-1), *filled[0].shape[1:]), dtype)
+    return FlatColumn(np.concatenate(filled, out=values, casting="unsafe"), bounds)
 
 
 def _join_vectors(rows: Sequence[Any], narrow: bool) -> FlatColumn:

@@ -152,13 +152,12 @@ def _keep_features(values: Array, tokens: _Tokens, row: int, counting: bool, lab
         first += 1
     while first < last and owned[last, 0] == owned[last, 1]:
         last -= 1
-    # `end` is where the last run that was found ends, and `passed` is the middle base of the token `left`.
+    # Each round searches from the middle base of the token `left`, which is `passed`, to that of `right`.
+    # `end` is where the last run that was found ends.
     left, end, stop = first, owned[first, 0], min(owned[last, 1], tokens.sizes[row])
-    passed, crowded = end - 1, 0
-    for cell in range(first, last + 2):
+    cell, passed, crowded = first, end - 1, 0
+    while cell <= last + 1:
         right = min(cell, last)
-        if offsets[ix(right), 0] == offsets[ix(right), 1]:  # a token with no bases
-            continue
         middle = min(_middle(offsets, right), stop) if cell <= last else stop
         if end < middle and (counting or _is_free(labels[ix(left)]) | _is_free(labels[ix(right)])):
             if end <= passed:
@@ -168,7 +167,9 @@ def _keep_features(values: Array, tokens: _Tokens, row: int, counting: bool, lab
                 end = _end_of_run(values, origin, step, start, stop)
                 if end <= middle and not _is_free(kind):
                     crowded += _claim_token(kind, start, end, left, right, owned, labels)
-        left, passed = right, middle
+        left, passed, cell = right, middle, cell + 1
+        while cell < last and (owned[ix(cell), 1] <= end or offsets[ix(cell), 0] == offsets[ix(cell), 1]):
+            cell += 1  # This token lies in a run that has been found, or has no bases.
     return crowded
 
 

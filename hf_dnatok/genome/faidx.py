@@ -19,7 +19,7 @@ LENGTH, OFFSET, WIDTH, STRIDE = range(4)
 _HEADER = re.compile(rb"\s*+(?<![^\n])>[ \t]*+(\S*+)[^\r\n]*+\r?(?:\n|\Z)")
 _END = re.compile(rb"\s*+\Z")
 _LF, _CR, _SPACE, _LOWEST_BASE = b"\n\r *"
-_PREFETCHED, _CACHE_LINE = 2048, 64  # bytes
+_PREFETCHED, _CACHE_LINE, _SHORT_LINE = 2048, 64, 128  # bytes
 
 
 @inlined
@@ -41,9 +41,14 @@ def _copy(text: NDArray, layout: NDArray, starts: NDArray, ends: NDArray, out: N
         source, size = _file_offset(layout, row, starts[row]), width - starts[row] % width
         target, end = to[row], to[row] + ends[row] - starts[row]
         while target < end:
-            # Unsigned indices let these loops vectorize.
-            for i in range(np.uint64(min(size, end - target))):
-                out[np.uint64(target) + i] = text[np.uint64(source) + i]
+            # Unsigned indices let these loops vectorize. One of a constant length is a few instructions, and
+            # the next line overwrites what it copies too much.
+            if size <= _SHORT_LINE <= min(end - target, len(text) - source):
+                for i in range(np.uint64(_SHORT_LINE)):
+                    out[np.uint64(target) + i] = text[np.uint64(source) + i]
+            else:
+                for i in range(np.uint64(min(size, end - target))):
+                    out[np.uint64(target) + i] = text[np.uint64(source) + i]
             source, target, size = source + size + stride - width, target + size, width
         lowest = np.int8(_LOWEST_BASE)
         for i in range(np.uint64(to[row]), np.uint64(end)):

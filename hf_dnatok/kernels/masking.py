@@ -66,23 +66,33 @@ def _replacement(key: int, column: int, pool_start: int, pool_size: int) -> int:
     return ix(pool_start + ((draw(key, 3 * column + _REPLACEMENT) * pool_size) >> DRAW_BITS))
 
 
+def _apply_fates(
+    tokens: Array, origin: int, start: int, stop: int, key: int, run: int, rule: MaskRule, out: Array
+) -> None:
+    """Write ids and labels as if every token were maskable. With no table and no branch, this vectorizes."""
+    phase = (draw(key, _PHASE) * run) >> DRAW_BITS
+    for cell in range(start, stop, WIDTH):
+        token, fate = int64(tokens[ix(cell)]), _fate(key, cell - origin, phase, run)
+        out[1, ix(cell)] = token if fate < rule.chosen_below else int64(IGNORED)
+        token = int64(_TO_REPLACE) if fate < rule.replaced_below else token
+        out[0, ix(cell)] = rule.mask_id if fate < rule.masked_below else token
+
+
 def mask_tokens(
     first: int, last: int, thread: int, block: int, tokens: Array, bounds: Array, rule: MaskRule, out: Array
 ) -> None:
     """Write the ids and labels of `tokens` to the two rows of `out`. An item is `block` tokens."""
-    maskable, replacements, rows, run, masked_below, replaced_below, chosen_below, mask_id = rule
+    maskable, replacements, rows, run = rule.maskable, rule.replacements, rule.rows, rule.run
     low = first * block
     high = min(last * block, len(tokens))
     for r in range(bisect(bounds, 0, len(rows), low), bisect(bounds, 0, len(rows), high - 1) + 1):
         key, pool_start, pool_size, origin = rows[r, KEY], rows[r, POOL_START], rows[r, POOL_SIZE], bounds[r]
-        phase = (draw(key, _PHASE) * run) >> DRAW_BITS
         start, stop = max(origin, low) + thread % WIDTH, min(bounds[r + 1], high)
-        for cell in range(start, stop, WIDTH):  # with no table and no branch, so that it vectorizes
-            token, fate = int64(tokens[ix(cell)]), _fate(key, cell - origin, phase, run)
-            out[1, ix(cell)] = token if fate < chosen_below else int64(IGNORED)
-            token = int64(_TO_REPLACE) if fate < replaced_below else token
-            out[0, ix(cell)] = mask_id if fate < masked_below else token
-        for cell in range(start, stop, WIDTH):  # whose branches are seldom taken
+        if run == 1:  # a copy of the loop without its division, which would halve its speed
+            _apply_fates(tokens, origin, start, stop, key, 1, rule, out)
+        else:
+            _apply_fates(tokens, origin, start, stop, key, run, rule, out)
+        for cell in range(start, stop, WIDTH):  # both branches are seldom taken
             if maskable[ix(tokens[ix(cell)])] == 0:
                 out[0, ix(cell)] = tokens[ix(cell)]
                 out[1, ix(cell)] = IGNORED
