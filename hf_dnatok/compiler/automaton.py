@@ -162,6 +162,17 @@ def _mark_glue(automaton: Automaton) -> None:
         automaton.codes[glue] = REFUSE | GLUE
 
 
+def _mark_units(automaton: Automaton) -> None:
+    """Give UNIT and its output to the code of each stray byte that is the same token wherever it stands."""
+    states = len(automaton.outputs)
+    for column in np.unique(automaton.columns[:FOREIGN]):
+        steps = automaton.table[column : column + states]
+        outputs = automaton.outputs[steps >> LENGTH_BITS] & ~UNIT
+        if (outputs == outputs[0] & (ID_MASK | SUSPECT)).all() and (steps & LENGTH_MASK == 1).all():
+            strays = (automaton.columns[:FOREIGN] == column) & (automaton.codes[:FOREIGN] == REFUSE)
+            automaton.codes[:FOREIGN][strays] |= UNIT | outputs[0]
+
+
 def add_lookup_tables(
     automaton: Automaton, context: Context, chars: dict[str, str], machine: Machine, k: int, spaced: bool
 ) -> None:
@@ -184,3 +195,5 @@ def add_lookup_tables(
         _add_kmer_tables(automaton, plain, bases, k, spaced)
     if automaton.k:
         _mark_glue(automaton)
+    if automaton.k > 1:
+        _mark_units(automaton)

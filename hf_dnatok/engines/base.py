@@ -66,16 +66,16 @@ class Engine(abc.ABC):
         """Download several arrays in one copy."""
         return arrays
 
+    def staging(self, size: int) -> Array:
+        """Return a host buffer that `send` can copy from. Only an engine that is not `on_host` has one."""
+        raise NotImplementedError
+
     def send(self, staged: Array, target: Array) -> None:
         """Start to copy a part of a `staging` buffer, which the caller keeps until it has waited."""
-        target[:] = staged
+        raise NotImplementedError
 
     def wait(self) -> None:  # noqa: B027
         """Wait for all the work that was started."""
-
-    def staging(self, size: int) -> Array:
-        """Return a host buffer that `upload` can send without copying it first."""
-        return np.empty(size, np.uint8)
 
     def resident(self, tables: Tables) -> Tables:
         """Return a named tuple of constant tables on the device. Each array is uploaded only once.
@@ -121,17 +121,19 @@ class Rebuilder:
     """Compiles a kernel and the helpers that it calls for one engine, with `constants` among their globals.
 
     A function that is compiled for Numba cannot be called from CuPy, or the reverse, so each works on copies.
+    `replaced` gives the engine's own forms of some helpers.
     """
 
-    def __init__(self, compile: Callable[[Function], Any], **constants: Any) -> None:
-        self._compile, self._constants = compile, constants
-        self._built: dict[Function, Any] = {}
+    def __init__(
+        self, compile: Callable[[Function], Any], replaced: dict[Function, Any], **constants: Any
+    ) -> None:
+        self._compile, self._constants, self._built = compile, constants, dict(replaced)
 
     def __call__(self, function: Function) -> Any:
         if function not in self._built:
             scope: dict[str, Any] = function.__globals__ | self._constants
-            for name in function.__code__.co_names:
-                if isinstance(scope.get(name), types.FunctionType):
+            for name in function.__code__.co_names:  # which include attributes, as in `np.where`
+                if isinstance(scope.get(name), types.FunctionType) and scope[name] is not function:
                     scope[name] = self(scope[name])
             self._built[function] = self._compile(types.FunctionType(function.__code__, scope))
         return self._built[function]

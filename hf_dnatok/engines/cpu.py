@@ -10,12 +10,12 @@ import numpy as np
 
 from hf_dnatok.engines.base import Engine, Function, Geometry, Rebuilder
 from hf_dnatok.engines.pointers import entry_of, on_stack
-from hf_dnatok.engines.vectors import INTRINSICS
+from hf_dnatok.engines.vectors import INSTRUCTIONS, has_vectors
 from hf_dnatok.engines.workers import WORKERS, run_job
 from hf_dnatok.kernels.fields import Array
+from hf_dnatok.kernels.simd import BLOCK
 from hf_dnatok.runtime import threads
-from hf_dnatok.runtime.jit import inlined, intrinsic, jit
-from hf_dnatok.runtime.numba_internals import emit_bounds_check
+from hf_dnatok.runtime.jit import Deferred, inlined, jit
 
 LANES = 12  # 8 are a tenth slower on a table that misses the L2 cache, and 16 run out of registers
 # A multiple of every usual k-mer size and repeat period, so that a guessed frame is mostly right.
@@ -27,25 +27,14 @@ _HUGE_BYTES = 1 << 30  # no pool should keep more
 _POOL_BYTES, _POOL_BLOCKS = 96 << 20, 32
 
 
-@intrinsic
-def _fill_eight(typing_context: Any, plane: Any, start: Any, value: Any) -> Any:
-    """Store `value` in eight cells of an int64 array, with one vector instruction."""
-    from llvmlite import ir
-    from numba import int64, void
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        array = context.make_array(plane)(context, builder, values[0])
-        for index in (values[1], builder.add(values[1], values[1].type(7))):
-            emit_bounds_check(context, builder, index, array.nitems)
-        vector = ir.VectorType(values[2].type, 8)(ir.Undefined)
-        for lane in range(8):
-            vector = builder.insert_element(vector, values[2], ir.IntType(32)(lane))
-        address = builder.bitcast(builder.gep(array.data, [values[1]]), vector.type.as_pointer())
-        builder.store(vector, address, 8)
-
-    return void(int64[::1], int64, int64), generate
+def cpu_rebuilder(vectors: bool | Deferred) -> Rebuilder:
+    """Return what compiles kernels for the CPU, in the vector form or the scalar one."""
+    return Rebuilder(inlined, INSTRUCTIONS, WIDTH=1, LANES=LANES, VECTORS=vectors)
 
 
+# A deferred constant is no part of the key of cached code. So a processor with vectors still finds the
+# portable code that `hf-dnatok compile` left, which has the scalar form and takes the same arguments.
+for_cpu = cpu_rebuilder(Deferred(has_vectors))
 _kernel: Any = None  # `_driver` gives each copy of `_drive` its own
 
 
@@ -55,13 +44,10 @@ def _drive(seats: int, workers: int, items: int, team: int, *arguments: Any) -> 
     return run_job(job, seats, workers)
 
 
-for_cpu = Rebuilder(inlined, WIDTH=1, LANES=LANES, fill_eight=_fill_eight, **INTRINSICS)
-
-
 @functools.cache
-def _driver(kernel: Function) -> Any:
+def _driver(kernel: Function, rebuilder: Rebuilder = for_cpu) -> Any:
     """Return a compiled copy of `_drive` for `kernel`."""
-    drive = types.FunctionType(_drive.__code__, globals() | {"_kernel": for_cpu(kernel)})
+    drive = types.FunctionType(_drive.__code__, globals() | {"_kernel": rebuilder(kernel)})
     drive.__qualname__ = f"drive_{kernel.__name__}"
     return jit(drive)
 
@@ -85,6 +71,7 @@ class BlockPool:
                 break
         else:
             block = np.empty(nbytes + nbytes // 8, np.uint8)  # the next batch may be a little larger
+            block = block[-block.ctypes.data % BLOCK :]  # so that no vector lies in two cache lines
             self._make_room(len(block))
         view = block[:nbytes]
         lent = weakref.ref(view)

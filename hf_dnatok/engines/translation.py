@@ -17,6 +17,7 @@ from cupyx.jit import _compile, _cuda_types, _internal_types
 
 from hf_dnatok.engines.base import Function, Rebuilder
 from hf_dnatok.kernels import COOPERATIVE
+from hf_dnatok.kernels.fields import bytes_at
 
 WARP = 32
 THREADS_PER_BLOCK = 128
@@ -76,7 +77,7 @@ def _device_function(function: Function) -> Any:
         return jit.rawkernel(mode="numpy", device=True)(function)  # that mode keeps integers 64-bit
 
 
-_for_cuda = Rebuilder(_device_function, WIDTH=WARP, LANES=1, bytes_at=_BytesAt())
+_for_cuda = Rebuilder(_device_function, {bytes_at: _BytesAt()}, WIDTH=WARP, LANES=1)
 
 
 def threads_per_item(kernel: Function) -> int:

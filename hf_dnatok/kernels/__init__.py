@@ -5,7 +5,8 @@ arguments are numbers, contiguous arrays and named tuples of those. An array tha
 
 The code keeps to what both Numba and `cupyx.jit` accept: no allocation, slices, chained comparisons,
 annotated locals, C++ keywords as names, or new tuples as arguments. On CUDA a local keeps the type of its
-first value, so narrow loads are wrapped in `int64`. Both drop a branch that tests only `WIDTH` or `LANES`.
+first value, so narrow loads are wrapped in `int64`. Both drop a branch that tests only `WIDTH`, `LANES` or
+`VECTORS`, so code in such a branch that only a CPU takes may use the vectors of simd.py.
 
 Each named tuple adds about 1 us to a launch on the CPU, which Numba spends on finding its type.
 """

@@ -24,6 +24,7 @@ from hf_dnatok.kernels.fields import (
     REFUSE,
     SILENT,
     UNIT,
+    VECTORS,
     WIDTH,
     Array,
     AutomatonTables,
@@ -33,20 +34,35 @@ from hf_dnatok.kernels.fields import (
     ix,
     uint32,
 )
+from hf_dnatok.kernels.simd import BLOCK, load_part, store_part
+from hf_dnatok.kernels.vector_automaton import SCAN_SLACK, scan_lanes, walk_blocks
 
 # With a constant length, lanes need no register each, so more of them fit. GENA-LM scans a fifth faster.
 FULL_LANES = 16
-FULL_TILE = FULL_LANES * 1021
+# With 1021, the lanes would share three sets of the cache, and a Zen 4 would scan for 40% longer.
+FULL_TILE = FULL_LANES * 1005
+# The vector form has 64 lanes, which each spend 16 bytes on finding their state, so its tile is longer.
+TILE = 33 * 1024
 TOGETHER = 4  # chunks that `_walk_together` interleaves
 
 
 class ScanScratch(NamedTuple):
-    """The working memory of `encode_chunks`. Each thread has `tile + 2 * LANES + 1` cells of each array."""
+    """The working memory of `encode_chunks`. Each thread has `scratch_cells` cells of each array."""
 
     staged: Array  # uint8: the text of several chunks, with a BOUNDARY after each
     steps: Array  # int32: the step at each staged byte
-    tile: int  # the most bytes that are staged at once
+    tile: int  # the most bytes that are staged at once; the scalar form stops at FULL_TILE if it can
     warm: int  # how many bytes before a chunk are staged too, to guess its entry
+
+
+def _tile_cells(tile: int) -> int:
+    """Return a CPU thread's cells for a tile. Twice as many spare cells follow, for the vector form."""
+    return (tile + SCAN_SLACK + BLOCK) & -BLOCK
+
+
+def scratch_cells(tile: int, lanes: int) -> int:
+    """Return how many cells of scratch a thread has, on an engine whose LANES is `lanes`."""
+    return 3 * _tile_cells(tile) if lanes > 1 else tile + 3
 
 
 def _at(base: int, position: int) -> int:
@@ -72,10 +88,10 @@ def _settle(automaton: AutomatonTables, scratch: ScanScratch, base: int, low: in
         steps[_at(base, p)] = step
 
 
-def _scan(
+def _scan_lanes(
     automaton: AutomatonTables, scratch: ScanScratch, base: int, size: int, lanes: int, length: int
-) -> None:
-    """Compute the steps of `size` staged bytes, in lanes that start from state 0 and are then corrected."""
+) -> int:
+    """Compute the steps of `size` staged bytes, in lanes that start from state 0. Return their `length`."""
     staged, steps = scratch.staged, scratch.steps
     for p in range(size, length * lanes):
         staged[_at(base, p)] = BOUNDARY
@@ -85,8 +101,22 @@ def _scan(
         for lane in range(lanes):
             p = lane * length + offset
             steps[_at(base, p)] = advance(automaton, staged[_at(base, p)], steps[_at(base, p + 1)])
-    for lane in range(lanes - 1, 0, -1):
-        _settle(automaton, scratch, base, (lane - 1) * length, lane * length)
+    return length
+
+
+def _scan(automaton: AutomatonTables, scratch: ScanScratch, base: int, size: int) -> None:
+    """Compute the steps of `size` staged bytes in lanes, and then correct each lane from the one after it."""
+    if VECTORS:
+        length = scan_lanes(
+            automaton, scratch.staged, scratch.steps, base, base + _tile_cells(scratch.tile), size
+        )
+    elif LANES > 1 and size <= FULL_TILE and size > FULL_TILE * 7 // 8:
+        length = _scan_lanes(automaton, scratch, base, size, FULL_LANES, FULL_TILE // FULL_LANES)
+    else:  # an odd length puts the lanes in different cache sets
+        length = _scan_lanes(automaton, scratch, base, size, LANES, ((size + LANES - 1) // LANES) | 1)
+    if LANES > 1:
+        for high in range((size - 1) // length * length, 0, -length):
+            _settle(automaton, scratch, base, high - length, high)
 
 
 def _follow(automaton: AutomatonTables, step: int, place: int) -> tuple[int, int]:
@@ -139,15 +169,19 @@ def _walk(
     return slot, place, flags
 
 
+def _write_token(output: int, p: int, tokens: TokenBuffers, slot: int) -> None:
+    tokens.ids[ix(slot)] = output & ID_MASK
+    if len(tokens.spans) > 0:
+        tokens.spans[ix(2 * slot)] = p  # `_walk_spans` turns this into a span
+
+
 def _take(
     outputs: Array, steps: Array, base: int, p: int, tokens: TokenBuffers, slot: int
 ) -> tuple[int, int]:
     """Emit the token at `p`, ignoring its flags. Return (its RARE flags, the next position)."""
     step = uint32(steps[_at(base, p)])
     output = int64(outputs[ix(step >> LENGTH_BITS)])
-    tokens.ids[ix(slot)] = output & ID_MASK
-    if len(tokens.spans) > 0:
-        tokens.spans[ix(2 * slot)] = p  # `_walk_spans` turns this into a span
+    _write_token(output, p, tokens, slot)
     return output & RARE, p + (step & LENGTH_MASK)
 
 
@@ -283,33 +317,50 @@ def _warm_start(chunks: Array, c: int, warm: int) -> int:
 def _stage(text: Array, source: int, size: int, staged: Array, base: int, filled: int) -> None:
     """Copy `size` bytes of text from `source` to the staged position `filled`, and add a BOUNDARY."""
     copied = 0
-    if WIDTH > 1:  # for a CPU, LLVM vectorizes the plain loop below
+    if WIDTH > 1:  # for a CPU, LLVM vectorizes the last loop
         copied = size & -8
         for i in range(0, copied, 8):
             word = bytes_at(text, source + i, 8)
             for j in range(8):
                 staged[_at(base, filled + i + j)] = ix(word) >> ix(8 * j)
-    for i in range(copied, size):
-        staged[_at(base, filled + i)] = text[ix(source + i)]
+    if VECTORS:
+        for i in range(0, size, BLOCK):
+            store_part(staged, base + filled + i, load_part(text, source + i, BLOCK, size - i), size - i)
+    else:
+        for i in range(copied, size):
+            staged[_at(base, filled + i)] = text[ix(source + i)]
     staged[_at(base, filled + size)] = BOUNDARY
 
 
 def _enter(
     automaton: AutomatonTables, steps: Array, base: int, place: int, start: int, chunks: Array, c: int
 ) -> None:
-    """Prepare to walk chunk `c`, staged at `start`. Guess an unknown entry by walking from `place`."""
+    """Set the GOAL of chunk `c`, staged at `start`. Guess an unknown entry by walking from `place`."""
     if chunks[c, chunk.ENTRY] == chunk.GUESS:
         while place < 2 * start:
             _output, place = _follow(automaton, steps[_at(base, place >> 1)], place)
         chunks[c, chunk.ENTRY] = place - 2 * start
-    stop = start + chunks[c, chunk.STOP] - chunks[c, chunk.START]
-    p = min(start + (chunks[c, chunk.ENTRY] >> 1), stop)
-    step = int64(steps[_at(base, p)])
-    # If the start of a piece changes the first token, `_walk_together` must skip the chunk.
-    usual = not chunks[c, chunk.ENTRY] & 1 or advance(automaton, FRESH_COLUMN, step) == step
-    chunks[c, chunk.WALKED] = p if usual else stop
-    chunks[c, chunk.GOAL] = stop
+    chunks[c, chunk.GOAL] = start + chunks[c, chunk.STOP] - chunks[c, chunk.START]
     chunks[c, chunk.COUNT] = 0
+
+
+def _begin_walk(
+    automaton: AutomatonTables, steps: Array, base: int, chunks: Array, c: int, tokens: TokenBuffers
+) -> None:
+    """Set WALKED for the fast walks. If the start of a piece changes the first token, emit that for them."""
+    stop, entry = chunks[c, chunk.GOAL], chunks[c, chunk.ENTRY]
+    p = min(stop - chunks[c, chunk.STOP] + chunks[c, chunk.START] + (entry >> 1), stop)
+    step = int64(steps[_at(base, p)])
+    first = advance(automaton, FRESH_COLUMN, step) if entry & 1 else step
+    if first != step and p < stop:
+        output = automaton.outputs[ix(first >> LENGTH_BITS)]
+        if output & (RARE | KMER_OVERLAP) or continues(chunks, c):
+            p = stop  # which leaves the whole chunk to `_finish`
+        else:
+            _write_token(output, p, tokens, chunks[c, chunk.SLOT])
+            p += first & LENGTH_MASK
+            chunks[c, chunk.COUNT] = 1
+    chunks[c, chunk.WALKED] = p
 
 
 def _finish(
@@ -320,8 +371,9 @@ def _finish(
     chunks: Array,
     c: int,
     tokens: TokenBuffers,
+    seen: int,
 ) -> None:
-    """Walk the rest of chunk `c`, and write its results to the chunk table."""
+    """Walk the rest of chunk `c`, whose tokens so far have the flags `seen`, and write its results."""
     stop = chunks[c, chunk.GOAL]
     start = stop - chunks[c, chunk.STOP] + chunks[c, chunk.START]
     place = 2 * chunks[c, chunk.WALKED] if chunks[c, chunk.COUNT] > 0 else 2 * start + chunks[c, chunk.ENTRY]
@@ -335,7 +387,7 @@ def _finish(
         flags |= automaton.outputs[ix(steps[_at(base, p)] >> LENGTH_BITS)] & REFUSE
     chunks[c, chunk.COUNT] = slot - chunks[c, chunk.SLOT]
     chunks[c, chunk.IDS_AT] = chunks[c, chunk.SLOT]
-    chunks[c, chunk.FLAGS] = flags
+    chunks[c, chunk.FLAGS] = flags | seen
     chunks[c, chunk.EXIT] = place - 2 * stop
     chunks[c, chunk.STEP_IN] = steps[_at(base, stop)]
     chunks[c, chunk.STEP_OUT] = steps[_at(base, start)]
@@ -359,7 +411,10 @@ def encode_chunks(
     chunk's exit for every entry there. Chunks are staged a tile at a time, so short rows fill the lanes too.
     """
     steps, tile, warm = scratch.steps, scratch.tile, scratch.warm
-    base = (thread // WIDTH) * WIDTH * (tile + 2 * LANES + 1) + thread % WIDTH
+    base = (thread // WIDTH) * WIDTH * scratch_cells(tile, LANES) + thread % WIDTH
+    full = min(tile, FULL_TILE)
+    if VECTORS:
+        full = tile
     begin = first
     while begin < last:
         end = begin
@@ -368,15 +423,12 @@ def encode_chunks(
             if chunks[end, chunk.PENDING] and chunks[end, chunk.DIRTY]:
                 source = _warm_start(chunks, end, warm)
                 size = chunks[end, chunk.LIMIT] - source
-                if filled + size >= tile:
+                if filled > 0 and filled + size >= full:
                     break
                 _stage(text, source, size, scratch.staged, base, filled)
                 filled += size + 1
             end += 1
-        if LANES > 1 and tile == FULL_TILE and filled > FULL_TILE * 7 // 8:
-            _scan(automaton, scratch, base, filled, FULL_LANES, FULL_TILE // FULL_LANES)
-        else:  # an odd length puts the lanes in different cache sets
-            _scan(automaton, scratch, base, filled, LANES, ((filled + LANES - 1) // LANES) | 1)
+        _scan(automaton, scratch, base, filled)
 
         filled = 0
         for c in range(begin, end):
@@ -395,8 +447,13 @@ def encode_chunks(
             else:
                 _enter(automaton, steps, base, place, start, chunks, c)
 
-        if LANES > 1:
+        if VECTORS:
+            pass  # it walks each chunk below, once its entry is known
+        elif LANES > 1:
             if end - begin > 1 and len(maps) == 0:
+                for c in range(begin, end):
+                    if chunks[c, chunk.GOAL] > 0:
+                        _begin_walk(automaton, steps, base, chunks, c, tokens)
                 if len(tokens.spans) > 0:
                     _walk_together(automaton.outputs, steps, base, chunks, begin, end, tokens)
                 else:  # the same call, so that LLVM makes a copy of the loop with no test for spans
@@ -408,5 +465,11 @@ def encode_chunks(
             if c > first and continues(chunks, c) and chunks[c, chunk.ENTRY] != chunks[c - 1, chunk.EXIT]:
                 chunks[c, chunk.ENTRY] = chunks[c - 1, chunk.EXIT]
                 chunks[c, chunk.COUNT] = 0
-            _finish(automaton, steps, base, text, chunks, c, tokens)
+            seen = 0
+            if VECTORS:
+                _begin_walk(automaton, steps, base, chunks, c, tokens)
+                seen = walk_blocks(
+                    automaton.outputs, steps, base, base + _tile_cells(tile), chunks, c, tokens
+                )
+            _finish(automaton, steps, base, text, chunks, c, tokens, seen)
         begin = end

@@ -19,11 +19,10 @@ from hf_dnatok.kernels.fields import (
     bytes_within,
     int64,
     ix,
-    lowest_bit,
-    prefetch,
     uint8,
 )
 from hf_dnatok.kernels.merge import MergeTables, merge_word, scratch_base, whole_word, word_slot
+from hf_dnatok.kernels.simd import lowest_bit, prefetch
 from hf_dnatok.kernels.word_cache import (
     CACHE_CELLS,
     SHORT_IDS,

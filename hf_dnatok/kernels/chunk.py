@@ -5,7 +5,7 @@ guess equals what the neighbour found, the tokens are those of the whole row, by
 Where entries are hard to guess, each chunk gets a map from every entry to its exit, and maps are composed.
 """
 
-from hf_dnatok.kernels.fields import ID_MASK, Array, TokenIndex, bisect, int64, ix
+from hf_dnatok.kernels.fields import ID_MASK, UNIT, Array, TokenIndex, bisect, int64, ix
 
 # The row table is indexed [field, row], with one extra column for the totals.
 ROW_START = 0
@@ -136,8 +136,8 @@ def start_maps(
 ) -> None:
     """Write each chunk's map without a scan, and mark those in `extent` pending. An item is a chunk.
 
-    For a clean chunk of k-mers of size `frame`, the map follows from its size. Any other chunk is assumed to
-    keep its present exit, whatever its entry.
+    For a clean chunk of k-mers of size `frame`, the map follows from its size. Any other chunk, such as one
+    whose lookup met a UNIT, is assumed to keep its present exit, whatever its entry.
     """
     for c in range(first, last):
         ends_row = not continues(chunks, c + 1)
@@ -146,9 +146,10 @@ def start_maps(
             scanned = chunks[c, PENDING] > 0 or _ends_in_repeat(text, chunks[c, ORIGIN], chunks[c, STOP])
         chunks[c, PENDING] = int64(scanned and not ends_row)
         size = chunks[c, STOP] - chunks[c, START]
+        clean = frame > 0 and chunks[c, DIRTY] == 0 and (chunks[c, FLAGS] & UNIT) == 0
         for entry in range(maps.shape[1]):
             beyond = (entry >> 1) - size
-            leaves = 2 * max(beyond, beyond % frame) if frame and not chunks[c, DIRTY] else chunks[c, EXIT]
+            leaves = 2 * max(beyond, beyond % frame) if clean else chunks[c, EXIT]
             maps[c, entry] = 1 if ends_row else leaves
 
 

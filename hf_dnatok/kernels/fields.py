@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hf_dnatok.kernels.simd import BLOCK, bits_of, lane_of, load, reinterpret, spread, store
+
 Array = Any  # a NumPy or CuPy array
 uint8: Any = np.uint8
 int16: Any = np.int16
@@ -13,9 +15,10 @@ int64: Any = np.int64
 float32: Any = np.float32
 ix: Any = np.uint64  # casts an index to unsigned, so that Numba does not test whether it is negative
 
-# Each engine compiles the kernels with its own values of these two.
+# Each engine compiles the kernels with its own values of these three.
 WIDTH = 1  # threads that run in lockstep (a warp), and so should touch neighbouring addresses
 LANES = 1  # independent scans that one thread interleaves to hide the latency of its loads
+VECTORS = False  # whether to take the vector form, which needs a CPU that can permute 64 bytes at once
 
 A, C, G, T, N, BLANK = b"ACGTN "
 NEWLINE, LOWER_A, LETTERS = 10, 97, 26
@@ -106,26 +109,20 @@ def bytes_at(text: Array, position: int, count: int) -> int:
     return word
 
 
-def prefetch(table: Array, index: int) -> None:
-    """Hint that a cell will soon be read. On a CPU, engines/vectors.py replaces this and the next three."""
-    return
-
-
 def eight_bytes(cells: Array, start: int) -> int:
-    return bytes_at(cells, start, 8)
+    """Read 8 bytes as one number. Not on CUDA."""
+    return lane_of(reinterpret(load(cells, start, 8), int64), 0)
 
 
 def bytes_within(cells: Array, start: int, low: int, count: int) -> int:
     """Return a bit for each of 64 bytes, set if it lies in `range(low, low + count)`. Not on CUDA."""
-    return sum(1 << i for i in range(64) if low <= cells[start + i] < low + count)
-
-
-def lowest_bit(bits: int) -> int:
-    """Return the number of the lowest bit that is set, or 64 if none is. Not on CUDA."""
-    return (bits & -bits).bit_length() - 1 if bits else 64
+    return bits_of(load(cells, start, BLOCK) - low < count)
 
 
 def fill_eight(plane: Array, start: int, value: int) -> None:
-    """Set 8 cells. The CPU engine replaces this with one vector store, which Numba would not emit."""
-    for i in range(8):
-        plane[ix(start + i)] = value
+    """Set 8 cells: on a CPU with one vector store, which LLVM would not make of the loop."""
+    if WIDTH == 1:
+        store(plane, start, spread(value, 8))
+    else:
+        for i in range(8):
+            plane[ix(start + i)] = value

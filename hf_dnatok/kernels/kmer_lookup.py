@@ -16,10 +16,13 @@ from hf_dnatok.kernels.fields import (
     KMER_OVERLAP,
     LENGTH_BITS,
     LENGTH_MASK,
+    LOWER_A,
     REFUSE,
     SILENT,
     SINGLE_BYTES,
     SUSPECT,
+    UNIT,
+    VECTORS,
     WIDTH,
     A,
     Array,
@@ -34,6 +37,7 @@ from hf_dnatok.kernels.fields import (
     ix,
     uint8,
 )
+from hf_dnatok.kernels.vector_lookup import MAX_VECTOR_K, byte_codes, emit_kmer_blocks
 
 PAIRS = 256  # where the codes of byte pairs start, after those of single bytes
 GLUE_AHEAD = 2  # a GLUE byte is sure to join the next token if this many GLUE bytes follow it
@@ -46,7 +50,8 @@ class LookupTables(NamedTuple):
     """The tables for tokens of `k` bytes that start `hop` bytes apart. If `hop > k`, spaces separate them."""
 
     # By byte: its output if tokens are single bytes, or else its 2-bit code. A stray has REFUSE, with GLUE if
-    # a run of such bytes is one unknown token. From PAIRS on: the 4-bit code of each pair of bytes.
+    # a run of such bytes is one unknown token, or with UNIT and its output if it is always a token by itself.
+    # From PAIRS on: the 4-bit code of each pair of bytes.
     codes: Array
     kmers: Array  # the id of each k-mer, by its code
     k: int
@@ -119,6 +124,41 @@ def _emit_kmers(
     return count
 
 
+def _emit_run(
+    text: Array, start: int, count: int, lookup: LookupTables, ids: Array, slot: int, lane: int
+) -> int:
+    """Do as `_emit_kmers`, in the fastest way for their size."""
+    k = lookup.k
+    if VECTORS:
+        if k > 1 and k <= MAX_VECTOR_K:
+            return emit_kmer_blocks(
+                text, start, count, byte_codes(lookup.codes), lookup.kmers, k, lookup.hop, ids, slot
+            )
+    elif k == 6:  # constant sizes let the compiler unroll the common cases
+        return _emit_kmers(text, start, count, lookup, 6, ids, slot, lane)
+    elif k == 3:
+        return _emit_kmers(text, start, count, lookup, 3, ids, slot, lane)
+    return _emit_kmers(text, start, count, lookup, k, ids, slot, lane)
+
+
+def _emit_units(
+    text: Array, start: int, stop: int, codes: Array, origin: int, tokens: TokenBuffers, slot: int
+) -> tuple[int, int]:
+    """Emit the bytes from `start` on that are always tokens by themselves. Return (count, flags seen)."""
+    flags = 0
+    count = 0
+    while start + count < stop:
+        code = int64(codes[ix(text[ix(start + count)])])
+        if not code & UNIT:
+            break
+        tokens.ids[ix(slot + count)] = code & ID_MASK
+        flags |= code
+        count += 1
+    for i in range(2 * count if len(tokens.spans) > 0 else 0):
+        tokens.spans[ix(2 * slot + i)] = start - origin + ((i + 1) >> 1)
+    return count, flags & SUSPECT
+
+
 def _scan_stray(text: Array, p: int, limit: int, automaton: AutomatonTables) -> tuple[int, int]:
     """Return (output, length) of the token at `p`, with REFUSE set if any byte up to `limit` has it."""
     outputs = automaton.outputs
@@ -152,7 +192,9 @@ def look_up_chunks(
     """Encode the pending chunks by lookup, or mark them dirty and set `signal`. An item is a chunk.
 
     Reads `text`, and writes `tokens` and the results in `chunks`. A stray comes from a short scan with the
-    automaton. On a GPU, or in a row of several chunks, the only stray allowed is the remainder of the row.
+    automaton. On a GPU the only stray allowed is the remainder of the row. The same holds in a row of
+    several chunks, unless the chunk has a UNIT byte. K-mers start afresh after that, so the chunk's exit does
+    not depend on its entry.
 
     A GPU is limited by memory traffic, so there single bases are only checked. `lay_out` reads the text.
     """
@@ -178,17 +220,26 @@ def look_up_chunks(
         strays = 0
         glued = 0  # bytes before `p` that belong to the span of the next token
         whole = WIDTH == 1 and not (continues(chunks, c) or continues(chunks, c + 1))
+        lenient = whole or (WIDTH == 1 and (codes[LOWER_A] & UNIT) != 0)  # whether strays are looked at
+        restarted = 0  # UNIT, once there has been such a byte
+        edges = 0
         if not whole and hop <= k:  # `start_maps` assumes that a clean chunk is clean in every frame
             for i in range(chunks[c, chunk.START] + lane, min(p, limit), WIDTH):
-                flags |= codes[ix(text[ix(i)])] & REFUSE
+                edges |= codes[ix(text[ix(i)])] & REFUSE
             for i in range(max(p, ending) + lane, min(stop + k - 1, limit), WIDTH):
-                flags |= codes[ix(text[ix(i)])] & REFUSE
+                edges |= codes[ix(text[ix(i)])] & REFUSE
+        if not lenient:
+            flags = edges
 
         if stop < limit and not continues(chunks, c + 1):  # text past a cut may change the tokens before it
             output, length = _scan_stray(text, stop, limit, automaton)
             flags |= output & REFUSE
 
         while p < stop and not flags & REFUSE:
+            if WIDTH == 1:
+                if lenient and glued == 0 and codes[ix(text[ix(p)])] & UNIT:
+                    done, seen = _emit_units(text, p, stop, codes, origin, tokens, slot + count)
+                    p, count, flags, restarted = p + done, count + done, flags | seen, UNIT
             run = (ending - p + hop - 1) // hop if p < ending else 0
             done = run
             if size == 1:
@@ -199,12 +250,8 @@ def look_up_chunks(
                 if ids_at >= 0:
                     done, seen = _emit_bases(text, p, run, codes, ids, slot + count, lane)
                     flags |= seen
-            elif k == 6:  # constant sizes let the compiler unroll the common cases
-                done = _emit_kmers(text, p, run, lookup, 6, ids, slot + count, lane)
-            elif k == 3:
-                done = _emit_kmers(text, p, run, lookup, 3, ids, slot + count, lane)
             else:
-                done = _emit_kmers(text, p, run, lookup, k, ids, slot + count, lane)
+                done = _emit_run(text, p, run, lookup, ids, slot + count, lane)
             spanned = done if len(spans) > 0 else 0
             if spanned > 0 and size == 1 and count == 0 and done == run:
                 spanned = 0
@@ -217,7 +264,9 @@ def look_up_chunks(
             count += done
             p += done * hop
             strays += int64(done < run)
-            if done < run and not (whole and (strays - k - 2) * reach * STRAY_SHARE < p - origin):
+            if done < run and not (
+                lenient and (strays - k - 2) * reach * STRAY_SHARE < p - chunks[c, chunk.START]
+            ):
                 flags |= REFUSE
             if p >= stop or flags & REFUSE:
                 break
@@ -236,12 +285,12 @@ def look_up_chunks(
                 length = _skip_glue(text, p + length, stop, codes) - p
             glued = glued + length if output & GLUE else 0
             p += length
-        if flags & REFUSE:
+        if flags & REFUSE or (not whole and not restarted and (edges | strays) != 0):
             chunks[c, chunk.DIRTY] = 1
             notify(signal)
             continue
-        if flags & SUSPECT:
-            chunks[c, chunk.FLAGS] = SUSPECT
+        if (flags & SUSPECT) | restarted:
+            chunks[c, chunk.FLAGS] = (flags & SUSPECT) | restarted
         if lane == 0:
             chunks[c, chunk.COUNT] = count
             chunks[c, chunk.IDS_AT] = ids_at

@@ -16,6 +16,7 @@ from hf_dnatok.kernels.fields import (
     SINGLE_BYTES,
     SKIP,
     UNMAPPED,
+    VECTORS,
     WIDTH,
     WINDOW_FIELDS,
     A,
@@ -30,6 +31,7 @@ from hf_dnatok.kernels.fields import (
     ix,
     uint8,
 )
+from hf_dnatok.kernels.simd import WORDS, load, load_part, spread, store, store_part
 
 
 class TokenSource(NamedTuple):
@@ -65,13 +67,25 @@ class OutputPlanes(NamedTuple):
 
 def fill_cells(plane: Array, low: int, high: int, value: int) -> None:
     if len(plane) > 0:
-        for cell in range(low, high, WIDTH):
-            plane[ix(cell)] = value
+        if VECTORS:
+            while low + WORDS < high:
+                store(plane, low, spread(value, WORDS))
+                low += WORDS
+            store_part(plane, low, spread(value, WORDS), max(high - low, 0))
+        else:
+            for cell in range(low, high, WIDTH):
+                plane[ix(cell)] = value
 
 
 def _copy(source: Array, shift: int, plane: Array, low: int, high: int) -> None:
-    for cell in range(low, high, WIDTH):
-        plane[ix(cell)] = source[ix(cell + shift)]
+    if VECTORS:  # LLVM's own vector loop ends in a scalar one, which is most of a short row's time
+        while low + WORDS < high:
+            store(plane, low, load(source, low + shift, WORDS))
+            low += WORDS
+        store_part(plane, low, load_part(source, low + shift, WORDS, high - low), high - low)
+    else:
+        for cell in range(low, high, WIDTH):
+            plane[ix(cell)] = source[ix(cell + shift)]
 
 
 def _write_offsets(

@@ -23,8 +23,8 @@ from hf_dnatok.kernels.fields import (
     int32,
     int64,
     ix,
-    prefetch,
 )
+from hf_dnatok.kernels.simd import prefetch
 from hf_dnatok.kernels.table_lookup import first_slot, has_bit, look_up, run_automaton, scaled_hash
 
 MAX_MERGES = (1 << 20) - 1

@@ -18,9 +18,9 @@ from hf_dnatok.kernels.fields import (
     bytes_within,
     int64,
     ix,
-    lowest_bit,
     uint8,
 )
+from hf_dnatok.kernels.simd import lowest_bit
 from hf_dnatok.kernels.table_lookup import has_bit, hash_key, look_up, run_automaton
 
 TEXT_PLANE, CODE_PLANE, BACKWARD_PLANE, FORWARD_PLANE = range(4)

@@ -11,7 +11,7 @@ import numpy as np
 from hf_dnatok.compiler.automaton import Automaton
 from hf_dnatok.engines.base import Engine
 from hf_dnatok.kernels import chunk
-from hf_dnatok.kernels.automaton import FULL_TILE, TOGETHER, ScanScratch, encode_chunks
+from hf_dnatok.kernels.automaton import TILE, TOGETHER, ScanScratch, encode_chunks, scratch_cells
 from hf_dnatok.kernels.fields import Array, TokenBuffers
 from hf_dnatok.kernels.kmer_lookup import look_up_chunks
 from hf_dnatok.passes.rows import Rows
@@ -43,7 +43,7 @@ class _Scan:
         self.count, self.work = chunks.count, chunks.slots
         self.most_chunks = -(-chunks.longest_row // size)  # in one row
         margin = 2 * warm + (0 if cuts is rows.stops else lookahead) + 1
-        self.tile = min(max(size + margin, FULL_TILE * (engine.lanes > 1)), self.work + self.count * margin)
+        self.tile = min(max(size + margin, TILE * (engine.lanes > 1)), self.work + self.count * margin)
 
         sparse = not automaton.k or hop > 1
         span_dtype = np.int32 if chunks.longest_row < SHORT_SPANS else np.int64
@@ -64,7 +64,7 @@ class _Scan:
         engine = self.engine
         team = engine.team(self.count, self.work + 32 * self.count)
         if not self._scratch:
-            size = team * (self.tile + 2 * engine.lanes + 1)
+            size = team * scratch_cells(self.tile, engine.lanes)
             staged, steps = engine.empty(size, np.uint8), engine.empty(size, np.int32)
             self._scratch = ScanScratch(staged, steps, self.tile, self.warm)
         arguments = (self.text, self.records, self.tables, self._scratch, self.buffers, maps)

@@ -8,7 +8,7 @@ from hf_dnatok.compiler.definition import Template
 from hf_dnatok.compiler.program import ScanProgram
 from hf_dnatok.engines.cpu import CPU, LANES, for_cpu
 from hf_dnatok.kernels import chunk
-from hf_dnatok.kernels.automaton import ScanScratch, encode_chunks
+from hf_dnatok.kernels.automaton import ScanScratch, encode_chunks, scratch_cells
 from hf_dnatok.kernels.fields import BOUNDARY, REFUSE, Array, AutomatonTables, TokenBuffers, TokenIndex, ix
 from hf_dnatok.kernels.layout import OutputPlanes, RowLayout, TokenSource, lay_out
 from hf_dnatok.passes.outputs import ATTENTION, OFFSETS, SPECIAL, TYPES
@@ -19,7 +19,7 @@ from hf_dnatok.runtime.jit import allocating
 MAX_ROWS = 64
 
 _plan_chunks, _encode_chunks, _lay_out = for_cpu(chunk.plan_chunks), for_cpu(encode_chunks), for_cpu(lay_out)
-_cut_too_soon = for_cpu(cut_too_soon)
+_cut_too_soon, _scratch_cells = for_cpu(cut_too_soon), for_cpu(scratch_cells)
 _SEPARATOR = chr(BOUNDARY)
 _EMPTY: dict[type, Array] = {dtype: np.zeros(0, dtype) for dtype in (np.int16, np.int32)}
 
@@ -57,7 +57,7 @@ def _encode(
     chunks = np.empty((rows, chunk.CHUNK_FIELDS), np.int64)
     _plan_chunks(0, rows, 0, row_table, row_chunks, size, 0, 2, 1, chunks)  # one dirty chunk for each row
 
-    tile, room = size + 1, size + 2 * LANES + 2
+    tile, room = size + 1, _scratch_cells(size + 1, LANES)
     scratch = ScanScratch(np.empty(room, np.uint8), np.empty(room, np.int32), tile, warm=0)
     tokens = TokenBuffers(np.empty(2 * size, id_type.dtype), np.empty(4 * size * with_offsets, np.int32))
     no_maps = np.empty((0, 0), np.int16)

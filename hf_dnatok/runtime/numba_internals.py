@@ -93,6 +93,11 @@ def target(dispatcher: Any) -> tuple[str, str, str]:
     return dispatcher.targetctx.codegen().magic_tuple()
 
 
+def cpu_features() -> list[str]:
+    """Return LLVM's features, such as "+avx2", that Numba compiles for under the user's settings."""
+    return target(njit(cpu_features))[2].split(",")
+
+
 def machine_code(dispatcher: Any, signature: Any) -> bytes | None:
     """Serialize the code for `signature`. Return None if it holds addresses in this process."""
     from llvmlite.binding import parse_assembly

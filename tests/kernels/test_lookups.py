@@ -37,6 +37,8 @@ def launched(monkeypatch):
         ("kmers", BASES[:501] + "<mask>" + BASES[:400] + "N" + BASES[:99]),
         ("kmers", BASES[:302] + BASES[:400].lower() + BASES[:200] + "acgtn" * 50),
         ("blocks", BASES[:500] + "<mask>" + BASES[:402]),
+        ("blocks", BASES[:301] + BASES[:400].lower() + "N" + BASES[:202] + "n" * 90 + BASES[:7]),
+        ("blocks", (BASES[:1001] + BASES[:702].lower()) * 30),
         ("hyena", BASES[:500] + "[MASK]" + BASES[:400]),
         ("caduceus-like", BASES[:500].lower() + "N[MASK]" + BASES[:400]),
         ("spaced-kmers", spaced(BASES[:300], 3) + " [MASK] " + spaced(BASES[:300], 3)),
