@@ -47,6 +47,7 @@ def _vector_class() -> Any:
     class VectorType(types.Type):  # type: ignore[name-defined]
         def __init__(self, dtype: Any, lanes: int) -> None:
             self.dtype, self.lanes = dtype, lanes
+            self.is_integer = isinstance(dtype, types.Integer)  # floats can only be moved, as their bits
             self.llvm = ir.VectorType(ir.IntType(getattr(dtype, "bitwidth", 1)), lanes)
             super().__init__(f"Vector({dtype}, {lanes})")
 
@@ -57,7 +58,8 @@ def _vector_class() -> Any:
 
     def define(operation: Any) -> None:
         def result(left: Any, right: Any) -> Any:
-            if isinstance(left, VectorType) and (right == left or isinstance(right, types.Integer)):
+            is_vector = isinstance(left, VectorType) and left.is_integer
+            if is_vector and (right == left or isinstance(right, types.Integer)):
                 return VectorType(types.boolean, left.lanes) if operation in _COMPARISONS else left
             return None
 
@@ -97,9 +99,11 @@ def _shuffle(builder: Any, left: Any, right: Any, lanes: Sequence[int]) -> Any:
 def _convert(context: Any, builder: Any, value: Any, source: Any, target: Any) -> Any:
     """Emit the cast of a number or a vector, of the Numba type `source`, to the type of vector `target`."""
     if not isinstance(source, _vector_class()):
-        number = context.cast(builder, value, source, target.dtype)
+        number = builder.bitcast(context.cast(builder, value, source, target.dtype), target.llvm.element)
         first = builder.insert_element(target.llvm(None), number, _int(32)(0))
         return _shuffle(builder, first, first, [0] * target.lanes)
+    if target != source and not (target.is_integer and source.is_integer):
+        raise TypeError(f"{source} cannot be cast to {target}")
     if target.llvm == source.llvm:
         return value
     if target.llvm.element.width < source.llvm.element.width:
@@ -109,7 +113,7 @@ def _convert(context: Any, builder: Any, value: Any, source: Any, target: Any) -
 
 def _operate(operation: Any, context: Any, builder: Any, signature: Any, values: Any) -> Any:
     kind, other = signature.args
-    signed = getattr(kind.dtype, "signed", False)
+    signed = kind.dtype.signed
     operands = values[0], _convert(context, builder, values[1], other, kind)
     if operation in _COMPARISONS:
         return (builder.icmp_signed if signed else builder.icmp_unsigned)(_COMPARISONS[operation], *operands)

@@ -68,10 +68,11 @@ class OutputPlanes(NamedTuple):
 def fill_cells(plane: Array, low: int, high: int, value: int) -> None:
     if len(plane) > 0:
         if VECTORS:
+            values = spread(plane.dtype.type(value), WORDS)
             while low + WORDS < high:
-                store(plane, low, spread(value, WORDS))
+                store(plane, low, values)
                 low += WORDS
-            store_part(plane, low, spread(value, WORDS), max(high - low, 0))
+            store_part(plane, low, values, max(high - low, 0))
         else:
             for cell in range(low, high, WIDTH):
                 plane[ix(cell)] = value
@@ -82,7 +83,8 @@ def _copy(source: Array, shift: int, plane: Array, low: int, high: int) -> None:
         while low + WORDS < high:
             store(plane, low, load(source, low + shift, WORDS))
             low += WORDS
-        store_part(plane, low, load_part(source, low + shift, WORDS, high - low), high - low)
+        left = max(high - low, 0)
+        store_part(plane, low, load_part(source, low + shift, WORDS, left), left)
     else:
         for cell in range(low, high, WIDTH):
             plane[ix(cell)] = source[ix(cell + shift)]

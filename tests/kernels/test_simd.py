@@ -1,11 +1,13 @@
 """The compiled operations on vectors agree with their definitions in NumPy."""
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from hf_dnatok.engines.cpu import for_cpu
 from hf_dnatok.kernels.fields import int32, uint8, uint32
+from hf_dnatok.kernels.layout import fill_cells
 from hf_dnatok.kernels.simd import (
     bits_of,
     cast,
@@ -65,3 +67,19 @@ def test_each_operation(seed, count):
     compiled(text, words, count, *results[1])
     for expected, found in zip(*results, strict=True):
         assert found.tolist() == expected.tolist()
+
+
+_fill_cells = for_cpu(fill_cells)
+
+
+@jit
+def fill(plane, low, high, value):
+    _fill_cells(plane, low, high, value)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.float32])
+@given(low=st.integers(0, 80), high=st.integers(0, 80))
+def test_a_fill_sets_only_its_cells(dtype, low, high):
+    plane = np.zeros(80, dtype)
+    fill(plane, low, high, -3)
+    assert plane.tolist() == [-3 * (low <= cell < high) for cell in range(80)]
