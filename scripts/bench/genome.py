@@ -64,7 +64,12 @@ def _windows_row(ours: Genome, theirs: Any, count: int, length: int) -> list[str
 
     batch = windows.__getitems__(draw(0))
     require_equal(batch.sequences, [theirs[w.name][w.start : w.end] for w in batch])
-    calls = (windows.__getitems__, lambda indices: list(windows.__getitems__(indices)))
+    require_equal([windows[index] for index in draw(0)], list(batch))
+    calls = (
+        windows.__getitems__,
+        lambda indices: list(windows.__getitems__(indices)),
+        lambda indices: [windows[index] for index in indices],
+    )
     return [f"{count} x {length:,}", *(f"{seconds(call, draw) * 1e6:.0f}" for call in calls)]
 
 
@@ -100,6 +105,6 @@ def main() -> None:
             )
         table(
             "A batch from GenomeWindows on the same file, in microseconds",
-            ["Batch", "As a DataLoader takes it", "As Trainer takes it"],
+            ["Batch", "As a DataLoader takes it", "As Trainer takes it", "One item at a time"],
             (_windows_row(ours, theirs, *size) for size in ((64, 2400), (64, 6000), (32, 8192))),
         )

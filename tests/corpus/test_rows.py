@@ -123,7 +123,7 @@ def test_a_chromosome_goes_in_pieces_unless_its_start_is_marked(models, tmp_path
     spy = mock.patch.object(Recipe, "tokenize", autospec=True, side_effect=Recipe.tokenize)
     with tiny(1000, bases=1000), mock.patch.object(spans, "MARGIN", 50), spy as calls:
         assert encoded(job, tmp_path) == whole
-    assert max(call.args[3].lengths[0] for call in calls.call_args_list) == longest_call
+    assert max(call.args[4].lengths[0] for call in calls.call_args_list) == longest_call
 
 
 @pytest.mark.parametrize("kind", ["bpe-gaps", "kmers", "spaced-kmers", "blocks", "bytes"])
