@@ -21,6 +21,10 @@ class MismatchError(RuntimeError):
     """
 
 
+class UnknownClass(ValueError):
+    """A checkpoint names a tokenizer class that is not one of our families."""
+
+
 class NotText(TypeError):
     """A row of a batch is not a string."""
 

@@ -41,7 +41,7 @@ def check(
         typer.echo(f"kernel: {before.kernel}")
         for threshold in before.gpu_thresholds.items():
             typer.echo(describe_threshold(*threshold))
-        compared += checking.compare(tokenizer, checking.from_files(inputs or [], column))
+        compared += checking.compare(tokenizer, checking.from_files(tokenizer, inputs or [], column))
         for reason, count in tokenizer.explain().reasons.items():
             if count > before.reasons.get(reason, 0):
                 typer.echo(f"some rows of the files went to Rust: {reason}")

@@ -17,6 +17,7 @@ SECTIONS = {
     "limits": "limits.main",
     "threads": "threads.main",
     "text": "text.main",
+    "models": "models.main",
     "readers": "readers.main",
     "pipelines": "pipelines.main",
     "corpus": "corpus.main",

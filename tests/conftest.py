@@ -14,7 +14,7 @@ from hf_dnatok import DNATokenizerFast
 from hf_dnatok.engines.base import Geometry
 from hf_dnatok.engines.cpu import CPU
 from hf_dnatok.engines.devices import gpu_count
-from tests import checkpoints
+from tests import carbon, checkpoints
 from tests.equivalence import PUBLISHED
 from tests.shared import SHARED
 
@@ -41,11 +41,11 @@ def folder_of():
 
         @functools.cache
         def folder(name):
-            if name not in checkpoints.NAMES:
+            if name not in (*checkpoints.NAMES, *carbon.SETTINGS):
                 published = SHARED / "tokenizers" / name
                 return str(published if published.exists() else SHARED / "neighbours" / name)
             Path(root, name).mkdir()
-            checkpoints.write(name, Path(root, name))
+            (carbon if name in carbon.SETTINGS else checkpoints).write(name, Path(root, name))
             return str(Path(root, name))
 
         yield folder

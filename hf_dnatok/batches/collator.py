@@ -28,7 +28,7 @@ from hf_dnatok.hf.transformers_internals import warn_if_too_long
 from hf_dnatok.kernels.derived_outputs import NO_TOKEN
 from hf_dnatok.kernels.fields import Array
 from hf_dnatok.kernels.masking import IGNORED
-from hf_dnatok.passes.outputs import ATTENTION, BASE_TO_TOKEN, IDS, SOFT_MASK, TYPES
+from hf_dnatok.passes.outputs import ATTENTION, BASE_TO_TOKEN, IDS, OUTPUTS, SOFT_MASK, TOKEN_MASK, TYPES
 
 _CHOICES = {
     "task": ("mlm", "causal", None),
@@ -77,6 +77,7 @@ class DNACollator:
         add_special_tokens: Whether sequences get the model's special tokens. Rows of ids never do.
         return_attention_mask: By default, whether the model takes one.
         return_token_type_ids: By default, whether the model takes them.
+        return_token_mask: Add Carbon's `token_mask`, the number of real bases in each token.
         return_tensors: "pt" or "np".
         column: The key of the sequence in a dict. By default `sequence`, `seq`, `sequences` or `text`.
         kmers: "adjacent" or "overlapping", where the vocabulary does not show how its k-mers are cut.
@@ -122,6 +123,7 @@ class DNACollator:
     add_special_tokens: bool = True
     return_attention_mask: bool | None = None
     return_token_type_ids: bool | None = None
+    return_token_mask: bool = False
     return_tensors: str = "pt"
     column: str | None = None
     kmers: str | None = None
@@ -230,11 +232,21 @@ class DNACollator:
                 f"repeat_probability and repeat_weight need tokenized rows to have a column {SOFT_MASK!r}, "
                 f"which encode --soft-mask and return_soft_mask=True add. {KEEP_COLUMNS}"
             )
-        for key in (TYPES, *[SOFT_MASK] * self._needs_soft_mask, ATTENTION):
+        for key in (
+            TYPES,
+            *[SOFT_MASK] * self._needs_soft_mask,
+            *[TOKEN_MASK] * self.return_token_mask,
+            ATTENTION,
+        ):
             if key in items.keys:
                 batch.add(key, flatten(items.get(key), key))
             elif key == TYPES and self._wants(TYPES):
                 batch.per_token[TYPES] = np.zeros(batch.bounds[-1], np.int8)
+            elif key == TOKEN_MASK:
+                cure = f"the rows need the column {key!r}, which return_token_mask=True adds. {KEEP_COLUMNS}"
+                batch.per_token[key] = encoder.token_masks.proved(
+                    FlatColumn(batch.per_token[IDS], batch.bounds), cure
+                )
         options = self._label_options()
         labels = None if self.task else items.labels(batch.lengths, options)
         if isinstance(labels, FlatColumn):
@@ -269,6 +281,7 @@ class DNACollator:
             trim_to_kmers=self.trim_to_kmers,
             return_token_type_ids=self.return_token_type_ids,
             return_attention_mask=False,
+            **{"return_token_mask": True} if self.return_token_mask else {},
         )
 
     def _label_options(self) -> LabelOptions:
@@ -297,8 +310,8 @@ class DNACollator:
         if self.task == "causal":
             values[LABELS] = targets.causal_labels.take(original)
         else:
-            # A base lies in k overlapping k-mers, and is hidden only if they all are.
-            run = int(self.span) + max(0, encoder.preparation.overlap - 1)
+            # A base lies in several overlapping k-mers, and is hidden only if they all are.
+            run = int(self.span) + max(0, encoder.overlap - 1) // encoder.reference.shift
             chances = self.mlm_probability, self.mask_replace_prob, self.random_replace_prob
             masking = Masking(*chances, run, self._mask_id())
             ids = original if tags is None else np.where(tags, targets.untouchable, original)
@@ -390,6 +403,7 @@ class DNACollator:
         fills, left = {}, False
         if lengths.min() < width:
             fills = {IDS: self._pad_id(), TYPES: tokenizer.pad_token_type_id, LABELS: IGNORED}
+            fills[TOKEN_MASK] = OUTPUTS[TOKEN_MASK].fill
             # With no pad token, another id fills in. It goes on the right, unseen by a causal model.
             left = (self.padding_side or tokenizer.padding_side) == "left" and tokenizer.pad_token is not None
         data = batch.padded(width, left, fills, self._wants(ATTENTION))

@@ -58,8 +58,8 @@ class Automaton:
 
     @property
     def frame(self) -> int:
-        """The size of adjacent k-mers, whose starts depend on where the row began; otherwise 0."""
-        return self.k if self.hop == self.k > 1 else 0
+        """The `hop` of k-mers whose starts depend on where the row began; otherwise 0."""
+        return self.hop if 1 < self.hop <= self.k else 0
 
 
 def _product(context: Context, machine: Machine, inputs: list[int]) -> tuple[Array, Array, Array]:
@@ -144,7 +144,7 @@ def _add_kmer_tables(automaton: Automaton, plain: dict[int, str], bases: bytes, 
     words = np.full((4**k, k + spaced), BLANK, np.uint8)
     words[:, :k] = np.frombuffer(bases, np.uint8)[np.arange(4**k)[:, None] >> 2 * np.arange(k) & 3]
     outputs, lengths = _first_steps(automaton, words)
-    length = 1 if outputs[0] & KMER_OVERLAP else k
+    length = int(lengths[0]) if outputs[0] & KMER_OVERLAP else k
     if (lengths == length).all() and not (outputs & (SILENT | REFUSE)).any():
         pairs = np.minimum(codes[:, None].astype(np.int64) << 2 | codes, REFUSE).astype(np.int32)
         automaton.k, automaton.hop, automaton.kmers = k, length + spaced, outputs & ID_MASK

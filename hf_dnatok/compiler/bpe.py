@@ -190,9 +190,8 @@ def bpe_machine(model: Model, splitting: Splitting, merges: Merges) -> Machine:
     outputs, lengths = np.array([output(*state) for state in states], np.int32).T
     all_ascii = all((a + b).isascii() for a, b in model.merges or [])
     known = frozenset(char for char in symbols if char in model.vocab)
-    return Machine(
-        symbols, moves, outputs, lengths, _lookahead(merges) if all_ascii else None, known, joins | fusing
-    )
+    lookahead = _lookahead(merges) + bool(fusing)  # an unknown character may fuse with the next
+    return Machine(symbols, moves, outputs, lengths, lookahead if all_ascii else None, known, joins | fusing)
 
 
 _ACGT = frozenset("ACGT")

@@ -5,6 +5,7 @@ import json
 import numpy as np
 from tokenizers import Encoding, models, pre_tokenizers
 
+from hf_dnatok.compiler.class_rules import take_rule
 from hf_dnatok.compiler.stages import Json, read_added_tokens, with_stage
 from hf_dnatok.errors import Unsupported
 from hf_dnatok.kernels.fields import FIRST_SEQUENCE, ID_MASK, SECOND_SEQUENCE, Array
@@ -20,6 +21,13 @@ class Definition:
         head, _, self._tail = text.partition(_MODEL)
         self.stages: Json = json.loads(head + "}")  # all but the model
         self.added = read_added_tokens(self.stages)
+        self.rule, _ = take_rule(self.stages["pre_tokenizer"])
+
+    def with_stages(self, **stages: Json | None) -> str:
+        """Return the text of this definition with other `stages`."""
+        if stages == {name: self.stages[name] for name in stages}:
+            return self.text
+        return json.dumps(self.stages | stages)[:-1] + _MODEL + self._tail
 
     @property
     def key(self) -> str:

@@ -68,6 +68,24 @@ def read_model(stage: Json, *, byte_level: bool) -> Model:
     )
 
 
+def read_letters(stage: Json, mark: str) -> tuple[Model, frozenset[str]]:
+    """Parse a Unigram model whose pieces are `mark` and one letter, apart from tags such as `<pad>`.
+
+    Return the same model in other terms, and the characters that it leaves to Rust since a tag needs them.
+    With a mark, it looks up words of one letter. Without, it is BPE with no merges.
+    """
+    pieces = {piece: id for id, (piece, _) in enumerate(stage["vocab"]) if piece}
+    vocab = {piece[-1]: id for piece, id in pieces.items() if piece[:-1] == mark and id != stage["unk_id"]}
+    others = [piece.removeprefix(mark) for piece in pieces if mark not in (piece, piece[:-1])]
+    refused = [next((char for char in piece if char not in vocab), "") for piece in others]
+    if not all(refused) or len(pieces) > MAX_ID:
+        raise Unsupported("model: Unigram, with pieces that are not single letters")
+    unknown = None if mark or stage["byte_fallback"] else stage["unk_id"]
+    return Model(vocab, None if mark else [], unknown, True, len(stage["vocab"]) - 1, False), frozenset(
+        refused
+    )
+
+
 @dataclass
 class Machine:
     """The model as a right-to-left automaton over normalized characters. State 0 is the end of a word."""

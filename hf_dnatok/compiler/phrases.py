@@ -28,12 +28,16 @@ def _reach(run: Run, text: str) -> int:
 
 
 def word_machine(model: Model, splitting: Splitting, overlap: int) -> Machine:
-    """Compile a lookup of whole words or, where `overlap` is not 0, of every window of that size."""
+    """Compile a lookup of whole words or, where `overlap` is not 0, of the windows of that size."""
     runs, refused = splitting.runs, splitting.refused
     if overlap:
         # The brackets of tags are left out, because k-mers of the tags' letters would multiply the states.
-        letters = frozenset(c for c in ASCII if c.isalnum() or (splitting.spaces_in_kmers and c not in "<>"))
-        runs, refused = [Run(letters, overlap, overlap)], frozenset(ASCII) - letters - WHITE_SPACE
+        brackets = set("<>[]").intersection("".join(word for word in model.vocab if len(word) > 1))
+        letters = frozenset(
+            c for c in ASCII if c.isalnum() or (splitting.spaces_in_kmers and c not in brackets)
+        )
+        runs = [Run(letters, overlap, max(overlap, splitting.shift))]
+        refused = frozenset(ASCII) - letters - WHITE_SPACE
     for run in runs:
         if run.most is None and (run.least > 1 or any(r is not run and r.chars & run.chars for r in runs)):
             raise Unsupported("pre-tokenizer: a run of unlimited length that competes with another")
@@ -54,7 +58,9 @@ def word_machine(model: Model, splitting: Splitting, overlap: int) -> Machine:
             return "", 0
         if possible[0].most is not None:
             text = char + text
-            return text[: max(_reach(run, text) for run in possible)], 0
+            text = text[: max(_reach(run, text) for run in possible)]
+            # Of the characters between one window and the next, only the number matters.
+            return text[:overlap].ljust(len(text), "A") if overlap else text, 0
         if text[:1] not in possible[0].chars:
             text, lost = "", 0
         if char + text in endings and not lost:
@@ -73,9 +79,13 @@ def word_machine(model: Model, splitting: Splitting, overlap: int) -> Machine:
             return SILENT, 1
         if splitting.whole_codons and length < 3:
             return REFUSE, length
-        word = text[:length]  # letters that are in no token share a symbol, so a U may be spelt otherwise
-        token = model.vocab.get(word, unknown | SUSPECT * (word.isalpha() if length > 1 else word in "ACGTU"))
-        return (token | KMER_OVERLAP, 1) if overlap else (token, length)
+        word = text[
+            : overlap or length
+        ]  # letters that are in no token share a symbol, so a U may be spelt otherwise
+        token = model.vocab.get(
+            word, unknown | SUSPECT * (word.isalpha() if len(word) > 1 else word in "ACGTU")
+        )
+        return (token | KMER_OVERLAP, min(splitting.shift, length)) if overlap else (token, length)
 
     states, moves = explore(("", 0), lambda state: [extend(state, *candidate) for candidate in candidates])
     outputs, lengths = np.array([output(*state) for state in states], np.int32).T

@@ -3,15 +3,17 @@
 import json
 import math
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from hf_dnatok.compiler.automaton import Automaton, add_lookup_tables, build_automaton
 from hf_dnatok.compiler.bpe import Merges, bpe_machine, merge_tables, merges_within_words
 from hf_dnatok.compiler.byte_level import splits_text, word_tables
+from hf_dnatok.compiler.class_rules import DnaRegions, ShiftedKmers, take_rule, unmarked
 from hf_dnatok.compiler.context import Context, build_context
 from hf_dnatok.compiler.definition import Definition
-from hf_dnatok.compiler.models import Machine, Model, read_model
+from hf_dnatok.compiler.models import Machine, Model, read_letters, read_model
 from hf_dnatok.compiler.phrases import (
     Phrase,
     phrase_machine,
@@ -20,13 +22,16 @@ from hf_dnatok.compiler.phrases import (
     word_machine,
 )
 from hf_dnatok.compiler.stages import (
+    ASCII,
     AddedToken,
     Json,
     Normalization,
+    Run,
     Splitting,
     read_added_tokens,
     read_normalizer,
     read_pre_tokenizer,
+    steps_of,
 )
 from hf_dnatok.errors import Unsupported
 from hf_dnatok.kernels.fields import GLUE, ID_MASK, SILENT, WHOLE_TOKEN, WORD_BREAK, Array, AutomatonTables
@@ -56,8 +61,30 @@ class MergeProgram:
     idle_caches: list[Array] = field(default_factory=list, kw_only=True)  # of words seen; never stored
 
 
-Program = ScanProgram | MergeProgram
-TABLE_CLASSES = (ScanProgram, MergeProgram, Automaton, AutomatonTables, WordTables, MergeTables)
+class DnaIds(NamedTuple):
+    """The id that the model has for each id of the k-mer lookup, whose own are small."""
+
+    plain: Array
+    marked: Array
+
+
+@dataclass(eq=False)
+class RegionProgram:
+    """The tables of a tokenizer that takes text, and DNA between tags."""
+
+    kernel: str
+    text: "Program"
+    dna: "Program"
+    dna_or_rna: "Program"  # which reads U as T
+    dna_ids: DnaIds
+    open_id: int  # the closing tag has the next
+
+
+Program = ScanProgram | MergeProgram | RegionProgram
+TABLE_CLASSES = (
+    *(ScanProgram, MergeProgram, RegionProgram),
+    *(Automaton, AutomatonTables, WordTables, MergeTables, DnaIds),
+)
 
 
 @dataclass
@@ -118,8 +145,10 @@ def _letter_lexer(front: _Front, model: Model, merges: Merges) -> Automaton:
 def _word_program(front: _Front, model: Model, overlap: int) -> ScanProgram:
     """Compile a model that looks words up whole, and find the size of its k-mers."""
     machine, chars = word_machine(model, front.splitting, overlap), front.norm.chars
-    if overlap:
-        return _scan_program(front, model, machine, overlap, overlap=overlap)
+    if overlap:  # the lookup would take a gap between k-mers for a space
+        return _scan_program(
+            front, model, machine, overlap * (front.splitting.shift <= overlap), overlap=overlap
+        )
     runs = {front.splitting.run_of(chars.get(base, "")) for base in "ACGT"}
     if len(runs) > 1 or not (run := runs.pop()):
         return _scan_program(front, model, machine, 0)
@@ -140,7 +169,62 @@ def _phrase_program(definition: Json, phrases: list[Phrase], overlap: int) -> Sc
     return _word_program(front, model, overlap)
 
 
+def _shifted_program(definition: Json, rule: ShiftedKmers) -> ScanProgram:
+    """Compile ProkBERT's rule. An added token is not cut out of the text, but a k-mer may equal one."""
+    model, norm = read_model(definition["model"], byte_level=False), read_normalizer(definition["normalizer"])
+    if model.merges is not None or not norm.character_wise:
+        raise Unsupported("k-mers at fixed positions, with BPE or a normalizer that moves characters")
+    vocab = model.vocab | {token.content: token.id for token in read_added_tokens(definition)}
+    model = replace(model, vocab=vocab, largest_id=max(vocab.values()))
+    return _word_program(
+        _Front([], norm, Splitting([], spaces_in_kmers=True, shift=rule.shift)), model, rule.k
+    )
+
+
+def _region_program(definition: Json, rule: DnaRegions) -> RegionProgram:
+    """Compile Carbon's rule, as one program for the text and two for the DNA."""
+    if rule.k == 1:
+        raise Unsupported("regions of DNA whose tokens are single bases")
+    added = [token for token in definition["added_tokens"] if token["id"] in rule.text_tokens]
+    text, marked = _compile(definition | {"added_tokens": added}, 0), rule.marked_ids()
+    vocab = {word: number for number, word in enumerate(marked)}
+    model = Model(
+        vocab, None, unknown=len(vocab), fuse_unknown=False, largest_id=len(vocab), ignore_merges=False
+    )
+
+    def lookup(swap: dict[str, str]) -> ScanProgram:
+        norm = Normalization({char: swap.get(char.upper(), char.upper()) for char in ASCII})
+        return _word_program(_Front([], norm, Splitting([Run(frozenset(ASCII), 1, rule.k)])), model, 0)
+
+    dna, ids = lookup({}), np.array([*marked.values(), rule.oov_id], np.int32)
+    kernel = f"{dna.kernel} for DNA, and {text.kernel} for text"
+    return RegionProgram(kernel, text, dna, lookup({"U": "T"}), DnaIds(unmarked(ids), ids), rule.open_id)
+
+
+def _unigram_program(definition: Json) -> ScanProgram:
+    """Compile a Unigram model whose pieces are single letters, each perhaps after the mark of a word."""
+    steps, mark = steps_of(definition["pre_tokenizer"], "pretokenizers"), ""
+    if steps and steps[-1]["type"] == "Metaspace" and steps[-1]["prepend_scheme"] == "always":
+        mark = steps.pop()["replacement"]
+    splitting = read_pre_tokenizer({"type": "Sequence", "pretokenizers": steps})
+    if mark and splitting.run_of(" "):
+        raise Unsupported("pre-tokenizer: Metaspace, on text that is not yet split at spaces")
+    model, refused = read_letters(definition["model"], mark)
+    splitting.refused |= refused
+    front = _Front(read_added_tokens(definition), read_normalizer(definition["normalizer"]), splitting)
+    if mark:
+        return _word_program(front, model, 0)
+    return _scan_program(front, model, bpe_machine(model, splitting, []), 1)
+
+
 def _compile(definition: Json, overlap: int) -> Program:
+    rule, others = take_rule(definition["pre_tokenizer"])
+    if isinstance(rule, ShiftedKmers):
+        return _shifted_program(definition, rule)
+    if rule:
+        return _region_program(definition | {"pre_tokenizer": others}, rule)
+    if definition["model"]["type"] == "Unigram" and not overlap:
+        return _unigram_program(definition)
     added = read_added_tokens(definition)
     if splits_text(definition["pre_tokenizer"]):
         model = read_model(definition["model"], byte_level=True)

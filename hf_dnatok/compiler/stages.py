@@ -140,6 +140,7 @@ class Splitting:
     byte_level: bool = False
     whole_codons: bool = False
     spaces_in_kmers: bool = False
+    shift: int = 1  # from the start of one overlapping k-mer to that of the next
 
     def run_of(self, char: str) -> Run | None:
         return next((run for run in self.runs if char in run.chars), None)

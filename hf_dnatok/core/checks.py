@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 import tokenizers
 
+from hf_dnatok.compiler.class_rules import CLOSE_TAG, OPEN_TAG
 from hf_dnatok.core import drivers
 from hf_dnatok.core.reference import Reference
 from hf_dnatok.core.request import Request, Texts, select
@@ -34,7 +35,7 @@ def probes(reference: Reference, length: int, seed: int = 0) -> list[str]:
     """Generate awkward texts: short ones of every kind, then three of about `length` characters."""
     generator = random.Random(seed)
     odd = ["N", "N" * 9, "N" * 25, "acgtn", "RYKM", "U", " ", "\n", "\r\n", "\t ", "-", "_"]
-    odd += reference.added[:32]
+    odd += reference.added[:32] + [OPEN_TAG, CLOSE_TAG] * 4 * bool(reference.regions)
 
     def mixed(size: int) -> str:
         pieces = []
@@ -48,6 +49,10 @@ def probes(reference: Reference, length: int, seed: int = 0) -> list[str]:
     spaced = [" ".join(clean[i : i + k] for i in range(12)) for k in (3, 4, 5, 6)]
     short = ["", "A", *odd, *spaced, *(f"GATTACA{piece}GGCTTAACC" for piece in [*odd, "é", "ß"])]
     short += [mixed(size) for size in (20, 100, 300)]
+    if reference.regions:
+        short += [OPEN_TAG + text for text in short[-20:]] + [
+            f"A gene{OPEN_TAG}{clean[:40]}{CLOSE_TAG} ends."
+        ]
     return list(map(reference.cutter.acceptable, [*short, "N" + clean, "C" + "A" * length, mixed(length)]))
 
 
@@ -75,6 +80,7 @@ def probe(
     whole = Request(Shape(), tensors=request.tensors, flat=request.flat, add_special_tokens=special)
     shape = Shape(LONGEST_FIRST, max_length=16, pad_to=LONGEST, pad_id=1)
     cut = replace(whole, shape=shape, keys=(IDS, TYPES, ATTENTION, SPECIAL))
+    whole.auto_dna_tags = cut.mark_filling = bool(reference.regions)
     short = tuple(texts[:-_LONG_PROBES])
     plain = tuple(filter(str.isascii, short))
     step = 8 if small else len(plain)  # the driver for small batches declines all if one row is odd
@@ -98,7 +104,7 @@ def _digest(
     reference: Reference, route: str, trials: Sequence[Trial], results: Sequence[Result | None]
 ) -> str:
     digest = hashlib.sha256(reference.definition.encode())
-    digest.update(repr((tokenizers.__version__, reference.overlap, route, trials)).encode())
+    digest.update(repr((tokenizers.__version__, reference.preparation, route, trials)).encode())
     for (texts, trial), result in zip(trials, results, strict=True):
         found = [result.row(key, row) for key in trial.keys for row in range(len(texts))] if result else None
         digest.update(marshal.dumps(found, 2))  # a version whose bytes depend on the values alone

@@ -4,13 +4,14 @@ from itertools import chain
 
 import numpy as np
 
-from hf_dnatok.compiler.program import Program, ScanProgram
+from hf_dnatok.compiler.program import Program, RegionProgram, ScanProgram
 from hf_dnatok.core.reference import Reference
 from hf_dnatok.core.request import Request, Texts, strings_of
 from hf_dnatok.core.results import Result, deliver
 from hf_dnatok.engines.base import Engine
 from hf_dnatok.engines.cpu import CPU
 from hf_dnatok.kernels.fields import MULTIBYTE, SUSPECT, Array
+from hf_dnatok.passes.dna_regions import tokenize_regions
 from hf_dnatok.passes.layout import derive, lay_out_planes, split_block, window_ranges
 from hf_dnatok.passes.outputs import (
     BASE_TO_TOKEN,
@@ -22,7 +23,7 @@ from hf_dnatok.passes.outputs import (
     OUTPUTS,
     RANGES,
 )
-from hf_dnatok.passes.plan import Plan, Shape, plan_windows
+from hf_dnatok.passes.plan import Plan, plan_windows
 from hf_dnatok.passes.rows import Rows, all_ascii, from_strings, to_engine
 from hf_dnatok.passes.small_batch import encode_small, fits_small
 from hf_dnatok.passes.tokens import Tokens, no_tokens, restore_spans, splice
@@ -32,7 +33,9 @@ from hf_dnatok.passes.truncation import tokenize
 def rust_can(reference: Reference, request: Request) -> bool:
     """Return whether `in_rust` can give every key. Its offsets would count the text as trimmed or cut."""
     keys = request.keys
-    return BEYOND_RUST.isdisjoint(keys) and not ((reference.overlap or request.trim) and OFFSETS in keys)
+    return BEYOND_RUST.isdisjoint(keys) and not (
+        (reference.cutter.overlap or request.trim) and OFFSETS in keys
+    )
 
 
 def in_rust(reference: Reference, texts: Texts, request: Request, device: str) -> Result:
@@ -82,10 +85,12 @@ def in_passes(
     untrimmed = _oriented(engine, reference, texts, request)
     rows, omissions = untrimmed, None
     if request.trim:
-        trimmed, omissions = reference.strands.trim(untrimmed, request.trim)
+        trimmed, omissions = reference.strands_for(request).trim(untrimmed, request.trim)
         rows = trimmed if isinstance(trimmed, Rows) else from_strings(trimmed)
-    if program:
-        enough, from_end = shape.enough(request.pair), shape.enough(request.pair, left=True)
+    enough, from_end = shape.enough(request.pair), shape.enough(request.pair, left=True)
+    if isinstance(program, RegionProgram):
+        tokens = tokenize_regions(engine, program, rows, reference.region_mode(request), spans, enough)
+    elif program:
         tokens = tokenize(engine, program, rows, spans=spans, enough=enough, from_end=from_end)
     else:
         tokens = no_tokens(engine, len(rows))
@@ -105,7 +110,7 @@ def in_passes(
         unread = BASE_TO_TOKEN in keys and shape.strategy and source.on_host
         if refused or tokens.flags & MULTIBYTE or (unread and not all_ascii(source)):
             source = from_strings([text.encode("ascii", "replace").decode() for text in source.strings()])
-        elif not engine.on_host and request.bases is None:  # the text is on the GPU already
+        elif not engine.on_host and request.bases is None and tokens.text is not None:  # on the GPU already
             source = Rows(tokens.text, tokens.starts, tokens.starts + source.stops - source.starts)
         source = to_engine(engine, source)
         overlap = bool(reference.overlap)
@@ -125,7 +130,7 @@ def _oriented(engine: Engine, reference: Reference, texts: Texts, request: Reque
         rows = rows.to_host()
     if request.reverse is False:
         return rows
-    flipped = reference.strands.orient(rows, request.reverse, CPU if rows.on_host else engine)
+    flipped = reference.strands_for(request).orient(rows, request.reverse, CPU if rows.on_host else engine)
     assert isinstance(flipped, Rows)
     return flipped
 
@@ -135,8 +140,7 @@ def _with_rust_rows(
 ) -> Tokens:
     """Return `tokens`, with those of the refused rows taken from Rust."""
     texts = [rows.string(row) for row in tokens.refused]
-    bare = Request(Shape(), add_special_tokens=False, split_special_tokens=request.split_special_tokens)
-    encodings = reference.encode(texts, bare)
+    encodings = reference.encode(texts, request, bare=True)
     ids = [encoding.ids for encoding in encodings]
     tokens.flags |= SUSPECT * any(reference.unknown_id in row for row in ids)
     offsets = list(map(reference.cutter.spans, texts, (e.offsets for e in encodings))) if spans else []

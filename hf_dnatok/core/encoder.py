@@ -13,9 +13,11 @@ from hf_dnatok.core.flat import FlatColumn
 from hf_dnatok.core.labels import UNPOOLED, token_labels, unpooled_labels
 from hf_dnatok.core.preparation import Preparation
 from hf_dnatok.core.reference import Reference
+from hf_dnatok.core.region_outputs import encode_regions, mirrored_labels
 from hf_dnatok.core.request import Request, Texts, size_of, strings_of
 from hf_dnatok.core.results import Result, redeliver
 from hf_dnatok.core.routes import REFUSED_ROW, Routes
+from hf_dnatok.core.token_masks import TokenMasks
 from hf_dnatok.core.unknown_bases import UnknownBasesCheck
 from hf_dnatok.engines.cpu import CPU
 from hf_dnatok.engines.devices import resolve_device
@@ -57,7 +59,7 @@ class Encoder:
         if preparation == self.reference.preparation:
             return self
         if preparation not in self._prepared:
-            definition = self.reference.prepared_backend(preparation).to_str()
+            definition = self.reference.prepared_definition(preparation)
             self._prepared[preparation] = Encoder(definition, preparation, self.tally)
         return self._prepared[preparation]
 
@@ -67,6 +69,8 @@ class Encoder:
             return self._encode_labelled(texts, request)
         if self.keeps_tags and (request.bases is not None or tags.tagged_rows(texts)):
             return self._encode_tagged(texts, request)
+        if self.reference.regions:
+            return encode_regions(self._encode, self.reference, self.token_masks, texts, request)
         return self._encode(texts, request)
 
     def _encode_labelled(self, texts: Texts, request: Request) -> Result:
@@ -81,6 +85,8 @@ class Encoder:
         for key, column in columns.items():
             if pooled:
                 rules = request.pooling, overlapping, not self.tally.warned_of_crowding
+                if self.reference.regions and request.reverse is not False:
+                    column = mirrored_labels(self.reference, texts, request, column)
                 values, crowded = token_labels(column, batch, request.reverse, *rules)
                 self._warn_of_crowding(crowded)
             else:
@@ -167,6 +173,10 @@ class Encoder:
         """The routes to the kernels, once those are ready. Raises `Unsupported` if there are no tables."""
         self.gate.ready(needed=True)
         return Routes(self.reference, self.gate)
+
+    @lazy
+    def token_masks(self) -> TokenMasks:
+        return TokenMasks(self.reference.regions)
 
     @lazy
     def decoder(self) -> Decoder | None:

@@ -7,8 +7,10 @@ import json
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tokenizers import Tokenizer, normalizers, pre_tokenizers
+from tokenizers import normalizers, pre_tokenizers, processors
 
+from hf_dnatok.compiler.class_rules import CLOSE_TAG, OPEN_TAG, DnaRegions
+from hf_dnatok.compiler.definition import Definition
 from hf_dnatok.compiler.stages import Json, steps_of
 from hf_dnatok.core.vocabulary import TEXT, Vocabulary
 from hf_dnatok.families.lookup import capitals
@@ -30,7 +32,7 @@ class Preparation:
         """Return this with every step that raw sequence needs. `vocabulary` is as read with no cut."""
         molecule = molecule or self.molecule
         vocabulary = require_molecule(vocabulary.taking(molecule))
-        uppercase = self.uppercase or not vocabulary.case_matters
+        uppercase = self.uppercase or not (vocabulary.case_matters or vocabulary.regions)
         raw = replace(self, uppercase=uppercase, raw=True, molecule=molecule)
         return raw if vocabulary.molecule == TEXT and not kmers else raw.cutting(vocabulary, kmers)
 
@@ -76,7 +78,8 @@ def upper_cases(normalizer: Json | None) -> bool:
 
 def _normalizer_steps(preparation: Preparation, vocabulary: Vocabulary | None) -> list[Json]:
     steps: list[Any] = []
-    if preparation.raw and vocabulary and (taken := vocabulary.taking(preparation.molecule)).molecule != TEXT:
+    taken = vocabulary.taking(preparation.molecule) if preparation.raw and vocabulary else None
+    if taken and taken.molecule != TEXT and not taken.regions:
         if swap := taken.swap:
             steps += [normalizers.Replace(*swap), normalizers.Replace(*map(str.lower, swap))]
         if taken.lower_case:
@@ -93,19 +96,45 @@ def _with_cut(steps: list[Json], old: int, new: int) -> list[Json]:
     return ahead + _as_json([pre_tokenizers.FixedLength(new)] if new else []) + behind
 
 
-def with_steps(text: str, old: Preparation, new: Preparation, vocabulary: Vocabulary | None) -> Tokenizer:
-    """Build the backend of the definition `text`, with the steps of `new` in place of those of `old`.
+def with_steps(
+    definition: Definition, old: Preparation, new: Preparation, vocabulary: Vocabulary | None
+) -> str:
+    """Return the text of `definition`, with the steps of `new` in place of those of `old`.
 
     `vocabulary` may be None if the two agree on `raw` and `molecule`.
     """
-    definition = json.loads(text)
+    stages: dict[str, Json | None] = {}
     removed, added = _normalizer_steps(old, vocabulary), _normalizer_steps(new, vocabulary)
     if added != removed:
-        steps = steps_of(definition["normalizer"], "normalizers")
+        steps = steps_of(definition.stages["normalizer"], "normalizers")
         steps = added + (steps[len(removed) :] if steps[: len(removed)] == removed else steps)
-        definition["normalizer"] = {"type": "Sequence", "normalizers": steps} if steps else None
+        stages["normalizer"] = {"type": "Sequence", "normalizers": steps} if steps else None
     if new.cut != old.cut:
-        steps = _with_cut(steps_of(definition["pre_tokenizer"], "pretokenizers"), old.cut, new.cut)
+        steps = _with_cut(steps_of(definition.stages["pre_tokenizer"], "pretokenizers"), old.cut, new.cut)
         sequence = {"type": "Sequence", "pretokenizers": steps}
-        definition["pre_tokenizer"] = sequence if len(steps) > 1 else next(iter(steps), None)
-    return Tokenizer.from_str(json.dumps(definition))
+        stages["pre_tokenizer"] = sequence if len(steps) > 1 else next(iter(steps), None)
+    return definition.with_stages(**stages)
+
+
+def with_tags(post_processor: Json | None, rule: DnaRegions) -> Json:
+    """Return a template that is `post_processor`, with Carbon's two tags around each sequence."""
+    is_template = post_processor and post_processor["type"] == "TemplateProcessing"
+    plain = post_processor if is_template else _as_json([processors.TemplateProcessing("$A", "$A $B:1")])[0]
+    assert plain
+
+    def tagged(piece: Json) -> list[Json]:
+        if "Sequence" not in piece:
+            return [piece]
+        kind = piece["Sequence"]["type_id"]
+        return [
+            {"SpecialToken": {"id": OPEN_TAG, "type_id": kind}},
+            piece,
+            {"SpecialToken": {"id": CLOSE_TAG, "type_id": kind}},
+        ]
+
+    tags = {OPEN_TAG: rule.open_id, CLOSE_TAG: rule.close_id}
+    tokens = plain["special_tokens"] | {
+        tag: {"id": tag, "ids": [id], "tokens": [tag]} for tag, id in tags.items()
+    }
+    forms = {form: [new for piece in plain[form] for new in tagged(piece)] for form in ("single", "pair")}
+    return plain | forms | {"special_tokens": tokens}

@@ -28,6 +28,8 @@ class Request:
     pair: bool = False  # the second half of the rows are the partners of the first
     reverse: Array = False  # take the reverse complement: a bool, or an array with one for each row
     trim: str | None = None  # the side on which to drop the bases that do not fill a k-mer
+    auto_dna_tags: bool = False  # Carbon's option
+    mark_filling: bool = False  # give Carbon's marked ids, from which its `token_mask` follows
     labels: dict[str, FlatColumn] | None = None  # for each base, to be turned into labels for each token
     pooling: str | None = None  # how, one of `labels.POOLINGS`
     bases: Rows | None = None  # for rows that hold tags: the same rows in their first case, tags blanked

@@ -54,7 +54,7 @@ class Result:
     rust_rows: int = 0  # which the kernels refused
     encodings: list[Encoding] | None = None  # if Rust did all the work
     program: Program | None = None  # the tables, if the kernels did
-    reference: Reference | None = None  # with which Rust can make the encodings of `texts` later
+    reference: Reference | None = None  # with which Rust can make the encodings of `texts` later, if it can
     texts: Texts = ()
     labels: dict[str, Any] | None = None  # in the request's form; if that is flat, each is a `FlatColumn`
 

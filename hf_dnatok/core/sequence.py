@@ -1,5 +1,6 @@
 """`SequenceEncoder`: what every taker of sequence uses to prepare, encode and decode it."""
 
+import itertools
 import random
 import re
 import string
@@ -9,18 +10,22 @@ from typing import Any
 
 import numpy as np
 
+from hf_dnatok.compiler.class_rules import TWIN_SUFFIX
 from hf_dnatok.core.checks import random_bases
 from hf_dnatok.core.decoding import FEW_IDS, Pieces
 from hf_dnatok.core.encoder import Encoder
-from hf_dnatok.core.flat import flatten_integers
+from hf_dnatok.core.flat import flatten, flatten_integers
 from hf_dnatok.core.preparation import Preparation, require_molecule
 from hf_dnatok.core.reference import Reference
 from hf_dnatok.core.request import Request, Texts
 from hf_dnatok.core.results import Result
 from hf_dnatok.core.tags import TagTokens
+from hf_dnatok.core.token_masks import TokenMasks
 from hf_dnatok.core.vocabulary import AMINO_ACIDS, BRACKETED, RNA, TEXT, Vocabulary, ids_or_none
 from hf_dnatok.errors import Unsupported
 from hf_dnatok.kernels.fields import Array
+from hf_dnatok.passes.outputs import IDS
+from hf_dnatok.passes.plan import Shape
 from hf_dnatok.runtime.gate import LISTS
 from hf_dnatok.runtime.threads import lazy
 
@@ -33,6 +38,8 @@ _NOT_A_LETTER, _NOT_A_CAPITAL = re.compile("[^A-Za-z]+"), re.compile("[^A-Z]+")
 
 def _spell(token: str, vocabulary: Vocabulary) -> str:
     """Return the bases or residues of an ordinary token, as capitals."""
+    if vocabulary.regions:  # without the filling of a short k-mer
+        return token.removesuffix(TWIN_SUFFIX).rstrip("N")
     if vocabulary.protein and vocabulary.case_matters:  # SaProt's lower case is structure, and its # is X
         return _NOT_A_CAPITAL.sub("", token) or "X"
     return _NOT_A_LETTER.sub("", token).upper()
@@ -62,9 +69,16 @@ def prove(reference: Reference) -> None:
         return
     sample, letters = _sample(reference)
     with reference.borrow() as rust:
-        ids = ids_or_none(rust, reference.cut_kmers(sample))
-        spelt = [_spell(rust.id_to_token(id), vocabulary) for id in ids or () if id != reference.unknown_id]
-    found = "".join(spelt[:1] + [kmer[-1:] for kmer in spelt[1:]] if k else spelt)
+        if reference.reader:
+            ids = reference.encode([sample], Request(Shape()), bare=True)[0].ids
+        else:
+            ids = ids_or_none(rust, reference.cut_kmers(sample))
+        tokens = [rust.id_to_token(id) for id in ids or () if id != reference.unknown_id]
+    found = "".join(_spell(token, vocabulary) for token in tokens)
+    if k:
+        letters = "".join(
+            letters[start : start + k] for start in range(0, len(letters) - k + 1, reference.shift)
+        )
     if ids is None or reference.unknown_id in ids:
         missing = sorted(set(letters) - vocabulary.letters - set("TU" if vocabulary.swap else ""))
         cause = f"it lacks {' '.join(missing)}" if missing else "some of the sample became unknown tokens"
@@ -96,17 +110,17 @@ class SequenceEncoder:
         """`plain` is the tokenizer's encoder of text. The options settle what its vocabulary leaves open."""
         self._plain, self._special_tokens = plain, special_tokens
         self._kmers, self._molecule, self._keep_case = kmers, molecule, keep_case
-        self.reference = plain.reference
-        """The tokenizer as it is, for its template and its tokens."""
-        self.vocabulary = self.reference.model_vocabulary.taking(
-            molecule or self.reference.preparation.molecule
+        self.vocabulary = plain.reference.model_vocabulary.taking(
+            molecule or plain.reference.preparation.molecule
         )
+        self.reference = (plain.prepared(self.preparation) if self.vocabulary.regions else plain).reference
+        """For the template and the tokens. Only Carbon's template differs from the tokenizer's own."""
 
     @lazy
     def preparation(self) -> Preparation:
         """Raises `ValueError`, and names the option, where the vocabulary leaves a step open."""
-        old = self.reference.preparation
-        new = old.for_sequence(self.reference.model_vocabulary, self._kmers, self._molecule)
+        old = self._plain.reference.preparation
+        new = old.for_sequence(self._plain.reference.model_vocabulary, self._kmers, self._molecule)
         return replace(new, uppercase=old.uppercase) if self._keep_case else new
 
     @lazy
@@ -115,6 +129,12 @@ class SequenceEncoder:
         encoder = self._plain.prepared(self.preparation)
         prove(encoder.reference)
         return encoder
+
+    @lazy
+    def overlap(self) -> int:
+        """The size of the k-mers that start every `reference.shift` bases, or 0 if tokens are not cut so."""
+        cut_by_us = self._kmers or self.vocabulary.word_size > 1
+        return self.preparation.overlap if cut_by_us else self.reference.overlap
 
     def encode(self, sequences: Texts, request: Request) -> Result:
         """Prepare and encode rows of sequence."""
@@ -131,13 +151,15 @@ class SequenceEncoder:
 
     @lazy
     def ordinary_tokens(self) -> list[str]:
-        """The token of each id, or "" for a special or unknown one."""
+        """The token of each id, or "" for a special or unknown one, and for Carbon's text."""
         special = {
             *self._special_tokens,
             *(t["content"] for t in self.reference.stages["added_tokens"] if t["special"]),
         }
-        tokens = [""] * self.vocab_size
-        for token, id in self.reference.vocab.items():
+        tokens, rule = [""] * self.vocab_size, self.reference.tags_sequence and self.reference.regions
+        for token, id in (
+            zip(rule.tokens(), itertools.count(rule.first_id)) if rule else self.reference.vocab.items()
+        ):
             if token not in special and id != self.reference.unknown_id:
                 tokens[id] = token
         return tokens
@@ -149,7 +171,7 @@ class SequenceEncoder:
         letters = [
             _spell(t, vocabulary) if t and not BRACKETED.fullmatch(t) else "" for t in self.ordinary_tokens
         ]
-        for id in (self.reference.unknown_id, *map(vocab.get, _GAPS)):
+        for id in (self.reference.unknown_id, *map(vocab.get, () if vocabulary.regions else _GAPS)):
             if id is not None:
                 letters[id] = "X" if vocabulary.protein else "N"
         return letters
@@ -226,10 +248,19 @@ class SequenceEncoder:
     def _pieces(self) -> Pieces:
         return Pieces(self.letters)
 
-    def decode(self, rows: Any, mask_id: int | None) -> list[str]:
+    @property
+    def token_masks(self) -> TokenMasks:
+        return self._plain.token_masks
+
+    def decode(self, rows: Any, mask_id: int | None, token_mask: Any = None) -> list[str]:
         """Return the sequence of each row of ids, with overlapping k-mers merged."""
-        cut_by_us = self._kmers or self.vocabulary.word_size > 1
-        overlap = self.preparation.overlap if cut_by_us else self.reference.overlap
+        texts = self._decode_rows(rows, mask_id)
+        if self.reference.tags_sequence or token_mask is not None:
+            self.token_masks.drop_filling(texts, flatten(rows, IDS), self.token_lengths, token_mask)
+        return texts
+
+    def _decode_rows(self, rows: Any, mask_id: int | None) -> list[str]:
+        overlap = self.overlap
         try:
             ids = flatten_integers(rows)
             if (
@@ -256,7 +287,7 @@ class SequenceEncoder:
         for id in ids:
             kmer = letters[id]
             if kmer or (inside and id == mask_id):
-                sequence += b"N" * (1 if inside else overlap)
+                sequence += b"N" * (self.reference.shift if inside else overlap)
             if len(kmer) == overlap:
                 sequence[-overlap:] = kmer.encode()
             inside = bool(kmer) or (inside and id == mask_id)

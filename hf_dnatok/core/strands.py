@@ -5,13 +5,17 @@ Special tokens that are typed in the text move with it, but stay whole.
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
+from hf_dnatok.compiler.class_rules import CLOSE_TAG, OPEN_TAG
+from hf_dnatok.core.class_readers import RegionReader
 from hf_dnatok.core.request import Request, Texts, strings_of
 from hf_dnatok.core.vocabulary import Vocabulary
 from hf_dnatok.engines.base import Engine
 from hf_dnatok.kernels.fields import BOUNDARY, UNMAPPED, Array
+from hf_dnatok.passes.dna_regions import DNA, SEQUENCE, SPACED_DNA
 from hf_dnatok.passes.rows import Rows, all_letters, from_ranges, gather, not_text
 from hf_dnatok.passes.tokens import Omissions
 
@@ -111,3 +115,32 @@ class Strands:
     def apply(self, texts: tuple[str, ...], request: Request) -> tuple[str, ...]:
         """Return the strings on the strands of `request`, and trimmed as it says."""
         return strings_of(self.trim(self.orient(texts, request.reverse), request.trim)[0])
+
+
+class RegionStrands(Strands):
+    """The same for Carbon. Each region of DNA is flipped or trimmed where it stands, and the rest stays."""
+
+    def __init__(self, vocabulary: Vocabulary, mode: int) -> None:
+        """`mode` is how rows are read, as in passes/dna_regions.py."""
+        super().__init__([OPEN_TAG], vocabulary, vocabulary.frame)
+        self._mode = mode
+        if not mode & SEQUENCE:  # so even a row of letters may be text
+            self._table[:], self._typed_in_letters = BOUNDARY, True
+
+    def pieces(self, text: str) -> list[str]:
+        stretches = RegionReader.stretches(text, self._mode)
+        edges = [edge for kind, *span in stretches if kind in (DNA, SPACED_DNA) for edge in span]
+        return [text[start:stop] for start, stop in pairwise([0, 0, *edges, len(text)])]
+
+    def _reverse(self, text: str) -> str:
+        pieces = self.pieces(text)
+        if text and len(pieces) == 2:
+            raise ValueError(f"{text[:40]!r} has no DNA to flip: put that between {OPEN_TAG} and {CLOSE_TAG}")
+        pieces[::2] = [piece.translate(_DNA)[::-1] for piece in pieces[::2]]
+        return "".join(pieces)
+
+    def origins(self, text: str) -> tuple[Array, Array]:
+        """Return where each character of the flipped `text` came from, and whether it is in a region."""
+        sizes = np.array(list(map(len, self.pieces(text))))
+        in_dna, places = np.repeat(np.arange(len(sizes)) % 2 == 0, sizes), np.arange(len(text))
+        return np.where(in_dna, np.repeat(2 * sizes.cumsum() - sizes - 1, sizes) - places, places), in_dna

@@ -10,6 +10,7 @@ import numpy as np
 from hf_dnatok.core.request import Texts, strings_of
 from hf_dnatok.core.vocabulary import TAG_MARKS
 from hf_dnatok.kernels.fields import Array
+from hf_dnatok.passes.dna_regions import dna_ranges
 from hf_dnatok.passes.rows import Rows, all_letters, from_ranges, not_text
 
 NO_FLIP = "holds a tag, which has no reverse complement"
@@ -42,6 +43,15 @@ def separate(data: Array, uppercase: bool) -> tuple[Array, Array]:
         text[start:stop], bases[start:stop] = data[start:stop], _BAR
     bases.flags.writeable = False  # as all text is, or Numba would compile again for it
     return text, bases
+
+
+def only_regions(data: Array, bounds: Array) -> Array:
+    """Return Carbon's rows, which lie in `data` between `bounds`, with bars over all but the DNA."""
+    rows, bases = from_ranges(data, bounds[:-1], bounds[1:]), np.full(len(data), _BAR, np.uint8)
+    for start, stop in dna_ranges(rows).T.tolist():
+        bases[start:stop] = data[start:stop]
+    bases.flags.writeable = False
+    return bases
 
 
 def separate_rows(texts: Texts, uppercase: bool) -> tuple[Rows, Rows]:

@@ -88,8 +88,8 @@ class UnknownBasesCheck:
                 break
             given, one = select(texts, request, [row])
             self._budget -= len(given[0]) + _BYTES_PER_ROW
-            (text,) = reference.strands.apply(given, one)
-            stretches = reference.strands.pieces(text)[::2]
+            strands = reference.strands_for(request)
+            stretches = strands.pieces(*strands.apply(given, one))[::2]
             for message in [message for message, test in left.items() if any(map(test, stretches))]:
                 del left[message]
                 self._warned.add(message)

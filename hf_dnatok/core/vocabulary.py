@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 
 from tokenizers import Tokenizer, models
 
+from hf_dnatok.compiler.class_rules import DnaRegions, Rule
+
 DNA, RNA, PROTEIN, TEXT = MOLECULES = "dna", "rna", "protein", "text"
 AMINO_ACIDS = "ACDEFGHIKLMNPQRSTVWY"
 BRACKETED = re.compile(r"<.+>|\[.+\]")  # a token such as <mask> or [SEP], which spells no sequence
@@ -25,12 +27,13 @@ class Vocabulary:
     capitals: frozenset[str]  # the upper-case letters in its tokens
     small_letters: frozenset[str]
     case_matters: bool  # so that sequence must not be upper-cased for it
-    marks: str  # those of TAG_MARKS that are tokens
+    marks: str  # the characters that start its tags: those of TAG_MARKS that are tokens, or Carbon's "<"
     spells_tags: bool  # it also has the other characters of a lineage
     word_size: int  # of the letters or k-mers that it takes with spaces between them, or 0 if it takes none
     needs_spaces: bool  # without them, sequence is one unknown word
     overlapping: bool  # it is DNABERT-1's, whose k-mers are known to overlap
     frame: int  # the size of the k-mers into which it cuts sequence by itself, or 0
+    regions: bool = False  # it is of text, and takes DNA only between `<dna>` and `</dna>`, in either case
 
     @property
     def letters(self) -> frozenset[str]:
@@ -106,8 +109,13 @@ def _molecule_and_case(words: list[str], characters: set[str]) -> tuple[str | No
     return RNA if "U" in upper | lower and "T" not in upper | lower else DNA, both_cases
 
 
-def read_vocabulary(backend: Tokenizer) -> Vocabulary:
-    """Find what `backend` takes. It must neither pad nor truncate."""
+def read_vocabulary(backend: Tokenizer, rule: Rule | None = None) -> Vocabulary:
+    """Find what `backend` takes, which follows `rule` if it has one. It must neither pad nor truncate."""
+    if rule:
+        bases = Vocabulary(DNA, frozenset("ACGT"), frozenset(), False, "", False, 0, False, False, frame=0)
+        return (
+            replace(bases, marks="<", frame=rule.k, regions=True) if isinstance(rule, DnaRegions) else bases
+        )
     words = [word for word in backend.get_vocab(with_added_tokens=False) if not BRACKETED.fullmatch(word)]
     characters, unknown = set("".join(words)), unknown_id(backend)
     trial = _TRIAL.lower() if "a" in characters and "A" not in characters else _TRIAL

@@ -142,7 +142,12 @@ class Inputs:
             row = None  # the index of the next row in the whole file
             for records in self._read(file, wanted, within):
                 count = len(records.names)
-                if records.tagged and options.both_strands:
+                has_regions = "<" in self._spelling.marks
+                if records.tagged and has_regions and options.window:
+                    raise ValueError(
+                        f"{file.path} holds <dna> tags, which --window would cut; use --max-length"
+                    )
+                if records.tagged and not has_regions and options.both_strands:
                     raise ValueError(
                         f"{file.path} holds tags, which have no reverse complement; leave out --both-strands"
                     )

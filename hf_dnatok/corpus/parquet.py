@@ -113,7 +113,7 @@ def _encode_with_pyarrow(table: pa.Table) -> tuple[pa.Buffer, Struct]:
     """Return `table` as a Parquet file of one row group, and the parsed footer of that file."""
     deltas = ["start", "end", "input_ids.list.element"]
     others = [name for name in table.column_names if name not in ("start", "end", "input_ids")]
-    leaves = [*others, "soft_mask.list.element"]
+    leaves = [*others, "soft_mask.list.element", "token_mask.list.element"]
     pq.write_table(
         table,
         sink := pa.BufferOutputStream(),

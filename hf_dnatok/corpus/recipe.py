@@ -78,7 +78,7 @@ class Recipe:
             reverse_complement=spans.minus,
             shape=None if bare else self._shape,
         )
-        if bases is not text:
+        if bases is not text and not self.vocabulary.regions:  # Carbon's encoder finds its tags itself
             request.bases = from_ranges(bases, spans.starts, spans.ends)
         request.needs_kernels = spans.lengths.sum() > _MOST_FOR_RUST
         return encoder.encode(rows, request).flat_batch()

@@ -22,10 +22,10 @@ from hf_dnatok.files.batch import offsets_of, unchunked
 from hf_dnatok.files.columnar import open_columnar
 from hf_dnatok.genome.windows import whole_number
 from hf_dnatok.kernels.masking import random_bits, splitmix
-from hf_dnatok.passes.outputs import IDS, SOFT_MASK
+from hf_dnatok.passes.outputs import IDS, SOFT_MASK, TOKEN_MASK
 from hf_dnatok.runtime.threads import imported, thread_count
 
-_COLLATED = (IDS, SOFT_MASK, *LABEL_COLUMNS)  # the columns that `DNACollator` uses
+_COLLATED = (IDS, SOFT_MASK, TOKEN_MASK, *LABEL_COLUMNS)  # the columns that `DNACollator` uses
 _REQUESTS = 8  # row groups that are fetched at once from a URL
 
 
@@ -195,7 +195,7 @@ def load_shards(
         batch_size: Rows in a batch. So that all ranks take as many steps, a few batches are a row short.
         seed: With the epoch, it sets the order. All ranks must have the same.
         mix: How many row groups, of up to 8 million bases each, a worker holds and shuffles together.
-        columns: The columns to read. By default `input_ids`, and `soft_mask` and labels if they are there.
+        columns: The columns to read. By default `input_ids`, and any masks and labels.
         rank: The data-parallel rank. By default that of `torch.distributed`, or else of `RANK`.
         world_size: The number of such ranks. By default that of `torch.distributed`, or else `WORLD_SIZE`.
         options: Arguments for the `DataLoader`, such as `num_workers` and `pin_memory`.

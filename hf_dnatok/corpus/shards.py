@@ -16,7 +16,7 @@ from hf_dnatok.corpus.parquet import write_parquet
 from hf_dnatok.corpus.recipe import Recipe
 from hf_dnatok.corpus.spans import Spans, cut_spans, in_pieces, ranges_from_ids, shares_of_n, sum_over_ids
 from hf_dnatok.files import batch as arrow
-from hf_dnatok.passes.outputs import IDS, OFFSETS, RANGES, SAMPLES, SOFT_MASK
+from hf_dnatok.passes.outputs import IDS, OFFSETS, RANGES, SAMPLES, SOFT_MASK, TOKEN_MASK
 
 SUFFIXES = {"parquet": (".parquet",), "megatron": (".bin", ".idx")}
 _MEGATRON_CODES = {"uint8": 1, "uint16": 8, "int32": 4}  # for the type of the ids, in the index's header
@@ -37,12 +37,16 @@ class ShardRows:
         self._recipe, self._options, self._records = recipe, recipe.options, records
         self._encoder = encoder = recipe.encoder(records.kmers)
         data, self._offsets = arrow.flat_bytes(records.sequences)
-        # Tags are found before the records are cut, since a window may start inside one.
         self._text = self._bases = data
-        if records.tagged:
+        self._own_regions = records.tagged and encoder.vocabulary.regions
+        if self._own_regions:
+            self._bases = tags.only_regions(data, self._offsets)
+        elif (
+            records.tagged
+        ):  # Tags are found before the records are cut, since a window may start inside one.
             self._text, self._bases = tags.separate(data, encoder.preparation.uppercase)
         # With a token for each base, batches are halved, or the ids in flight would take 100 MB more.
-        dense = encoder.preparation.overlap > 0 or encoder.token_lengths.max() <= 1
+        dense = encoder.overlap > 0 or encoder.token_lengths.max() <= 1
         self._weight = recipe.options.repeats * (1 + int(dense))
         self._unknown_reach = 0  # how far along the input the unknown tokens so far have got
 
@@ -66,7 +70,7 @@ class ShardRows:
 
     def _batches(self, spans: Spans) -> Iterator[FlatBatch]:
         """Yield the rows of `spans`: all at once or, for one long span with `--max-length`, in pieces."""
-        if self._options.max_length is None or len(spans.records) > 1:
+        if self._options.max_length is None or len(spans.records) > 1 or self._own_regions:
             return iter([self._encode(spans)])
 
         def piece(start: int, end: int) -> FlatBatch:
@@ -80,8 +84,11 @@ class ShardRows:
         """Return the rows of `spans`, each with the span that it is from and its range there."""
         recipe, options, encoder = self._recipe, self._options, self._encoder
         keys, ranges = [SOFT_MASK] * options.soft_mask, None
+        keys += [TOKEN_MASK] * (encoder.reference.tags_sequence and options.format == "parquet")
+        # With the soft mask, exact ranges cost nothing more. By a class's own rule, ids do not show them.
+        needs_offsets = options.max_length and (options.soft_mask or encoder.reference.reader)
         try:
-            if not (keys and options.max_length):  # with the soft mask, exact ranges cost nothing more
+            if not needs_offsets:
                 batch = recipe.tokenize(encoder, self._text, self._bases, spans, *keys)
                 ranges = ranges_from_ids(encoder, batch, spans.lengths, recipe.added, options.overlap)
                 batch.per_row[RANGES] = ranges

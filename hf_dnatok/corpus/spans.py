@@ -121,7 +121,7 @@ def ranges_from_ids(
     firsts, stops = batch.bounds[:-1] + added[0], batch.bounds[1:] - added[1]
     opens = np.diff(sources, prepend=-1) > 0  # the window is the first of its text
     closes, news = np.roll(opens, -1), firsts + overlap * ~opens  # its first token that is not repeated
-    if k := encoder.preparation.overlap:  # each k-mer but the first adds one base
+    if k := encoder.overlap:  # each k-mer but the first adds one base
         shared, own = (overlap + k - 1) * ~opens, stops - news + (k - 1) * opens
     else:
         ids, sizes = batch.per_token[IDS], encoder.token_lengths.copy()

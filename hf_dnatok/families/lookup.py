@@ -2,7 +2,7 @@
 
 import string
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
@@ -11,6 +11,19 @@ Vocab = dict[str, int]
 Config = dict[str, Any]
 
 ANY_CHARACTER = r"[\s\S]"
+
+
+def require_setting(config: Config, name: str, allowed: Collection[Any]) -> None:
+    """Raise if a class's setting is given, and has a value that its Rust form does not reproduce."""
+    if name in config and config[name] not in list(allowed):
+        choices = (
+            f"from {allowed[0]} to {allowed[-1]}"
+            if isinstance(allowed, range)
+            else " or ".join(map(repr, allowed))
+        )
+        raise ValueError(
+            f"hf_dnatok reproduces this tokenizer with {name} {choices}, and not {config[name]!r}"
+        )
 
 
 def matches(pattern: str) -> pre_tokenizers.PreTokenizer:

@@ -5,11 +5,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tokenizers import Regex, Tokenizer, decoders, models, normalizers
+from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
 
+from hf_dnatok.compiler.class_rules import ShiftedKmers, rule_pattern
 from hf_dnatok.compiler.stages import SPACES_IN_KMERS, WHOLE_CODONS
+from hf_dnatok.families import carbon
 from hf_dnatok.families.longest_match import longest_match
-from hf_dnatok.families.lookup import ANY_CHARACTER, Config, Vocab, capitals, lookup, python_upper
+from hf_dnatok.families.lookup import (
+    ANY_CHARACTER,
+    Config,
+    Vocab,
+    capitals,
+    lookup,
+    python_upper,
+    require_setting,
+)
 
 _IDS_ONLY = {"model_input_names": ["input_ids"]}
 _WITH_MASK = {"model_input_names": ["input_ids", "attention_mask"]}
@@ -30,15 +40,19 @@ class Roles(NamedTuple):
 class Family:
     """One Python tokenizer class."""
 
-    build: Callable[[Vocab, Config], Tokenizer]  # makes the backend, without its post-processor
-    defaults: Config = field(
-        default_factory=dict
-    )  # the class's default arguments, which a checkpoint may override
+    build: Callable[[Vocab, Config], Tokenizer]  # makes the backend, from what `vocab_file` holds
+    defaults: Config = field(default_factory=dict)  # of the class's arguments
     vocab_file: str | None = None
     roles: Roles = field(default_factory=Roles)
     reads_config: bool = True  # False if the class ignores tokenizer_config.json
     follows_unk_token: bool = True  # False if unknown text keeps its id when unk_token is reassigned
     normalizes: bool = False  # it upper-cases the text, but only after finding the added tokens
+    has_rule: bool = (
+        False  # it cuts text by a rule of compiler/class_rules.py, which later tokens do not change
+    )
+    settings: tuple[str, ...] = ()  # its own arguments, which are also attributes
+    settings_files: tuple[str, ...] = ()  # where it reads those: from the first that exists
+    unmet_options: tuple[str, ...] = ()  # of its calls; they are errors here
 
 
 def _hyena(vocab: Vocab, config: Config) -> Tokenizer:
@@ -70,6 +84,18 @@ def _generator(vocab: Vocab, config: Config) -> Tokenizer:
     return tokenizer
 
 
+def _prokbert(vocab: Vocab, config: Config) -> Tokenizer:
+    require_setting(config, "operation_space", ["kmer"])
+    require_setting(config, "kmer", [max(len(token) for token in vocab if token.isalpha())])
+    require_setting(config, "shift", range(1, 1025))
+    tokenizer = lookup(vocab, config, r"\S+", fuse=False)
+    rule = pre_tokenizers.Split(
+        Regex(rule_pattern(ShiftedKmers(config["kmer"], config["shift"]))), "isolated"
+    )
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([rule, tokenizer.pre_tokenizer])
+    return tokenizer
+
+
 def _multimolecule(swap: str = "") -> Family:
     """Return a MultiMolecule class. With `swap` "TU" it reads T as U, unless the config turns that off."""
 
@@ -88,9 +114,8 @@ def _multimolecule(swap: str = "") -> Family:
 
     defaults = _named("<{}>", "unk cls pad mask eos") | {"bos_token": "<cls>", "sep_token": "<eos>"}
     defaults |= _WITH_MASK | {"additional_special_tokens": ["<null>"]}
-    return Family(
-        build, defaults, "vocab.txt", Roles("bos", "eos", between="sep", pairs_need_eos=True), normalizes=True
-    )
+    roles = Roles("bos", "eos", between="sep", pairs_need_eos=True)
+    return Family(build, defaults, "vocab.txt", roles, normalizes=True, settings=("do_upper_case",))
 
 
 def _bytes(vocab: Vocab, config: Config) -> Tokenizer:
@@ -165,8 +190,29 @@ FAMILIES = {
         reads_config=False,
         follows_unk_token=False,
     ),
+    "LCATokenizer": Family(
+        _prokbert,
+        _named("[{}]", "UNK CLS SEP PAD MASK") | {"kmer": 6, "shift": 1},
+        "vocab.txt",
+        Roles("cls", "sep"),
+        follows_unk_token=False,
+        has_rule=True,
+        settings=("kmer", "shift", "operation_space"),
+        unmet_options=("offset",),
+    ),
+    "HybridDNATokenizer": Family(
+        carbon.hybrid,
+        _WITH_MASK | {"k": 6, "eos_token": "<|endoftext|>", "pad_token": "<|endoftext|>"},
+        "tokenizer.json",
+        follows_unk_token=False,
+        has_rule=True,
+        settings=carbon.SETTINGS,
+        settings_files=("bio_config.json", "dna_config.json"),
+    ),
     **MULTIMOLECULE,
 }
+# Classes whose constructor only builds what their tokenizer.json holds, each with its default arguments.
+SAME_AS_FILE = {"gLM2Tokenizer": _named("<{}>", "unk cls pad mask eos sep")}
 EVO2_NAMES = re.compile(r"arcinstitute/evo2_[\w.-]+", re.IGNORECASE)
 
 

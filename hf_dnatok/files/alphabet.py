@@ -11,6 +11,7 @@ from hf_dnatok.runtime.jit import inlined, jit
 _CHARACTERS = (string.ascii_letters + "-.*?").encode()
 # As in Evo 2's training text: a lineage between bars, or a mark where contigs were joined.
 TAGS = {"|": r"\|[ -{}~]*\|", "#": "#", "@": "@"}
+TAGS["<"] = r"(?s:^.*?<dna>|</dna>.*?(?:<dna>|$))"  # as in Carbon's: all that is not in a region of DNA
 UPPER_CASE = 255 - CASE_BIT
 STRIDE = 128  # The scanners take this many bytes in a loop with no early exit, so that it is vectorized.
 

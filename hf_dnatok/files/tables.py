@@ -69,13 +69,17 @@ def _read_cells(
     try:
         return batch.Batch(names, _checked(cells, letters))
     except _CellError:
-        cells = pc.utf8_trim_whitespace(cells)
+        written, cells = cells, pc.utf8_trim_whitespace(cells)
     if spelling.k and first_row(pc.match_substring(cells, " ")) >= 0:
         bases, kmers = _joined(cells, spelling.k)
         return batch.Batch(names, _checked(bases, letters), kmers=kmers)
     cells = pc.replace_substring_regex(cells, r"[\r\n]", "")
     if not spelling.marks:
         return batch.Batch(names, _checked(cells, letters))
+    if "<" in spelling.marks:  # the text around Carbon's regions stays as it was written
+        cells = pc.if_else(pc.match_substring(written, "<dna>"), written, cells)
+        if (row := first_row(pc.invert(pc.string_is_ascii(cells)))) >= 0:
+            raise _CellError(row, "a sequence and the text around it must be ASCII")
     untagged = pc.replace_substring_regex(cells, spelling.tags, "")
     bases = _checked(untagged, letters)
     return batch.Batch(names, bases) if untagged.equals(cells) else batch.Batch(names, cells, tagged=True)

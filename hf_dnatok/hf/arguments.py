@@ -14,17 +14,28 @@ from transformers.tokenization_utils_base import TruncationStrategy
 from transformers.utils import PaddingStrategy
 
 from hf_dnatok.core.request import Request, read_strands
+from hf_dnatok.core.token_masks import ONLY_CARBON
 from hf_dnatok.errors import Unsupported
 from hf_dnatok.hf import transformers_internals as stock
 from hf_dnatok.hf.python_classes import FAMILY_KEY, family_of, ids_of
-from hf_dnatok.passes.outputs import ATTENTION, DERIVED, IDS, LENGTH, OFFSETS, SAMPLES, SPECIAL, TYPES
+from hf_dnatok.passes.outputs import (
+    ATTENTION,
+    EXTRAS,
+    IDS,
+    LENGTH,
+    OFFSETS,
+    SAMPLES,
+    SPECIAL,
+    TOKEN_MASK,
+    TYPES,
+)
 from hf_dnatok.passes.plan import LONGEST, PYTHON_4, PYTHON_5, STRATEGIES, Shape
 
 DEVICE_OPTIONS = ("device", "gpu_threshold", "validate")
 LOAD_OPTIONS = (*DEVICE_OPTIONS, "raw_sequence", "molecule", "kmers", "uppercase", "overlapping_kmers")
-REVERSE, TRIM = "reverse_complement", "trim_to_kmers"
-_DERIVED_OPTIONS = {f"return_{key}": key for key in DERIVED}
-OWN_OPTIONS = (REVERSE, TRIM, *_DERIVED_OPTIONS)
+REVERSE, TRIM, AUTO_TAGS = "reverse_complement", "trim_to_kmers", "auto_dna_tags"
+_EXTRA_OPTIONS = {f"return_{key}": key for key in EXTRAS}
+OWN_OPTIONS = (REVERSE, TRIM, AUTO_TAGS, *_EXTRA_OPTIONS)
 _STRATEGIES = {name: number for number, name in enumerate(STRATEGIES)}
 _UNCHANGED = Shape()
 _PADDINGS = {
@@ -123,6 +134,7 @@ def read_request(
     split_special_tokens: Any = None,
     reverse_complement: Any = False,
     trim_to_kmers: Any = None,
+    auto_dna_tags: Any = None,
     **others: Any,
 ) -> Request:
     """Read the arguments of `_encode_plus` for `rows` texts, of which with `pair` half are partners."""
@@ -141,8 +153,11 @@ def read_request(
     if return_overflowing_tokens:
         keys.append(SAMPLES)
     if others:
-        keys += [key for option, key in _DERIVED_OPTIONS.items() if others.pop(option, False)]
+        keys += [key for option, key in _EXTRA_OPTIONS.items() if others.pop(option, False)]
         reject_misspelt(others, OWN_OPTIONS)
+        for name in getattr(family_of(tokenizer), "unmet_options", ()):
+            if others.pop(name, None):
+                raise ValueError(f"hf_dnatok does not reproduce the option {name}; see this model's card")
     if is_split_into_words is not False:
         raise Unsupported("is_split_into_words")
     if type(add_special_tokens) not in (bool, np.bool_) or (others and stock.only_stock_knows(others)):
@@ -168,6 +183,10 @@ def read_request(
         if trim_to_kmers not in ("left", "right"):
             raise ValueError(f'trim_to_kmers must be "left" or "right", not {trim_to_kmers!r}')
         request.trim = trim_to_kmers
+    if AUTO_TAGS in vars(tokenizer):
+        request.auto_dna_tags = bool(tokenizer.auto_dna_tags if auto_dna_tags is None else auto_dna_tags)
+    elif auto_dna_tags or TOKEN_MASK in keys:
+        raise ValueError(ONLY_CARBON)
     if tokenizer._device != "cpu":
         request.device, request.gpu_threshold = tokenizer._device, tokenizer._gpu_threshold
     if tokenizer._validate:
@@ -178,7 +197,7 @@ def read_request(
 
 # What `__call__` takes, beside the texts.
 _PARAMETERS = set(inspect.signature(read_request).parameters) - {"tokenizer", "rows", "pair", "others"}
-CALL_OPTIONS = {name.removesuffix("_strategy") for name in _PARAMETERS} | set(_DERIVED_OPTIONS)
+CALL_OPTIONS = {name.removesuffix("_strategy") for name in _PARAMETERS} | set(_EXTRA_OPTIONS)
 
 
 def read_call_texts(

@@ -19,7 +19,7 @@ from hf_dnatok.errors import NotText, Unsupported
 from hf_dnatok.hf import transformers_internals as stock
 from hf_dnatok.hf.arguments import OWN_OPTIONS, read_call_texts, read_request, with_strategies
 from hf_dnatok.hf.batch_encoding import LazyEncodings, batch_encoding
-from hf_dnatok.hf.python_classes import FAMILY_KEY
+from hf_dnatok.hf.python_classes import FAMILY_KEY, family_of
 from hf_dnatok.passes.outputs import DERIVED, IDS, LENGTH
 from hf_dnatok.passes.plan import LONGEST_FIRST, Shape
 from hf_dnatok.passes.rows import Rows
@@ -138,7 +138,9 @@ def _finish(
             if key != LENGTH:
                 data[key] = value[0]
     rows, source = len(plan.windows), (result.reference, result.texts, request)
-    encodings = result.encodings or LazyEncodings(*source, rows, rows * plan.widest, plan, result.program)  # type: ignore[arg-type]
+    encodings = result.encodings or (
+        result.reference and LazyEncodings(*source, rows, rows * plan.widest, plan, result.program)  # type: ignore[arg-type]
+    )
     batch = batch_encoding(data, encodings, 1 + request.pair)
     if tensors is None:
         return batch
@@ -164,6 +166,8 @@ def _in_stock(
     unmet = [name for name in OWN_OPTIONS if name in options and np.any(options.pop(name))]
     if overlap and options.get("return_offsets_mapping"):
         unmet.append("return_offsets_mapping")
+    if getattr(family_of(tokenizer), "has_rule", False):
+        unmet.append("this model's own way of cutting text")
     options.setdefault("split_special_tokens", tokenizer.split_special_tokens)
     rows = len(text) if stock.is_batch(text, batch_hook) and hasattr(text, "__len__") else 1
     try:

@@ -3,12 +3,15 @@
 The stock `apply_chat_template` reads a batch's encodings for them, which only Rust can make.
 """
 
+import re
 from typing import Any, NamedTuple
 
 from transformers import BatchEncoding, PreTrainedTokenizerFast
 
 from hf_dnatok.hf.transformers_internals import set_encodings
-from hf_dnatok.passes.outputs import OFFSETS
+from hf_dnatok.passes.outputs import IDS, OFFSETS
+
+_TURN_MARKERS = ("<|im_start|>assistant\n", "<|im_end|>\n")
 
 
 class _Spans(NamedTuple):
@@ -39,6 +42,25 @@ class _WithSpans:
         self.encodings = batch.encodings
         set_encodings(batch, list(map(_Spans, rows)))
         return batch
+
+
+def with_marked_turns(tokenizer: Any, *args: Any, **kwargs: Any) -> Any:
+    """Return the result of Carbon-X's class, which finds the assistant's turns by their markers."""
+    tensors, options = kwargs.pop("return_tensors", None), {"tokenize": True, "return_dict": True}
+    options["return_assistant_tokens_mask"] = False
+    batch = PreTrainedTokenizerFast.apply_chat_template(tokenizer, *args, **kwargs | options)
+    # With a character for each id, the turns are what a regular expression finds.
+    header, end = (re.escape("".join(map(chr, tokenizer.encode(marker)))) for marker in _TURN_MARKERS)
+
+    def mask(ids: list[int]) -> list[int]:
+        flags = [0] * len(ids)
+        for turn in re.finditer(rf"(?s){header}(.*?(?:{end}|\Z))", "".join(map(chr, ids))):
+            flags[slice(*turn.span(1))] = [1] * len(turn[1])
+        return flags
+
+    rows = batch[IDS]
+    batch["assistant_masks"] = list(map(mask, rows)) if rows and type(rows[0]) is list else mask(rows)
+    return batch.convert_to_tensors(tensors)
 
 
 def with_assistant_masks(tokenizer: Any, *args: Any, **kwargs: Any) -> Any:

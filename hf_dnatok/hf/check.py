@@ -11,11 +11,13 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
+from hf_dnatok.compiler.class_rules import CLOSE_TAG, OPEN_TAG
+from hf_dnatok.core import drivers
 from hf_dnatok.core.checks import probes, random_bases
 from hf_dnatok.engines.tensors import torch_module
 from hf_dnatok.errors import MismatchError, Unsupported
 from hf_dnatok.files import read_batches
-from hf_dnatok.hf.calls import text_encoder
+from hf_dnatok.hf.calls import call_request, text_encoder
 from hf_dnatok.hf.conversion import stock_copy
 from hf_dnatok.hf.tokenizer import DNATokenizerFast
 
@@ -34,15 +36,16 @@ def generated(tokenizer: DNATokenizerFast) -> Iterator[Named]:
         yield [f"the generated text {text[:40]!r}, of length {len(text):,}" for text in texts], texts
 
 
-def from_files(paths: Iterable[Path], column: str | None) -> Iterator[Named]:
-    """Yield batches of the records as they are written, long ones in pieces."""
+def from_files(tokenizer: DNATokenizerFast, paths: Iterable[Path], column: str | None) -> Iterator[Named]:
+    """Yield batches of the records as they are written, long ones in pieces, and for Carbon after its tag."""
+    opening = OPEN_TAG * bool(text_encoder(tokenizer).reference.regions)
     for path in paths:
         for batch in read_batches(path, column=column):
             names, texts, size = [], [], 0
             for name, sequence in zip(batch.names.to_pylist(), batch.sequences.to_pylist(), strict=True):
                 for start in range(0, max(len(sequence), 1), _PIECE):
                     names.append(f"{path}, record {name!r}, from base {start:,}")
-                    texts.append(sequence[start : start + _PIECE])
+                    texts.append(opening + sequence[start : start + _PIECE])
                     if (size := size + len(texts[-1])) >= _PIECE:
                         yield names, texts
                         names, texts, size = [], [], 0
@@ -88,6 +91,8 @@ def compare(tokenizer: DNATokenizerFast, batches: Iterable[Named]) -> int:
 
 def reference_name(tokenizer: DNATokenizerFast) -> str:
     """Say what `compare` compares with."""
+    if text_encoder(tokenizer).reference.reader:
+        return "the class's rule in plain Python"
     return "Rust" if tokenizer._backend.own_class(tokenizer) is None else "Rust and the model's own class"
 
 
@@ -96,6 +101,7 @@ def rates(tokenizer: DNATokenizerFast, rows: int, length: int) -> dict[str, floa
     bases = random_bases(Random(0), length + rows * _SHIFT)
     reference = text_encoder(tokenizer).reference
     texts = [reference.cutter.acceptable(bases[row * _SHIFT : row * _SHIFT + length]) for row in range(rows)]
+    texts = [OPEN_TAG + text + CLOSE_TAG for text in texts] if reference.regions else texts
     device, padding = tokenizer.device, tokenizer.pad_token is not None
     options = {"padding": padding, "return_tensors": "np" if device == "cpu" else "pt", "verbose": False}
 
@@ -111,4 +117,12 @@ def rates(tokenizer: DNATokenizerFast, rows: int, length: int) -> dict[str, floa
     for name, threshold in {device: 0, "cpu": math.inf}.items():
         timed._gpu_threshold = threshold
         found[name] = rate(timed, texts, 10)
-    return found | {"Rust": rate(lambda rows, **kw: stock(reference.cut_kmers(rows), **kw), texts[:256], 2)}
+
+    def in_rust(rows: list[str], **options: Any) -> Any:
+        if reference.reader:  # which no stock tokenizer can stand in for
+            return drivers.in_rust(
+                reference, tuple(rows), call_request(tokenizer, len(rows), **options), "cpu"
+            )
+        return stock(reference.cut_kmers(rows), **options)
+
+    return found | {"Rust": rate(in_rust, texts[:256], 2)}

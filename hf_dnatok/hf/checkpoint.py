@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +48,10 @@ except ImportError:
     class DNATokenizerFast(PreTrainedTokenizerFast):
         pass
 '''
+# Rust alone would give other ids for a class with a rule of its own. So its saved tokenizer.json has a
+# version that Rust refuses, and quotes.
+_VERSION = '"version": "1.0"'
+_GUARD = '"version": "1.0, for hf_dnatok alone: import it, and load with tokenizer_type=dnatok"'
 _JSON_FILES = ("tokenizer_config", "tokenizer", "special_tokens_map", "added_tokens", "vocab", "config")
 
 
@@ -149,9 +153,22 @@ def pop_preparation(config: Config) -> Preparation:
     )
 
 
-def finish_folder(tokenizer: Any, config_file: str, preparation: Preparation) -> str:
-    """Rewrite the saved config under the stock class's name, and save our module. Return its path."""
-    path = Path(config_file)
+def _replace_once(source: str, old: str, new: str, target: str) -> str:
+    Path(target).write_bytes(Path(source).read_bytes().replace(old.encode(), new.encode(), 1))
+    return target
+
+
+def unguarded(path: str, folder: str) -> str:
+    """Copy a saved tokenizer.json to `folder` in a form that Rust reads, and return the copy's path."""
+    return _replace_once(path, _GUARD, _VERSION, os.path.join(folder, "tokenizer.json"))
+
+
+def finish_folder(tokenizer: Any, files: Sequence[str], preparation: Preparation) -> str:
+    """Rewrite the config, the first of the saved `files`, and save our module. Return the module's path."""
+    path, family = Path(files[0]), family_of(tokenizer)
+    for file in files if family and family.has_rule else ():
+        if file.endswith("tokenizer.json"):
+            _replace_once(file, _VERSION, _GUARD, file)
     config = portable_config(json.loads(path.read_bytes()))
     config |= {
         "tokenizer_class": "PreTrainedTokenizerFast",

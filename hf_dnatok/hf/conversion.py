@@ -4,6 +4,7 @@ import copy
 from dataclasses import replace
 from typing import Any
 
+from tokenizers import Tokenizer
 from transformers import PreTrainedTokenizerFast
 
 from hf_dnatok.compiler.definition import Definition
@@ -13,9 +14,10 @@ from hf_dnatok.core.reference import Reference
 from hf_dnatok.core.sequence import prove
 from hf_dnatok.engines.devices import check_device
 from hf_dnatok.families.published import overlaps
+from hf_dnatok.hf.arguments import read_request
 from hf_dnatok.hf.backend import Backend
 from hf_dnatok.hf.checkpoint import pop_preparation, preparation_config
-from hf_dnatok.hf.python_classes import FAMILY_KEY
+from hf_dnatok.hf.python_classes import FAMILY_KEY, attributes
 
 
 def class_settings(source: Any) -> dict[str, Any]:
@@ -28,13 +30,13 @@ def class_settings(source: Any) -> dict[str, Any]:
 
 def stock_copy(tokenizer: Any, *, deep: bool = True) -> Any:
     """Copy a fast tokenizer into one of the stock class. Its config records what that class would lose."""
-    attributes = copy.deepcopy(vars(tokenizer)) if deep else dict(vars(tokenizer))
-    attributes["init_kwargs"] = class_settings(type(tokenizer)) | tokenizer.init_kwargs
-    if backend := attributes.pop("_backend", None):
-        attributes["_tokenizer"] = backend.rust
-        attributes["init_kwargs"] |= preparation_config(backend.preparation)
+    state = copy.deepcopy(vars(tokenizer)) if deep else dict(vars(tokenizer))
+    state["init_kwargs"] = class_settings(type(tokenizer)) | tokenizer.init_kwargs
+    if backend := state.pop("_backend", None):
+        state["_tokenizer"] = backend.rust
+        state["init_kwargs"] |= preparation_config(backend.preparation)
     stock = object.__new__(PreTrainedTokenizerFast)
-    vars(stock).update(attributes)
+    vars(stock).update(state)
     return stock
 
 
@@ -55,6 +57,7 @@ def adopt(
     state.update(vars(stock_copy(stock, deep=False)))
     state.update(_device=check_device(device), _gpu_threshold=gpu_threshold, _validate=float(validate))
     rust, config = state.pop("_tokenizer"), tokenizer.init_kwargs
+    state.update(attributes(tokenizer, rust) | state)
     saved = pop_preparation(config)
     cuts_itself = overlaps(config.get(FAMILY_KEY), config)
     if cuts_itself or saved.overlap is True:
@@ -70,7 +73,7 @@ def adopt(
         reference = Reference(Definition(rust.to_str()), saved)
         preparation = _apply_options(reference, **steps)
         if replace(preparation, overlap=0) != replace(reference.preparation, overlap=0):
-            rust = reference.prepared_backend(preparation)
+            rust = Tokenizer.from_str(reference.prepared_definition(preparation))
             rust.encode_special_tokens = tokenizer.split_special_tokens
         if steps.get("raw_sequence") or steps.get("molecule"):
             prove(Reference(Definition(rust.to_str()), preparation))
@@ -110,8 +113,7 @@ def _apply_options(
 def compare(ours: Any, original: Any) -> None:
     """Raise `MismatchError` unless the Rust form of `ours` gives the ids of `original` on the probes."""
     source, reference = f"the code of {type(original).__name__}", ours._backend.encoder().reference
-    with reference.borrow() as rust:
-        for text in probes(reference, 300):
-            found, expected = rust.encode(reference.cut_kmers(text)), original(text, verbose=False)
-            where = f"{original.name_or_path}, on {text[:40]!r}"
-            require_same(found.ids, list(expected["input_ids"]), where, source)
+    request, texts = read_request(ours, 1, False), probes(reference, 300)
+    for text, found in zip(texts, reference.encode(texts, request), strict=True):
+        where, expected = f"{original.name_or_path}, on {text[:40]!r}", original(text, verbose=False)
+        require_same(found.ids, list(expected["input_ids"]), where, source)

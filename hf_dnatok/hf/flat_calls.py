@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hf_dnatok.core.containers import read_rows
+from hf_dnatok.core.region_outputs import own_tags
 from hf_dnatok.core.request import Texts, lengths_of
 from hf_dnatok.engines.devices import device_of
 from hf_dnatok.hf.calls import flat_request, sequence_encoder, text_encoder, window_shape
@@ -87,14 +88,19 @@ def encode_windows(
     tokenizer: Any, rows: Any, max_length: int, stride: int, mapped: bool, **options: Any
 ) -> Windows | MappedWindows:
     """Do the work of `DNATokenizerFast.encode_windows`."""
-    added = tokenizer.num_special_tokens_to_add() if options["add_special_tokens"] else 0
+    (texts, records), special = read_rows(rows), options["add_special_tokens"]
+    encoder = sequence_encoder(tokenizer) if records else text_encoder(tokenizer)
+    added = encoder.reference.template(False, special).added
     if not 0 <= stride < max_length - added:
         raise ValueError(
             f"max_length ({max_length}) must exceed the {added} special tokens "
             f"plus the stride ({stride}), which must not be negative"
         )
-    (texts, records), shape = read_rows(rows), window_shape(max_length, stride)
-    encoder = sequence_encoder(tokenizer) if records else text_encoder(tokenizer)
+    if mapped and special and encoder.reference.tags_sequence and (tagged := own_tags(texts)):
+        raise ValueError(
+            f"return_base_to_token needs sequence alone, and row {min(tagged)} has tags of its own"
+        )
+    shape = window_shape(max_length, stride)
     request = flat_request(tokenizer, texts, [SAMPLES, BOUNDS, RANGES], shape=shape, **options)
     data = encoder.encode(texts, request).data
     samples, ranges = data[SAMPLES], data[RANGES]

@@ -15,8 +15,8 @@ from hf_dnatok.core.flat import FlatBatch, FlatColumn, flatten, flatten_integers
 from hf_dnatok.core.results import convert
 from hf_dnatok.errors import Unsupported
 from hf_dnatok.hf import transformers_internals as stock
-from hf_dnatok.hf.python_classes import FAMILY_KEY
-from hf_dnatok.passes.outputs import ATTENTION, BASE_TO_TOKEN, DERIVED, OUTPUTS, SPECIAL, TYPES
+from hf_dnatok.hf.python_classes import family_of
+from hf_dnatok.passes.outputs import ATTENTION, BASE_TO_TOKEN, EXTRAS, OUTPUTS, SPECIAL, TYPES
 from hf_dnatok.runtime.gate import LISTS
 
 PAD_DEFAULTS = {
@@ -30,10 +30,10 @@ def pad(tokenizer: Any, features: Any, options: dict[str, Any]) -> BatchEncoding
     if isinstance(features, list | tuple) and features and isinstance(features[0], Mapping):
         features = {key: [example[key] for example in features] for key in features[0]}
     side = options["padding_side"] or tokenizer.padding_side
-    if isinstance(features, Mapping) and not features.keys().isdisjoint(DERIVED):
-        padded = tokenizer.pad({key: features[key] for key in features if key not in DERIVED}, **options)
+    if isinstance(features, Mapping) and not features.keys().isdisjoint(EXTRAS):
+        padded = tokenizer.pad({key: features[key] for key in features if key not in EXTRAS}, **options)
         padding = options["padding"] not in (False, None, "do_not_pad")
-        _pad_derived(features, padded, tokenizer.model_input_names[0], side == "left", padding)
+        _pad_extras(features, padded, tokenizer.model_input_names[0], side == "left", padding)
         return BatchEncoding({key: padded[key] for key in (*features, *padded)})
     try:
         return _pad_to_arrays(tokenizer, features, side, options)
@@ -81,7 +81,7 @@ def _pad_to_arrays(tokenizer: Any, features: Any, side: str, options: dict[str, 
     return BatchEncoding({key: data[key] for key in (*features, *data)}, tensor_type=tensors)
 
 
-def _pad_derived(features: Mapping[str, Any], padded: Any, main: str, left: bool, padding: bool) -> None:
+def _pad_extras(features: Mapping[str, Any], padded: Any, main: str, left: bool, padding: bool) -> None:
     """Add our own keys of `features` to the `padded` others, as a padded call would have given them."""
     single = not len(features[main]) or np.ndim(features[main][0]) == 0
 
@@ -91,7 +91,7 @@ def _pad_derived(features: Mapping[str, Any], padded: Any, main: str, left: bool
     after = padded[main]
     tensors = None if isinstance(after, list) else "np" if isinstance(after, np.ndarray) else "pt"
     gains = np.array(list(map(len, rows(after)))) - list(map(len, rows(features[main])))
-    for key in (key for key in DERIVED if key in features):
+    for key in (key for key in EXTRAS if key in features):
         values, bounds = flatten(rows(features[key]), key)
         lengths, on_left = np.diff(bounds), left and key != BASE_TO_TOKEN
         widths = lengths + gains
@@ -110,9 +110,12 @@ def _pad_derived(features: Mapping[str, Any], padded: Any, main: str, left: bool
 
 def _skipped(tokenizer: Any, skip_special_tokens: Any) -> Collection[int] | None:
     """Return the ids that decoding leaves out, or None for those that Rust takes to be special."""
-    if skip_special_tokens and FAMILY_KEY not in tokenizer.init_kwargs:
+    if not skip_special_tokens:
+        return ()
+    if not (family := family_of(tokenizer)):
         return None
-    return {id for id in tokenizer.all_special_ids if id is not None} if skip_special_tokens else ()
+    added = tokenizer.added_tokens_decoder.items() if family.has_rule else ()  # Carbon's tags, and Qwen's
+    return {*tokenizer.all_special_ids, *(id for id, token in added if token.special)} - {None}
 
 
 def decode_list(

@@ -1,14 +1,18 @@
 """From a checkpoint, or a tokenizer written in Python, to an equivalent stock fast tokenizer."""
 
+import json
 import os
+import tempfile
+from pathlib import Path
 from typing import Any
 
 import transformers
 from tokenizers import AddedToken, Tokenizer, models
 from transformers import PreTrainedTokenizerFast
 
+from hf_dnatok.errors import UnknownClass
 from hf_dnatok.families.lookup import Config, Vocab
-from hf_dnatok.families.published import ESM, EVO2, EVO2_NAMES, FAMILIES, MULTIMOLECULE
+from hf_dnatok.families.published import ESM, EVO2, EVO2_NAMES, FAMILIES, MULTIMOLECULE, SAME_AS_FILE, Family
 from hf_dnatok.hf import python_classes
 from hf_dnatok.hf.checkpoint import (
     REMOTE_CLASS,
@@ -16,6 +20,7 @@ from hf_dnatok.hf.checkpoint import (
     naming_bad_json,
     read_json,
     read_vocabulary,
+    unguarded,
     without_hub_options,
     without_paths,
 )
@@ -79,7 +84,18 @@ def _with_side_files(checkpoint: Checkpoint, config: Config, options: Config) ->
     if "added_tokens_decoder" not in config:
         added = {id: AddedToken(token) for token, id in checkpoint.json("added_tokens.json").items()}
         config = config | checkpoint.json("special_tokens_map.json") | {"added_tokens_decoder": added}
+    if template := checkpoint.file("chat_template.jinja"):
+        config = config | {"chat_template": Path(template).read_text(encoding="utf-8")}
     return without_paths(config | without_hub_options(options)) | {"name_or_path": checkpoint.name}
+
+
+def _own_settings(checkpoint: Checkpoint, family: Family) -> Config:
+    """Return what the class's own file of settings holds."""
+    path = checkpoint.file(*family.settings_files)
+    settings = read_json(path) if path else {}
+    if unknown := sorted(settings.keys() - set(family.settings)):
+        raise ValueError(f"{path} has the setting {unknown[0]!r}, which hf_dnatok does not reproduce")
+    return settings
 
 
 def _vocab_file(checkpoint: Checkpoint, options: Config, filename: str, class_name: str) -> str:
@@ -93,15 +109,27 @@ def _load_family(name: str, checkpoint: Checkpoint, config: Config, options: Con
     filename = family.vocab_file
     vocab = read_vocabulary(_vocab_file(checkpoint, options, filename, name)) if filename else {}
     if family.reads_config:
+        config = config | _own_settings(checkpoint, family)
         return _from_family(name, vocab, _with_side_files(checkpoint, config, options))
     return _from_family(name, vocab, without_hub_options(options) | {"name_or_path": checkpoint.name})
 
 
-def _load_saved_family(checkpoint: Checkpoint, options: Config) -> Any:
+def _load_saved_family(checkpoint: Checkpoint, config: Config, options: Config) -> Any:
     """Load a family that this package saved. Its backend changes only if loading gives it other tokens."""
     switches = {switch: options.pop(switch) for switch in SWITCHES if switch in options}
-    stock = PreTrainedTokenizerFast.from_pretrained(checkpoint.name, **options)
-    if family := python_classes.family_of(stock):
+    family = FAMILIES.get(config[FAMILY_KEY])
+    if family and family.has_rule:
+        for name in options.keys() & family.settings:
+            python_classes.refuse_change(name, config.get(name), options[name])
+        with tempfile.TemporaryDirectory() as folder:
+            readable = unguarded(_vocab_file(checkpoint, {}, "tokenizer.json", config[FAMILY_KEY]), folder)
+            stock = PreTrainedTokenizerFast.from_pretrained(
+                checkpoint.name, **options | {"tokenizer_file": readable}
+            )
+        stock.init_kwargs.pop("tokenizer_file", None)  # or each load would have another fingerprint
+    else:
+        stock = PreTrainedTokenizerFast.from_pretrained(checkpoint.name, **options)
+    if family:
         python_classes.read_switches(stock, family, switches)
         grew = len(stock.added_tokens_decoder) > len(
             checkpoint.json("tokenizer.json").get("added_tokens", ())
@@ -195,7 +223,12 @@ def _load_model_class(checkpoint: Checkpoint, declared: str, config: Config, opt
 
 
 def _load_checkpoint(checkpoint: Checkpoint, config: Config, options: Config) -> Any:
-    if custom := _custom_class(config):
+    if (custom := _custom_class(config)) in SAME_AS_FILE:
+        named = checkpoint.json("special_tokens_map.json") | config
+        defaults = {role: token for role, token in SAME_AS_FILE[custom].items() if role not in named}
+        options = defaults | checkpoint.own_files(config) | config_overrides(config) | options
+        return PreTrainedTokenizerFast.from_pretrained(checkpoint.name, **options)
+    if custom:
         if custom not in FAMILIES or custom in MULTIMOLECULE:  # whose classes come from their package
             raise _unknown(custom, checkpoint.name)
         return _load_family(custom, checkpoint, config, options)
@@ -214,7 +247,7 @@ def _load_checkpoint(checkpoint: Checkpoint, config: Config, options: Config) ->
     if not generic:
         return _load_model_class(checkpoint, declared, config, options)
     if FAMILY_KEY in config:
-        return _load_saved_family(checkpoint, options)
+        return _load_saved_family(checkpoint, config, options)
     return PreTrainedTokenizerFast.from_pretrained(checkpoint.name, **options)
 
 
@@ -241,11 +274,22 @@ def load_own_code(name: str, options: Config) -> Any:
     return transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=True, **options)
 
 
-def _unknown(class_name: str, where: str) -> ValueError:
-    return ValueError(
-        f"{where} uses the custom tokenizer {class_name}, whose ids hf_dnatok cannot reproduce. It knows "
-        f"{', '.join(FAMILIES)} and any tokenizer.json. Load this one without hf_dnatok."
+def _unknown(class_name: str, where: str) -> UnknownClass:
+    return UnknownClass(
+        f"{where} uses the custom tokenizer {class_name}, whose ids hf_dnatok cannot reproduce.\n"
+        "If it is a PreTrainedTokenizerFast that adds only a constructor, give trust_remote_code=True.\n"
+        'Otherwise load it without hf_dnatok, or see "Adding a family" in docs/development.md.'
     )
+
+
+def only_constructs(original: Any) -> bool:
+    """Return whether a tokenizer is a stock fast one whose class overrides no method but the constructor."""
+    classes = type(original).__mro__
+    if PreTrainedTokenizerFast not in classes:
+        return False
+    own = [cls for cls in classes if cls not in PreTrainedTokenizerFast.__mro__]
+    methods = {name for cls in own for name, member in vars(cls).items() if hasattr(member, "__get__")}
+    return methods.intersection(dir(PreTrainedTokenizerFast)) <= {"__init__"}
 
 
 def from_python(original: Any) -> Any:
@@ -254,8 +298,10 @@ def from_python(original: Any) -> Any:
     if name not in FAMILIES:
         raise _unknown(name, getattr(original, "name_or_path", "") or "This object")
     settings = ("model_max_length", "padding_side", "truncation_side", "model_input_names", "name_or_path")
-    present = [key for key in (*settings, *SWITCHES, "do_upper_case") if hasattr(original, key)]
-    added, vocab = original.added_tokens_decoder, original.get_vocab() if FAMILIES[name].vocab_file else {}
+    family, added = FAMILIES[name], original.added_tokens_decoder
+    present = [
+        key for key in (*settings, *SWITCHES, *family.settings, "chat_template") if hasattr(original, key)
+    ]
     roles = {
         key: getattr(original, key) for key in original.SPECIAL_TOKENS_ATTRIBUTES if key.endswith("_token")
     }
@@ -265,10 +311,14 @@ def from_python(original: Any) -> Any:
         role: token if token in known else None for role, token in roles.items() if role != "unk_token"
     }
     config |= {"added_tokens_decoder": added, "additional_special_tokens": []}
-    vocab = {token: id for token, id in vocab.items() if id < original.vocab_size or id not in added}
+    if family.vocab_file == "tokenizer.json":  # Carbon's class holds the tokenizer for text
+        vocab = json.loads(original._base_tokenizer.backend_tokenizer.to_str())
+    else:
+        tokens = original.get_vocab().items() if family.vocab_file else ()
+        vocab = {token: id for token, id in tokens if id < original.vocab_size or id not in added}
     stock = _from_family(name, vocab, config)
     # The constructor would add the tokens that were only assigned, which the original has not done.
-    with python_classes.following(stock, FAMILIES[name]):
+    with python_classes.following(stock, family):
         for role, token in roles.items():
             setattr(stock, role, token)
     extra_special_tokens(stock).extend(extra_special_tokens(original))

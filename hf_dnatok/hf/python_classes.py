@@ -5,6 +5,7 @@ template is rebuilt whenever a special token changes.
 """
 
 import contextlib
+import json
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,7 +14,9 @@ from typing import Any
 import transformers
 from tokenizers import AddedToken, Tokenizer, processors
 
+from hf_dnatok.compiler.class_rules import DnaRegions, take_rule
 from hf_dnatok.core.request import Request
+from hf_dnatok.families import carbon
 from hf_dnatok.families.longest_match import Added, compete, is_longest_match, longest_match
 from hf_dnatok.families.lookup import Config, Vocab
 from hf_dnatok.families.published import ESM, FAMILIES, Family
@@ -30,6 +33,24 @@ _STAGES = ("normalizer", "pre_tokenizer", "model", "post_processor", "decoder")
 def family_of(tokenizer: Any) -> Family | None:
     """Return the Python class that a tokenizer stands in for, if any."""
     return FAMILIES.get(vars(tokenizer).get("init_kwargs", {}).get(FAMILY_KEY))
+
+
+def refuse_change(setting: str, old: Any, new: Any) -> None:
+    """Raise unless a family's setting stays as it is. Only `auto_dna_tags` is read at each call."""
+    if new != old and setting != "auto_dna_tags":
+        raise ValueError(
+            f"{setting} is built into this tokenizer. Give it when you load the model's own folder"
+        )
+
+
+def attributes(tokenizer: Any, rust: Tokenizer) -> Config:
+    """Return the attributes that the class has beyond the stock ones."""
+    family = family_of(tokenizer)
+    if not family:
+        return {}
+    found = {name: tokenizer.init_kwargs[name] for name in family.settings if name in tokenizer.init_kwargs}
+    rule = family.has_rule and take_rule(json.loads(rust.pre_tokenizer.__getstate__()))[0]
+    return found | carbon.attributes(rule) if isinstance(rule, DnaRegions) else found
 
 
 def base_vocab(tokenizer: Any) -> Vocab:
@@ -129,6 +150,8 @@ def _match_as_python_does(tokenizer: Any, family: Family) -> None:
     could overlap must share a pass. Those that look like sequence take the second, so that `uppercase`
     applies.
     """
+    if family.has_rule:
+        return
     backend = tokenizer._tokenizer
     present = backend.get_added_tokens_decoder()
     added = {

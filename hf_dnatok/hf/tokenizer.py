@@ -14,11 +14,11 @@ from transformers import PreTrainedTokenizerFast as Stock
 
 from hf_dnatok.core.containers import holds_records
 from hf_dnatok.core.decoding import FEW_IDS
-from hf_dnatok.core.flat import flatten_integers
+from hf_dnatok.core.flat import flatten_integers, to_numpy
 from hf_dnatok.core.sequence import HAS_T, HAS_U
 from hf_dnatok.core.vocabulary import RNA
 from hf_dnatok.engines.devices import resolve_device
-from hf_dnatok.errors import Unsupported
+from hf_dnatok.errors import UnknownClass, Unsupported
 from hf_dnatok.hf import (
     calls,
     chat,
@@ -31,6 +31,7 @@ from hf_dnatok.hf import (
     transformers_internals,
 )
 from hf_dnatok.hf.arguments import (
+    AUTO_TAGS,
     CALL_OPTIONS,
     DEVICE_OPTIONS,
     LOAD_OPTIONS,
@@ -41,7 +42,7 @@ from hf_dnatok.hf.backend import Backend
 from hf_dnatok.hf.batch_encoding import LazyEncodings
 from hf_dnatok.hf.conversion import class_settings
 from hf_dnatok.hf.transformers_internals import V5
-from hf_dnatok.passes.outputs import IDS
+from hf_dnatok.passes.outputs import IDS, TOKEN_MASK
 from hf_dnatok.runtime.threads import imported
 
 Ids = list[int]
@@ -73,7 +74,7 @@ def _extend_stock(cls: Any) -> Any:
             member, theirs = getattr(member, "__func__", member), inspect.getdoc(getattr(Stock, name))
             ours = inspect.cleandoc(member.__doc__ or "")
             member.__doc__ = f"{theirs}\n\nIn hf_dnatok:\n\n{ours}" if ours and theirs else ours or theirs
-    for name in ("__call__", "apply_chat_template", "pad", "decode", "batch_decode"):
+    for name in ("__call__", "encode", "apply_chat_template", "pad", "decode", "batch_decode"):
         getattr(cls, name).__signature__ = inspect.signature(getattr(Stock, name))
     for name in filter(functools.partial(hasattr, Stock), READERS):
         setattr(cls, name, _with_loan(getattr(Stock, name)))
@@ -129,19 +130,31 @@ class DNATokenizerFast(Stock):
         """It also takes the options of `DNATokenizerFast`, and needs none of the checkpoint's own code.
 
         With `trust_remote_code`, that code is run too, and a difference on probes is a `MismatchError`.
+        A class that only adds a constructor to the stock one then loads without being one of our families.
 
         Example:
             >>> hf_dnatok.DNATokenizerFast.from_pretrained(MODEL, device="cpu").is_fast
             True
         """
         name = os.fspath(pretrained_model_name_or_path)
-        options = _take_load_options(kwargs, strict=cls is DNATokenizerFast)
+        options = _take_load_options(kwargs, strict=False)
         kwargs = {
             key: value for key, value in kwargs.items() if key not in transformers_internals.AUTO_OPTIONS
         }
         code_options = {"code_revision": kwargs.pop("code_revision")} if "code_revision" in kwargs else {}
-        stock = loading.load(name, dict(kwargs))
-        if trust_remote_code and (own := loading.load_own_code(name, kwargs | code_options)) is not None:
+        try:
+            stock, own = loading.load(name, dict(kwargs)), None
+        except UnknownClass:
+            own = loading.load_own_code(name, kwargs | code_options) if trust_remote_code else None
+            if not loading.only_constructs(own):
+                raise
+            stock = conversion.stock_copy(own)
+        if cls is DNATokenizerFast:  # only now is it known that `kmer`, say, is the family's own setting
+            settings = getattr(python_classes.family_of(stock), "settings", ())
+            reject_misspelt(kwargs.keys() - settings, LOAD_OPTIONS)
+        if trust_remote_code and own is None:
+            own = loading.load_own_code(name, kwargs | code_options)
+        if own is not None:
             conversion.compare(DNATokenizerFast._from_stock(conversion.stock_copy(stock), {}), own)
         return cls._from_stock(stock, options, *inputs, **checkpoint.without_hub_options(kwargs))
 
@@ -191,6 +204,8 @@ class DNATokenizerFast(Stock):
 
     def train_new_from_iterator(self, text_iterator: Any, *args: Any, **kwargs: Any) -> Self:
         """BPE is trained by this package's trainer, which gives the same result in less time and memory."""
+        if getattr(python_classes.family_of(self), "has_rule", False):
+            raise ValueError("this tokenizer's k-mers are fixed, so it cannot be trained")
         if self._backend.preparation.overlap:  # the one preparation that is not a step of the backend
             text_iterator = map(calls.text_encoder(self).reference.cut_kmers, text_iterator)
         trained = imported("hf_dnatok.training").train_like(
@@ -210,7 +225,7 @@ class DNATokenizerFast(Stock):
             files = super()._save_pretrained(
                 kwargs.pop("save_directory", folder), file_names, *args, **kwargs
             )
-        return (*files, checkpoint.finish_folder(self, file_names[0], self._backend.preparation))
+        return (*files, checkpoint.finish_folder(self, files, self._backend.preparation))
 
     def save_vocabulary(self, save_directory: str, filename_prefix: str | None = None) -> tuple[str, ...]:
         """The files are those that the model's own tokenizer uses."""
@@ -230,6 +245,8 @@ class DNATokenizerFast(Stock):
             trim_to_kmers: Drop the bases that do not fill a k-mer, on the "left" or the "right".
             return_base_to_token: Add the index of each character's token, or -1 if it has none.
             return_soft_mask: Add the share of each token's characters that are lower case.
+            return_token_mask: For Carbon, add the number of bases in each token, with -1 for text.
+            auto_dna_tags: For Carbon, whether DNA is tagged automatically, in place of the attribute.
 
         Example:
             >>> tok = hf_dnatok.DNATokenizerFast.from_pretrained(MODEL)
@@ -252,6 +269,13 @@ class DNATokenizerFast(Stock):
             pair = args[0] if args else kwargs.pop("text_pair", None)
             return calls.call(self, text, pair, False, with_strategies(self, kwargs))
         return super().__call__(text, *args, **kwargs)
+
+    def encode(self, text: Any, *args: Any, **kwargs: Any) -> Any:
+        """With `return_token_mask`, it returns the ids and that mask, as Carbon's class does."""
+        if kwargs.get("return_token_mask"):
+            batch = self(text, **dict(zip(("text_pair", "add_special_tokens"), args, strict=False)), **kwargs)
+            return batch[IDS], batch[TOKEN_MASK]
+        return super().encode(text, *args, **kwargs)
 
     def _encode_plus(self, text: Any, text_pair: Any = None, **options: Any) -> BatchEncoding:
         return calls.call(self, text, text_pair, False, options)
@@ -280,8 +304,8 @@ class DNATokenizerFast(Stock):
             return super().tokenize(text, pair, add_special_tokens, **kwargs)
         batch = calls.call(self, text, pair, False, {"add_special_tokens": add_special_tokens})
         if type(batch.encodings) is LazyEncodings and batch.encodings.reference.added_are_verbatim:
-            return list(map(self._backend.rust.id_to_token, batch[IDS]))
-        return batch.tokens()
+            return self.convert_ids_to_tokens(batch[IDS])
+        return self.convert_ids_to_tokens(batch[IDS]) if batch.encodings is None else batch.tokens()
 
     def encode_flat(
         self,
@@ -352,8 +376,15 @@ class DNATokenizerFast(Stock):
 
     def apply_chat_template(self, *args: Any, **kwargs: Any) -> Any:
         """Assistant masks come from the kernels' offsets."""
+        if AUTO_TAGS in kwargs:
+            kwargs["tokenizer_kwargs"] = (kwargs.get("tokenizer_kwargs") or {}) | {
+                AUTO_TAGS: kwargs.pop(AUTO_TAGS)
+            }
         if kwargs.get("return_assistant_tokens_mask"):
-            return chat.with_assistant_masks(self, *args, **kwargs)
+            by_markers = "tail" in vars(self) and AUTO_TAGS in vars(self)
+            return (chat.with_marked_turns if by_markers else chat.with_assistant_masks)(
+                self, *args, **kwargs
+            )
         return super().apply_chat_template(*args, **kwargs)
 
     def explain(self) -> calls.Explanation:
@@ -423,12 +454,14 @@ class DNATokenizerFast(Stock):
         reference = calls.text_encoder(self).reference
         return reference.strands.complement_ids(reference.vocab)
 
-    def decode_sequence(self, ids: Any, *, kmers: str | None = None) -> Any:
+    def decode_sequence(self, ids: Any, *, kmers: str | None = None, token_mask: Any = None) -> Any:
         """Turn ids back into bases or residues.
 
         Args:
             ids: One row or a batch, as lists, arrays or tensors.
             kmers: As at loading, where the vocabulary and the tokenizer leave that open.
+            token_mask: For Carbon, the mask that came with the ids, or 6 if no 6-mer was filled up, as in
+                generation. Without it, a last 6-mer that ends in A is an error, since that may be filling.
 
         Returns:
             A string, or a list of them, in upper case and with no special token, space or start mark.
@@ -444,13 +477,14 @@ class DNATokenizerFast(Stock):
         single = not any(hasattr(row, "__len__") and getattr(row, "ndim", 1) for row in rows[:1])
         mask = transformers_internals.special_token(self, "mask_token")
         mask_id = None if mask is None else self.convert_tokens_to_ids(mask)
-        texts = calls.sequence_encoder(self, kmers).decode([rows] if single else rows, mask_id)
+        masks = [token_mask] if single and np.ndim(to_numpy(token_mask)) else token_mask
+        texts = calls.sequence_encoder(self, kmers).decode([rows] if single else rows, mask_id, masks)
         return texts[0] if single else texts
 
     # Ids
 
     def pad(self, encoded_inputs: Any, *args: Any, **kwargs: Any) -> BatchEncoding:
-        """`soft_mask` and `base_to_token` are padded too. Tensors are made on the host."""
+        """`soft_mask`, `token_mask` and `base_to_token` are padded too. Tensors are made on the host."""
         return ids.pad(
             self, encoded_inputs, ids.PAD_DEFAULTS | dict(zip(ids.PAD_DEFAULTS, args, strict=False)) | kwargs
         )
@@ -526,25 +560,31 @@ class DNATokenizerFast(Stock):
     _added_tokens_decoder = added_tokens_decoder  # the stock class has this alias, bound to its own property
 
     def num_special_tokens_to_add(self, pair: bool = False) -> int:
+        if self._backend.preparation.raw and AUTO_TAGS in vars(self):  # Carbon's tags are not in the backend
+            return calls.text_encoder(self).reference.template(pair, True).added
         return self._backend.rust.num_special_tokens_to_add(pair)
 
     def _convert_token_to_id_with_added_voc(self, token: str) -> int:
-        id = self._backend.rust.token_to_id(token)
+        # A 6-mer of Carbon's that is also a token of text stands for the DNA, as in its class.
+        id = vars(self).get("dna_token_to_id", {}).get(token) or self._backend.rust.token_to_id(token)
         return self.unk_token_id if id is None and token != self.unk_token else id
 
     def convert_ids_to_tokens(self, ids: Any, skip_special_tokens: bool = False) -> Any:
-        token_of = self._backend.rust.id_to_token
+        token_of, dna = self._backend.rust.id_to_token, vars(self).get("dna_id_to_token")
         if isinstance(ids, int):
-            return token_of(ids)
+            return dna[ids] if dna and ids in dna else token_of(ids)
         numbers: Iterable[int] = map(int, ids.tolist() if getattr(ids, "ndim", 0) == 1 else ids)
         if skip_special_tokens:
             numbers = itertools.filterfalse(set(self.all_special_ids).__contains__, numbers)
-        return list(map(token_of, numbers))
+        return [dna.get(id) or token_of(id) for id in numbers] if dna else list(map(token_of, numbers))
 
     # Edits. A family does what its Python class would.
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name.endswith(("_token", "_token_id")) and (family := python_classes.family_of(self)):
+        family = python_classes.family_of(self)
+        if family and name in family.settings:
+            python_classes.refuse_change(name, vars(self).get(name), value)
+        if family and name.endswith(("_token", "_token_id")):
             with self._backend.lend(to_edit=True), python_classes.following(self, family):
                 super().__setattr__(name, value)
         else:

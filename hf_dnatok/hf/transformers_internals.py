@@ -1,4 +1,4 @@
-"""All that needs the private names of transformers, and every difference between 4.57 and 5.
+"""All that needs the private names of transformers, and most differences between 4.57 and 5.
 
 The exceptions are the hooks that `DNATokenizerFast` overrides, and the attribute `_tokenizer`.
 """

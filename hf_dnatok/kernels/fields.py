@@ -43,8 +43,8 @@ FRESH = 1 << 26  # a new piece starts after this token
 REFUSE = 1 << 27  # only Rust can encode this row
 SUSPECT = 1 << 28  # an unknown token that would be known in another case, or with T and U swapped
 UNIT = 1 << 29  # one byte long, and likely to be followed by more tokens with the same flags
-KMER_OVERLAP = 1 << 30  # an overlapping k-mer, whose span is longer than the distance to the next
-RARE = SILENT | FRESH | REFUSE | SUSPECT | UNIT  # flags that the walk's fastest loop does not handle
+KMER_OVERLAP = 1 << 30  # an overlapping k-mer, whose span is not the distance to the next
+RARE = SILENT | FRESH | REFUSE | SUSPECT | UNIT | KMER_OVERLAP  # which the walk's fastest loop cannot handle
 
 # Flags that only a chunk of byte-level text has.
 UNNORMALIZED = 1 << 31  # NFC may change it

@@ -23,13 +23,14 @@ from hf_dnatok.passes.tokens import SHORT_SPANS, Chunks, Tokens
 
 _TO_ROW_END = 1 << 60
 _LEAST_ROOM = 384
+_WORK_PER_CHUNK = 200  # starting one takes as long as scanning this many bytes
 _MOST_THREADS = 1 << 15  # each has about 10 KB of scratch
 
 
 def _merge_scratch(engine: Engine, chunks: Chunks) -> tuple[int, Array, int]:
     """Return (the team, the scratch of `merge_word`, its room)."""
     room = min(max(engine.geometry.chunk, _LEAST_ROOM), 1 << POSITION_BITS)
-    team = min(engine.team(chunks.count, 2 * chunks.slots), _MOST_THREADS)
+    team = min(engine.team(chunks.count, 2 * chunks.slots + _WORK_PER_CHUNK * chunks.count), _MOST_THREADS)
     return team, engine.empty(team * SCRATCH_ARRAYS * room, np.int32), room
 
 

@@ -9,6 +9,7 @@ from hf_dnatok.kernels.derived_outputs import NO_TOKEN, map_bases, share_lower_c
 
 IDS, ATTENTION, TYPES, SPECIAL = "input_ids", "attention_mask", "token_type_ids", "special_tokens_mask"
 OFFSETS, BASE_TO_TOKEN, SOFT_MASK = "offset_mapping", "base_to_token", "soft_mask"
+TOKEN_MASK = "token_mask"
 LENGTH, SAMPLES, BOUNDS, RANGES = "length", "overflow_to_sample_mapping", "row_offsets", "ranges"
 
 PER_TOKEN, PER_BASE, PER_ROW = "token", "base", "row"
@@ -22,7 +23,7 @@ class Output(NamedTuple):
     attribute: str = ""  # the attribute of a Rust `Encoding` that holds it, if there is one
     fill: int = 0  # its value in padding, except for IDS and TYPES, where the tokenizer decides
     columns: int = 1
-    kernel: Callable[..., None] | None = None  # derives it from the spans, when `return_<key>=True`
+    kernel: Callable[..., None] | None = None  # derives it from the spans
 
 
 OUTPUTS = {
@@ -37,7 +38,9 @@ OUTPUTS = {
     RANGES: Output(PER_ROW, np.int64, columns=2),  # the range of text that each row's tokens cover
     BASE_TO_TOKEN: Output(PER_BASE, np.int64, fill=NO_TOKEN, kernel=map_bases),
     SOFT_MASK: Output(PER_TOKEN, np.float32, kernel=share_lower_case),
+    TOKEN_MASK: Output(PER_TOKEN, np.int8, fill=-2),  # Carbon's: -1 on text, and else the bases in a token
 }
 DERIVED = tuple(key for key, output in OUTPUTS.items() if output.kernel)
+EXTRAS = (*DERIVED, TOKEN_MASK)  # the keys that stock tokenizers lack, and that `return_<key>=True` adds
 BEYOND_RUST = frozenset({*DERIVED, RANGES})  # keys that Rust cannot give
 NEED_SPANS = BEYOND_RUST | {OFFSETS}

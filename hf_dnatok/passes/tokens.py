@@ -29,7 +29,7 @@ class Tokens:
     counts: Array  # the number of tokens in each row; on the host
     flags: int  # the flags of all tokens, or-ed
     refused: list[int]  # the rows that Rust must encode, whose tokens here are not valid
-    text: Array  # the text that the kernels read
+    text: Array  # the text that the kernels read, or None if they read it in parts
     starts: Array  # where each row starts in `text`; on the host
     codes: Array = None  # the id of each byte, if some ids are to be read from `text`; on the host
     gap_id: int = -1  # the token that stands for a collapsed run

@@ -86,6 +86,7 @@ def tokenize(
     """
     if isinstance(program, MergeProgram):
         return merge(engine, program, rows, spans)
+    assert isinstance(program, ScanProgram)
     automaton, tokens = program.automaton, None
     if automaton.lookahead and rows.on_host:
         if enough:

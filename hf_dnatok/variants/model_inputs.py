@@ -18,7 +18,7 @@ from hf_dnatok.hf.batch_encoding import batch_encoding
 from hf_dnatok.hf.calls import call_request, sequence_encoder
 from hf_dnatok.hf.tokenizer import DNATokenizerFast
 from hf_dnatok.hf.transformers_internals import warn_if_too_long
-from hf_dnatok.passes.outputs import ATTENTION, IDS, TYPES
+from hf_dnatok.passes.outputs import ATTENTION, IDS, OUTPUTS, TOKEN_MASK, TYPES
 from hf_dnatok.passes.rows import Rows, from_ranges
 from hf_dnatok.runtime.jit import jit
 from hf_dnatok.variants.sites import read_sites, read_windows, valid_sites
@@ -75,11 +75,13 @@ def _encode(tok: DNATokenizerFast, encoder: SequenceEncoder, rows: Rows, reverse
     """Encode the windows with REF and those with ALT in one call, and pad each half to its longest row."""
     request = call_request(tok, len(rows), return_attention_mask=False, return_tensors="np")
     request.flat, request.reverse = True, reverse
+    request.keys += (TOKEN_MASK,) * encoder.vocabulary.regions
     result = encoder.encode(rows, request)
     warn_if_too_long(tok, result.plan.widest)
     both, count, sides = result.flat_batch(), len(rows) // 2, []
     pad_id = tok.pad_token_id
-    fills, left = {IDS: pad_id, TYPES: tok.pad_token_type_id}, tok.padding_side == "left"
+    fills = {IDS: pad_id, TYPES: tok.pad_token_type_id, TOKEN_MASK: OUTPUTS[TOKEN_MASK].fill}
+    left = tok.padding_side == "left"
     for batch in (both.rows(0, count), both.rows(count)):
         lengths = batch.lengths
         width, spans = int(lengths.max(initial=0)), np.zeros((count, 2), np.int64)
@@ -127,7 +129,7 @@ def tokenize_variants(
 
     Returns:
         The padded inputs `ref`, `alt` and `masked`, the spans of tokens in which the first two differ, and
-        the `variants` that were kept.
+        the `variants` that were kept. For Carbon, the inputs include `token_mask`.
 
     Example:
         >>> _ = Path("genome.fa").write_text(">chr1\\nGATTACAGGCTTAACCGTATGCAT\\n")
@@ -165,8 +167,12 @@ def tokenize_variants(
         windows = _flip_rna(encoder, windows, np.tile(reverse & rna, 2))
         reverse = read_strands(reverse & ~rna, len(rna), pair=True)
     (ref, ref_span), (alt, alt_span) = _encode(tok, encoder, windows, reverse)
-    masked, mask_id = ref[IDS].copy(), tok.mask_token_id
-    _narrow(masked, ref_span, alt[IDS], alt_span, mask_id or 0)
+    masked, mask_id, other = ref[IDS].copy(), tok.mask_token_id, alt[IDS]
+    if vocabulary.regions:  # two k-mers with one id differ if more of one is filling
+        masked, other = masked | ref[TOKEN_MASK] << 32, other | alt[TOKEN_MASK] << 32
+    _narrow(masked, ref_span, other, alt_span, mask_id or 0)
+    if vocabulary.regions:
+        masked &= 2**32 - 1
     device = tok.device if return_tensors == "pt" else "cpu"
 
     def encoding(inputs: Arrays) -> BatchEncoding:

@@ -47,6 +47,7 @@ def sources(load):
                 return_soft_mask=True,
                 return_base_to_token=True,
             )
+        load("carbon", device="cuda")("A gene<dna>GATTACA", return_tensors="pt", return_offsets_mapping=True)
         with engine.session():
             rules = Targets.of(sequence_encoder(load("bpe"))), Masking(0.15, 0.8, 0.1, 2, 4)
             mask(engine, np.arange(9, dtype=np.int32), np.array([0, 9]), *rules, np.ones(1, int))

@@ -85,9 +85,11 @@ def test_folders_saved_by_each_release_and_version_of_transformers(folder):
     tok = DNATokenizerFast.from_pretrained(folder)
     with on_kernels(tok):
         assert dict(tok(expected["texts"], padding=True)) == expected["output"]
-    stock = AutoTokenizer.from_pretrained(folder)
-    assert dict(stock(expected["stock_texts"], padding=True)) == expected["output"]
-    assert "<extra>" in stock.all_special_tokens
+    assert "<extra>" in tok.all_special_tokens
+    if "stock_texts" in expected:  # a family with a rule of its own needs hf_dnatok
+        stock = AutoTokenizer.from_pretrained(folder)
+        assert dict(stock(expected["stock_texts"], padding=True)) == expected["output"]
+        assert "<extra>" in stock.all_special_tokens
 
 
 def test_options_are_saved(load, tmp_path):

@@ -99,7 +99,7 @@ def definitions_of(model: str) -> set[tuple[str, int]]:
     for options in itertools.product(cuts, molecules, (False, True)):
         with contextlib.suppress(ValueError):  # the vocabulary cannot take sequence in that way
             encoders.append(sequence_encoder(loaded, *options).encoder)
-    return {(encoder.reference.definition, encoder.reference.overlap) for encoder in encoders}
+    return {(encoder.reference.definition, encoder.reference.preparation.overlap) for encoder in encoders}
 
 
 def fill_cache(models: Iterable[str], *, portable: bool) -> None:

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-from tokenizers import Tokenizer, models, pre_tokenizers
+from tokenizers import Regex, Tokenizer, models, pre_tokenizers
 
+from hf_dnatok.compiler.class_rules import DnaRegions, rule_pattern
 from hf_dnatok.compiler.program import ScanProgram
 from hf_dnatok.core.encoder import Encoder, Tally
 from hf_dnatok.core.flat import FlatBatch, flatten_integers
@@ -38,7 +39,10 @@ def sample_definitions() -> Iterator[str]:
         for merges in (_MERGES, []):
             yield _definition(merges, unknown_id)
     yield _definition(_MERGES[::-1], 0)
-    yield _definition(_MERGES, 0, pre_tokenizers.ByteLevel(add_prefix_space=False))
+    byte_level = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    yield _definition(_MERGES, 0, byte_level)
+    rule = pre_tokenizers.Split(Regex(rule_pattern(DnaRegions(2, _WIDE_ID, "A", False, []))), "isolated")
+    yield _definition(_MERGES, 0, pre_tokenizers.Sequence([rule, byte_level]))
 
 
 def encode_all_ways(definition: str, overlap: int) -> None:
@@ -53,7 +57,8 @@ def encode_all_ways(definition: str, overlap: int) -> None:
         replace(plain, keys=(IDS, OFFSETS), trim="left", shape=Shape(LONGEST_FIRST, 16, truncate_left=True)),
         replace(plain, keys=(IDS, OFFSETS, *DERIVED)),
     ]
-    for texts in (("ACGTAC",), ("ACGTAN" * CPU.geometry.chunk,)):
+    opening = "Text <dna>" * bool(encoder.reference.regions)
+    for texts in ((opening + "ACGTAC",), (opening + "ACGTAN" * CPU.geometry.chunk,)):
         for request in requests:
             with contextlib.suppress(Unsupported, ValueError):  # some vocabularies refuse some of these
                 encoder.encode(texts, request)
