@@ -187,16 +187,14 @@ def _region_program(definition: Json, rule: DnaRegions) -> RegionProgram:
         raise Unsupported("regions of DNA whose tokens are single bases")
     added = [token for token in definition["added_tokens"] if token["id"] in rule.text_tokens]
     text, marked = _compile(definition | {"added_tokens": added}, 0), rule.marked_ids()
-    vocab = {word: number for number, word in enumerate(marked)}
-    model = Model(
-        vocab, None, unknown=len(vocab), fuse_unknown=False, largest_id=len(vocab), ignore_merges=False
-    )
+    vocab = {word: number for number, word in enumerate(marked, 1)}
+    model = Model(vocab, None, unknown=0, fuse_unknown=False, largest_id=len(vocab), ignore_merges=False)
 
     def lookup(swap: dict[str, str]) -> ScanProgram:
         norm = Normalization({char: swap.get(char.upper(), char.upper()) for char in ASCII})
         return _word_program(_Front([], norm, Splitting([Run(frozenset(ASCII), 1, rule.k)])), model, 0)
 
-    dna, ids = lookup({}), np.array([*marked.values(), rule.oov_id], np.int32)
+    dna, ids = lookup({}), np.array([rule.oov_id, *marked.values()], np.int32)
     kernel = f"{dna.kernel} for DNA, and {text.kernel} for text"
     return RegionProgram(kernel, text, dna, lookup({"U": "T"}), DnaIds(unmarked(ids), ids), rule.open_id)
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from hf_dnatok.kernels import cooperative
-from hf_dnatok.kernels.fields import WIDTH, Array, TokenBuffers, TokenIndex, bisect, ix
+from hf_dnatok.kernels.fields import WIDTH, Array, TokenBuffers, TokenIndex, bisect, int64, ix
 
 
 class Placement(NamedTuple):
@@ -11,7 +11,9 @@ class Placement(NamedTuple):
 
     cells: Array  # the slot of each stretch's first token
     origins: Array  # where each stretch starts in its row, in characters; empty if spans are not wanted
-    ids: Array  # what each id becomes, or empty if they stay as they are
+    # What each id becomes, or empty if they stay. Only the last k-mer of a stretch can be short and so need
+    # this table. All others just count up from its first entry.
+    ids: Array
 
 
 def place_tokens(
@@ -27,18 +29,17 @@ def place_tokens(
     row_chunks, before, slots = index
     cells, origins, ids = placement
     lane = thread % WIDTH
+    shift = int64(ids[0]) if len(ids) > 0 else 0
     stretch = bisect(row_chunks, 0, len(cells), first)
     for c in range(first, last):
         if c == row_chunks[stretch + 1]:
             stretch += 1
         cell = cells[stretch] + before[c] - before[row_chunks[stretch]]
         slot, count = slots[c], before[c + 1] - before[c]
-        if len(ids) > 0:
-            for t in range(lane, count, WIDTH):
-                target.ids[ix(cell + t)] = ids[ix(source.ids[ix(slot + t)])]
-        else:
-            for t in range(lane, count, WIDTH):
-                target.ids[ix(cell + t)] = source.ids[ix(slot + t)]
+        for t in range(lane, count, WIDTH):
+            target.ids[ix(cell + t)] = source.ids[ix(slot + t)] + shift
+        if len(ids) > 0 and count > 0 and (count - 1) % WIDTH == lane:
+            target.ids[ix(cell + count - 1)] = ids[ix(source.ids[ix(slot + count - 1)])]
         for i in range(lane, 2 * count if len(origins) > 0 else 0, WIDTH):
             target.spans[ix(2 * cell + i)] = source.spans[ix(2 * slot + i)] + origins[stretch]
 

@@ -4,9 +4,11 @@ The host cuts each row into *stretches*: tags, DNA and text. All the DNA of a ba
 lookup, and all its text to the merge kernel, and their tokens are joined.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
-from hf_dnatok.compiler.program import RegionProgram
+from hf_dnatok.compiler.program import Program, RegionProgram
 from hf_dnatok.engines.base import Engine
 from hf_dnatok.engines.cpu import CPU
 from hf_dnatok.kernels.dna_regions import Placement, place_tokens
@@ -54,6 +56,7 @@ _BASE, _CODE = 1, 2
 _LETTERS = np.zeros(256, np.uint8)
 _LETTERS[list(b"ACGTacgt")], _LETTERS[list((OTHER_CODES + OTHER_CODES.lower()).encode())] = _BASE, _CODE
 _IS_SPACE = np.array([code < 128 and chr(code).isspace() for code in range(256)])
+_MANY, _SHORT = 64, 64  # stretches of text, and the bytes of each
 _STRIDE = 64  # bytes that are tested at once, with no early exit, so that the loop vectorizes
 
 _memchr = c_function("memchr", "intp", "intp", "intc", "intp")
@@ -216,6 +219,37 @@ def _number_tokens(table: Array, counts: Array, rows: int, dna_sizes: Array, tex
     return bounds
 
 
+@allocating
+def _distinct(text: Array, starts: Array, stops: Array) -> tuple[Array, Array]:
+    """Return the stretches that equal no recent one, and for each stretch the one of those that it equals."""
+    kept, equals, count = np.zeros(len(starts), np.int64), np.empty(len(starts), np.int64), 0
+    recent = np.zeros(256, np.int64)  # by a hash of the size and two bytes
+    for at in range(len(starts)):
+        start, size = starts[at], stops[at] - starts[at]
+        key = 31 * size + 7 * text[ix(start + size // 4)] + text[ix(start + size // 2)]
+        other = kept[recent[key & 255]]
+        differ = count == 0 or stops[other] - starts[other] != size
+        for i in range(0 if differ else size):
+            differ |= text[ix(start + i)] != text[ix(starts[other] + i)]
+        if differ:
+            recent[key & 255], kept[count], count = count, at, count + 1
+        equals[at] = recent[key & 255]
+    return kept[:count], equals
+
+
+def _tokenize_text(engine: Engine, program: Program, rows: Rows, *, spans: bool, enough: int) -> Tokens:
+    """Tokenize stretches of text. Of many short ones, such as tags of species, each is encoded only once."""
+    short = min(_SHORT, engine.geometry.chunk)
+    if not engine.on_host or len(rows) < _MANY or (rows.stops - rows.starts).max() > short:
+        return tokenize(engine, program, rows, spans=spans, enough=enough)
+    kept, equals = _distinct(rows.text, rows.starts, rows.stops)
+    tokens = tokenize(engine, program, Rows(rows.text, rows.starts[kept], rows.stops[kept]), spans=spans)
+    before = np.concatenate([[0], (counts := tokens.counts[equals]).cumsum()])
+    index = TokenIndex(np.arange(len(before)), before, tokens.index.slots[equals])  # each is one chunk
+    refused = np.flatnonzero(np.isin(equals, tokens.refused)).tolist() if tokens.refused else []
+    return replace(tokens, index=index, counts=counts, refused=refused)
+
+
 def tokenize_regions(
     engine: Engine, program: RegionProgram, rows: Rows, mode: int, spans: bool, enough: int
 ) -> Tokens:
@@ -227,7 +261,8 @@ def tokenize_regions(
     for kind, part in parts.items():
         if stretches[kind].size:
             own = Rows(rows.text, stretches[kind][_START], stretches[kind][_STOP], rows.tensor)
-            found[kind] = tokens = tokenize(engine, part, own, spans=spans, enough=enough)
+            encode = tokenize if kind == DNA else _tokenize_text
+            found[kind] = tokens = encode(engine, part, own, spans=spans, enough=enough)
             refused.update(stretches[kind][_ROW, stretch].item() for stretch in tokens.refused)
     sizes = (found[kind].counts if kind in found else counts[:0] for kind in parts)
     bounds = _number_tokens(table, counts, len(rows), *sizes)

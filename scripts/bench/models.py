@@ -28,6 +28,7 @@ from scripts.bench.common import (
 )
 
 MORE = SHARED / "more-models"
+SPECIES = ("fungi", "plant", "protozoa", "invertebrate", "vertebrate_mammalian", "vertebrate_other")
 
 
 @functools.cache
@@ -41,7 +42,13 @@ def load(name: str) -> DNATokenizerFast:
 
 
 def written(form: str, draw: Draw) -> Draw:
-    return lambda seed: list(map(form.format, draw(seed)))
+    """Put each row in `form`, with one of several species."""
+
+    def rows(seed: int) -> list[str]:
+        species = random.Random(seed)
+        return [form.format(row, species=species.choice(SPECIES)) for row in draw(seed)]
+
+    return rows
 
 
 def in_reference(tok: DNATokenizerFast, rows: list[str], **options: Any) -> Any:
@@ -58,8 +65,8 @@ def beside_nt() -> Iterator[list[str]]:
     nt, bare = pair_of("nt-v2")[0], rows_from(genome("ecoli"), 1024, 1000)
     for name, form in [
         ("carbon", "<dna>{}</dna>"),
-        ("carbon", "<fungi_species><dna>{}</dna>"),
-        ("carbon-x", "<fungi_species><dna>{}</dna>"),
+        ("carbon", "<{species}_species><dna>{}</dna>"),
+        ("carbon-x", "<{species}_species><dna>{}</dna>"),
         ("carbon-x", "{}"),
     ]:
         tok, draw = load(name), written(form, bare)
@@ -67,13 +74,17 @@ def beside_nt() -> Iterator[list[str]]:
         require_equal(tok.encode_flat(draw(0)).ids, [id for row in expected for id in row])
         rounds = [(seconds(tok.encode_flat, draw), seconds(nt.encode_flat, bare)) for _ in range(5)]
         ours, theirs = map(statistics.median, zip(*rounds, strict=True))
-        yield [f"{name}, `{form.format('...')}`", f"{1.024 / ours:,.0f}", f"{ours / theirs:.2f}"]
+        yield [
+            f"{name}, `{form.format('...', species='fungi')}`",
+            f"{1.024 / ours:,.0f}",
+            f"{ours / theirs:.2f}",
+        ]
 
 
 def beside_references() -> Iterator[list[str]]:
     protein = "".join(random.Random(0).choices(AMINO_ACIDS, k=200_000))
     for name, source, form in [
-        ("carbon", genome("soft-masked"), "<fungi_species><dna>{}</dna>"),
+        ("carbon", genome("soft-masked"), "<{species}_species><dna>{}</dna>"),
         ("prokbert-k6s1", genome("ecoli"), "{}"),
         ("prokbert-k6s2", genome("ecoli"), "{}"),
         ("glm2", genome("ecoli").lower(), "<+>{}"),

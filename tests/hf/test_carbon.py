@@ -79,6 +79,15 @@ def test_rows_that_the_kernels_leave_to_the_reference(tok, own, rows, auto):
     assert [encoding.ids for encoding in batch.encodings] == batch["input_ids"]
 
 
+def test_many_rows_with_short_text(tok, own):
+    before = ["<sp>", "<sq>", "", "é", "e\u0301", *(f"<s{n}>" for n in range(400))]
+    rows = [f"{before[n % 5 if n % 3 else n // 3]}<dna>{dna(n % 20, n)}</dna>The" for n in range(1200)]
+    counted, batch = tok.explain().rust_rows, tok(rows, return_offsets_mapping=True, **MASK)
+    assert tok.explain().rust_rows - counted == sum("\u0301" in row for row in rows)
+    assert batch.pop("offset_mapping") == [encoding.offsets for encoding in batch.encodings]
+    assert dict(batch) == each(own, rows)
+
+
 @pytest.mark.parametrize("sizes", [(24, 6, 1, 16), (15360, 60, 3, 8192)])
 def test_long_rows(tok, own, sizes, chunking):
     chunking(*sizes)

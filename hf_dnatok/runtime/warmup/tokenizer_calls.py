@@ -62,6 +62,8 @@ def encode_all_ways(definition: str, overlap: int) -> None:
         for request in requests:
             with contextlib.suppress(Unsupported, ValueError):  # some vocabularies refuse some of these
                 encoder.encode(texts, request)
+    if opening:
+        encoder.encode((opening,) * 100, plain)
     if isinstance(program := encoder.gate.program(), ScanProgram):
         # A long repeat needs the kernels that map seams, but only with merges such as these.
         sample = _definition(_MERGES, _WIDE_ID * (program.token_dtype is not np.int16))
