@@ -5,7 +5,7 @@ from pathlib import Path
 
 from transformers import AutoTokenizer, EsmTokenizer, PreTrainedTokenizer
 
-from tests.checkpoints import FILES
+from tests.checkpoints import FILES, ROLES, kmers
 
 
 def named(style, roles):
@@ -118,6 +118,28 @@ class RnaTokenizer(ProteinTokenizer):
 
 class DnaTokenizer(ProteinTokenizer):
     swap = "UT"
+
+
+class LCATokenizer(PreTrainedTokenizer):
+    def __init__(self, kmer, shift):
+        self.kmer, self.shift = kmer, shift
+        tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *kmers(kmer, "ACGT")]
+        self.vocab = {token: id for id, token in enumerate(tokens)}
+        super().__init__(**ROLES)
+
+    vocab_size = property(lambda self: len(self.vocab))
+
+    def get_vocab(self):
+        return self.vocab
+
+    def tokenize(self, text, **_):
+        return [text[i : i + self.kmer] for i in range(0, len(text) - self.kmer + 1, self.shift)]
+
+    def _convert_token_to_id(self, token):
+        return self.vocab.get(token, 1)
+
+    def build_inputs_with_special_tokens(self, first, second=None):
+        return [2, *first, 3, *([] if second is None else [*second, 3])]
 
 
 def own_class(name, folder, **options):

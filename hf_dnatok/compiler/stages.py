@@ -16,7 +16,17 @@ Json = dict[str, Any]
 
 ASCII = [chr(code) for code in range(128)]
 WHITE_SPACE = frozenset(" \t\n\v\f\r")
-_CHARACTER_WISE = {"Lowercase", "NFC", "NFD", "NFKC", "NFKD", "StripAccents", "BertNormalizer"}
+_CHARACTER_WISE = {
+    "Lowercase",
+    "NFC",
+    "NFD",
+    "NFKC",
+    "NFKD",
+    "StripAccents",
+    "BertNormalizer",
+    "Nmt",
+    "Precompiled",
+}
 # Rules of MultiMolecule's classes that Rust cannot express. They are kept as comments in a Split's pattern.
 WHOLE_CODONS = "(?#part of a codon is an error)"
 SPACES_IN_KMERS = "(?#overlapping k-mers may hold white space)"
@@ -114,6 +124,8 @@ def read_normalizer(stage: Json | None) -> Normalization:
         if result.character_wise and (kind in _CHARACTER_WISE or (runs and all(r.most == 1 for r in runs))):
             normalize = with_stage(normalizer=step).normalizer.normalize_str
             mapped = {raw: normalize(char) for raw, char in result.chars.items()}
+            if kind == "Precompiled":  # SentencePiece's, which takes a CR and an LF after it as one
+                mapped = {raw: char for raw, char in mapped.items() if result.chars[raw] != "\r"}
             result.chars = {raw: char for raw, char in mapped.items() if len(char) == 1 and char.isascii()}
         elif result.prefix:
             raise Unsupported(f"normalizer: {kind} after a prefix")

@@ -11,6 +11,7 @@ from hf_dnatok import DNATokenizerFast
 from hf_dnatok.engines import devices
 from hf_dnatok.engines.base import Geometry
 from tests.checkpoints import OWN, dna
+from tests.classes import LCATokenizer
 from tests.equivalence import any_texts, long_texts, on_kernels, outcome, rows_of
 from tests.kernels.text_models import STYLES, random_text, text_tokenizer
 
@@ -161,3 +162,21 @@ def test_on_a_busy_side_stream(threshold, gpu, load):
         found = [tok(batch, padding=True, return_tensors="pt")["input_ids"] + 1 for batch in batches]
         assert [(ids - 1).tolist() for ids in found] == [host(b, padding=True)["input_ids"] for b in batches]
     assert not tok.explain().faults
+
+
+@pytest.mark.parametrize("name", ["carbon", "carbon-x"])
+def test_text_with_regions_of_dna(name, gpu, load):
+    rows = ["<sp><dna>GATTACAggc</dna> é", f"<dna>{dna(3001)}N</dna>" + "The gene's " * 200, "a<dna>ßA", ""]
+    tok, host = load(name, device=gpu.device), load(name)
+    for options in ({"padding": True, "return_tensors": "pt"}, EVERYTHING | {"return_token_mask": True}):
+        assert outcome(tok, rows, **options) == outcome(host, rows, **options)
+    assert {"look_up_chunks", "encode_text", "place_tokens"} <= set(gpu.launched)
+    assert not tok.explain().faults
+
+
+@pytest.mark.parametrize("shift", [1, 2, 7])
+def test_kmers_at_a_shift(shift, gpu):
+    host, rows = DNATokenizerFast.from_tokenizer(LCATokenizer(6, shift)), long_texts(2001)
+    tok = DNATokenizerFast.from_tokenizer(host, device=gpu.device, gpu_threshold=0)
+    assert outcome(tok, rows, **EVERYTHING) == outcome(host, rows, **EVERYTHING)
+    assert "lay_out" in gpu.launched and not tok.explain().faults

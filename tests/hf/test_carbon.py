@@ -12,12 +12,11 @@ from hypothesis import strategies as st
 from transformers import AutoTokenizer
 from typer.testing import CliRunner
 
-from hf_dnatok import DNATokenizerFast, MismatchError
+from hf_dnatok import DNATokenizerFast, MismatchError, tokenize_dataset
 from hf_dnatok.hf.calls import text_encoder
 from hf_dnatok_cli import app
 from tests.carbon import SETTINGS, HybridDNATokenizer, hard_texts, plain_texts
 from tests.checkpoints import dna
-from tests.cuda.emulator import emulated
 from tests.equivalence import on_kernels, outcome, rows_of
 from tests.shared import SHARED, needs_shared
 
@@ -286,12 +285,7 @@ def test_validate_and_check_see_a_wrong_mask(name, load, folder_of):
         tok(ROWS, **MASK)
 
 
-def test_on_an_emulated_gpu(name, tok, load):
-    rows = [*ROWS, f"<dna>{dna(3001)}N</dna>" + "The gene's " * 200, "a<dna>ßA"]
-    options = {"padding": True, "return_tensors": "pt", "return_offsets_mapping": True}
-    with emulated() as machine:
-        on_gpu = load(name, device="cuda")
-        for more in ({}, EVERYTHING):
-            assert outcome(on_gpu, rows, **options | more) == outcome(tok, rows, **options | more)
-        assert (on_gpu.explain().engine, on_gpu.explain().faults) == ("cuda:0", [])
-        assert "launch_place_tokens" in {kernel for _, kernel, _ in machine.sources}
+def test_datasets(tok, own):
+    dataset = pytest.importorskip("datasets").Dataset.from_dict({"text": ROWS})
+    with on_kernels(tok):
+        assert tokenize_dataset(dataset, tok, **MASK).remove_columns("text").to_dict() == each(own, ROWS)

@@ -7,39 +7,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers import Tokenizer, models
-from transformers import AutoTokenizer, PreTrainedTokenizer
+from transformers import AutoTokenizer
 
 from hf_dnatok import DNACollator, DNATokenizerFast
-from tests.checkpoints import AMINO_ACIDS, ROLES, dna, kmers, wrap
+from tests.checkpoints import AMINO_ACIDS, dna, unigram, wrap
+from tests.classes import LCATokenizer
 from tests.corpus.helpers import fasta, rows, run
-from tests.cuda.emulator import emulated
-from tests.equivalence import any_texts, long_texts, on_kernels, outcome, record, rows_of, rust_form
+from tests.equivalence import any_texts, long_texts, on_kernels, record, rows_of, rust_form
 from tests.shared import SHARED, needs_shared
 
 MORE = SHARED / "more-models"
 SHAPES = [(1, 1), (1, 2), (3, 1), (3, 3), (3, 7), (5, 2), (6, 1), (6, 2), (6, 4)]
-
-
-class LCATokenizer(PreTrainedTokenizer):
-    def __init__(self, kmer, shift):
-        self.kmer, self.shift = kmer, shift
-        tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *kmers(kmer, "ACGT")]
-        self.vocab = {token: id for id, token in enumerate(tokens)}
-        super().__init__(**ROLES)
-
-    vocab_size = property(lambda self: len(self.vocab))
-
-    def get_vocab(self):
-        return self.vocab
-
-    def tokenize(self, text, **_):
-        return [text[i : i + self.kmer] for i in range(0, len(text) - self.kmer + 1, self.shift)]
-
-    def _convert_token_to_id(self, token):
-        return self.vocab.get(token, 1)
-
-    def build_inputs_with_special_tokens(self, first, second=None):
-        return [2, *first, 3, *([] if second is None else [*second, 3])]
 
 
 @pytest.fixture(scope="module", params=SHAPES, ids=str)
@@ -75,15 +53,6 @@ def test_prokbert_on_long_rows(prokbert, sizes, chunking):
     (tok, own), texts = prokbert, [text.replace("[MASK]", "x") for text in long_texts(3 * sizes[0] + 1)]
     with on_kernels(tok):
         assert rows_of(tok.encode_flat(texts)) == own(texts)["input_ids"]
-
-
-def test_prokbert_on_an_emulated_gpu():
-    tok, texts = DNATokenizerFast.from_tokenizer(LCATokenizer(6, 2)), long_texts(2001)
-    options = {"padding": True, "return_tensors": "pt", "return_base_to_token": True}
-    with emulated():
-        on_gpu = DNATokenizerFast.from_tokenizer(tok, device="cuda", gpu_threshold=0)
-        assert outcome(on_gpu, texts, **options) == outcome(tok, texts, **options)
-        assert on_gpu.explain().engine == "cuda:0"
 
 
 def test_prokbert_takes_sequence(prokbert, tmp_path):
@@ -148,6 +117,20 @@ def test_unigram_of_single_letters(name, space, load):
         assert tok(texts, return_offsets_mapping=True) == stock(texts, return_offsets_mapping=True)
 
     agrees()
+
+
+def test_unigram_after_sentencepieces_normalizer():
+    try:
+        normalizer = AutoTokenizer.from_pretrained("google-t5/t5-small").backend_tokenizer.normalizer
+    except OSError:
+        pytest.skip("the Hub cannot be reached")
+    stock = unigram("\u2581")
+    stock.backend_tokenizer.normalizer = normalizer
+    tok, options = DNATokenizerFast.from_tokenizer(stock), {"return_offsets_mapping": True}
+    with on_kernels(tok):
+        assert tok("M K\tV\n", **options) == stock("M K\tV\n", **options)
+    texts = ["M\r\nK V", "M\x01 K", "\uff2d K", "M\rK"]
+    assert tok(texts, **options) == stock(texts, **options)
 
 
 def test_unigram_with_longer_pieces_is_left_to_rust():
