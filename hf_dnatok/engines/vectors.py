@@ -141,10 +141,10 @@ def _array(context: Any, builder: Any, signature: Any, values: Any, number: int 
 
 def _first_lanes(builder: Any, lanes: int, count: Any) -> Any:
     """Emit a mask of the first `count` lanes."""
-    ir, bits = imported("llvmlite.ir"), count.type
-    some = builder.not_(builder.shl(bits(-1), count))
-    mask = builder.select(builder.icmp_unsigned("<", count, bits(64)), some, bits(-1))
-    return builder.bitcast(builder.trunc(mask, _int(lanes)), ir.VectorType(_int(1), lanes))
+    vector = _vector(imported("numba").uint8, lanes).llvm
+    least = builder.select(builder.icmp_unsigned("<", count, count.type(lanes)), count, count.type(lanes))
+    first = builder.insert_element(vector(None), builder.trunc(least, vector.element), _int(32)(0))
+    return builder.icmp_unsigned("<", vector([*range(lanes)]), _shuffle(builder, first, first, [0] * lanes))
 
 
 def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
@@ -285,27 +285,39 @@ def _permute(typing_context: Any, table: Any, indices: Any) -> Any:
     return indices(table, indices), generate
 
 
+def _look_up(context: Any, builder: Any, table: Any, indices: Iterator[Any], kind: Any) -> Any:
+    """Emit a load for each lane. With gather instructions, a Zen 4 would scan for a third longer."""
+    found = kind.llvm(None)
+    for lane, narrow in enumerate(indices):
+        index = builder.zext(narrow, table.nitems.type)
+        emit_bounds_check(context, builder, index, table.nitems)
+        found = builder.insert_element(found, builder.load(builder.gep(table.data, [index])), _int(32)(lane))
+    return found
+
+
 @_replaces(simd.gather)
-def _gather(typing_context: Any, table: Any, indices: Any, start: Any) -> Any:
-    """Load the lanes one by one. With gather instructions, a Zen 4 scans for a third longer."""
-    kind = _vector(table.dtype, simd.WORDS)
+def _gather(typing_context: Any, table: Any, indices: Any) -> Any:
+    kind = _vector(table.dtype, indices.lanes)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        cells, numbers = (_array(context, builder, signature, values, number) for number in (0, 1))
-        found = kind.llvm(None)
-        for lane in range(kind.lanes):
-            at = builder.add(values[2], _int(64)(lane))
-            emit_bounds_check(context, builder, at, numbers.nitems)
-            # LLVM leaves an atomic load alone. It would take a plain one from the vector that was stored.
-            index = builder.load_atomic(
-                builder.gep(numbers.data, [at]), "monotonic", indices.dtype.bitwidth // 8
-            )
-            index = builder.zext(index, at.type)
-            emit_bounds_check(context, builder, index, cells.nitems)
-            found = builder.insert_element(
-                found, builder.load(builder.gep(cells.data, [index])), _int(32)(lane)
-            )
-        return found
+        lanes = (builder.extract_element(values[1], _int(32)(lane)) for lane in range(kind.lanes))
+        return _look_up(context, builder, _array(context, builder, signature, values), lanes, kind)
+
+    return kind(table, indices), generate
+
+
+@_replaces(simd.gather_stored)
+def _gather_stored(typing_context: Any, table: Any, indices: Any, start: Any) -> Any:
+    kind, words = _vector(table.dtype, simd.WORDS), _vector(indices.dtype, simd.WORDS)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        stored = _address(context, builder, _array(context, builder, signature, values, 1), values[2], words)
+        first = builder.bitcast(stored, _int(32).as_pointer())
+        # LLVM leaves atomic loads alone. It could replace plain ones by the slower moves of `gather`.
+        lanes = (
+            builder.load_atomic(builder.gep(first, [_int(32)(i)]), "monotonic", 4) for i in range(kind.lanes)
+        )
+        return _look_up(context, builder, _array(context, builder, signature, values), lanes, kind)
 
     return kind(table, indices, imported("numba").int64), generate
 

@@ -37,7 +37,12 @@ from hf_dnatok.kernels.fields import (
     ix,
     uint8,
 )
-from hf_dnatok.kernels.vector_lookup import MAX_VECTOR_K, byte_codes, emit_kmer_blocks
+from hf_dnatok.kernels.vector_lookup import (
+    MAX_VECTOR_SIZE,
+    byte_codes,
+    emit_kmer_blocks,
+    glue_end_in_blocks,
+)
 
 PAIRS = 256  # where the codes of byte pairs start, after those of single bytes
 GLUE_AHEAD = 2  # a GLUE byte is sure to join the next token if this many GLUE bytes follow it
@@ -124,23 +129,6 @@ def _emit_kmers(
     return count
 
 
-def _emit_run(
-    text: Array, start: int, count: int, lookup: LookupTables, ids: Array, slot: int, lane: int
-) -> int:
-    """Do as `_emit_kmers`, in the fastest way for their size."""
-    k = lookup.k
-    if VECTORS:
-        if k > 1 and k <= MAX_VECTOR_K:
-            return emit_kmer_blocks(
-                text, start, count, byte_codes(lookup.codes), lookup.kmers, k, lookup.hop, ids, slot
-            )
-    elif k == 6:  # constant sizes let the compiler unroll the common cases
-        return _emit_kmers(text, start, count, lookup, 6, ids, slot, lane)
-    elif k == 3:
-        return _emit_kmers(text, start, count, lookup, 3, ids, slot, lane)
-    return _emit_kmers(text, start, count, lookup, k, ids, slot, lane)
-
-
 def _emit_units(
     text: Array, start: int, stop: int, codes: Array, origin: int, tokens: TokenBuffers, slot: int
 ) -> tuple[int, int]:
@@ -170,12 +158,11 @@ def _scan_stray(text: Array, p: int, limit: int, automaton: AutomatonTables) -> 
     return int64(outputs[ix(step >> LENGTH_BITS)]) | refused, max(1, step & LENGTH_MASK)
 
 
-def _skip_glue(text: Array, p: int, stop: int, codes: Array) -> int:
-    """Return the position after the bytes from `p` that are sure to join the next token."""
-    end = p
-    while end < stop and codes[ix(text[ix(end)])] & GLUE:
-        end += 1
-    return max(p, end - GLUE_AHEAD)
+def _glue_end(text: Array, p: int, stop: int, codes: Array) -> int:
+    """Return the first position from `p` whose byte lacks GLUE, or `stop` if there is none before that."""
+    while p < stop and codes[ix(text[ix(p)])] & GLUE:
+        p += 1
+    return p
 
 
 def look_up_chunks(
@@ -202,6 +189,8 @@ def look_up_chunks(
     ids, spans = tokens
     lane = thread % WIDTH
     size = max(k, hop)
+    if VECTORS:
+        table = byte_codes(codes)
     for c in range(first, last):
         if not chunks[c, chunk.PENDING]:
             continue
@@ -250,8 +239,17 @@ def look_up_chunks(
                 if ids_at >= 0:
                     done, seen = _emit_bases(text, p, run, codes, ids, slot + count, lane)
                     flags |= seen
+            elif VECTORS:
+                if k > 1 and size <= MAX_VECTOR_SIZE:
+                    done = emit_kmer_blocks(text, p, run, table, lookup.kmers, k, hop, ids, slot + count)
+                else:
+                    done = _emit_kmers(text, p, run, lookup, k, ids, slot + count, lane)
+            elif k == 6:  # constant sizes let the compiler unroll the common cases
+                done = _emit_kmers(text, p, run, lookup, 6, ids, slot + count, lane)
+            elif k == 3:
+                done = _emit_kmers(text, p, run, lookup, 3, ids, slot + count, lane)
             else:
-                done = _emit_run(text, p, run, lookup, ids, slot + count, lane)
+                done = _emit_kmers(text, p, run, lookup, k, ids, slot + count, lane)
             spanned = done if len(spans) > 0 else 0
             if spanned > 0 and size == 1 and count == 0 and done == run:
                 spanned = 0
@@ -281,8 +279,12 @@ def look_up_chunks(
                     spans[ix(2 * (slot + count))] = p - origin - glued
                     spans[ix(2 * (slot + count) + 1)] = p - origin + (k if output & KMER_OVERLAP else length)
                 count += 1
-            if output & GLUE:
-                length = _skip_glue(text, p + length, stop, codes) - p
+            if output & GLUE:  # skip the bytes that are sure to join the next token
+                if VECTORS:
+                    end = glue_end_in_blocks(text, p + length, stop, table)
+                else:
+                    end = _glue_end(text, p + length, stop, codes)
+                length = max(length, end - GLUE_AHEAD - p)
             glued = glued + length if output & GLUE else 0
             p += length
         if flags & REFUSE or (not whole and not restarted and (edges | strays) != 0):

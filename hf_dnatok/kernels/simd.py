@@ -72,9 +72,14 @@ def permute(table: Vector, indices: Vector) -> Vector:
     return table[indices % len(table)]
 
 
-def gather(table: Any, indices: Any, start: int) -> Vector:
-    """Look up in an array the WORDS indices, none negative, that lie from `indices[start]` on."""
-    return table[load(indices, start, WORDS)]
+def gather(table: Any, indices: Vector) -> Vector:
+    """Look up WORDS indices of 32 bits, none of them negative, in an array."""
+    return table[indices]
+
+
+def gather_stored(table: Any, indices: Any, start: int) -> Vector:
+    """Do as `gather`, with the indices from `indices[start]` on. It is faster to read them from memory."""
+    return gather(table, load(indices, start, WORDS))
 
 
 def transpose(source: Any, start: int, stride: int, target: Any, to: int, to_stride: int) -> None:

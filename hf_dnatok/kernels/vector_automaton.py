@@ -27,7 +27,7 @@ from hf_dnatok.kernels.simd import (
     Vector,
     bits_of,
     cast,
-    gather,
+    gather_stored,
     head,
     lane_numbers,
     lane_of,
@@ -87,14 +87,14 @@ def _columns(steps: Array, text: int, group: int, offset: int, states: int) -> V
 def _scan_groups(
     automaton: AutomatonTables, steps: Array, base: int, spare: int, groups: int, length: int
 ) -> None:
-    """Scan all lanes in step. Each lookup's index is stored a round ahead, for `gather` to read."""
+    """Scan all lanes in step. Each lookup's index is stored a round ahead, for `gather_stored` to read."""
     states = len(automaton.outputs)
     for group in range(groups):
         store(steps, spare + group * WORDS, _columns(steps, spare + _TEXT, group, length + WORDS - 1, states))
     for low in range(length, -1, -WORDS):
         for offset in range(low + WORDS - 1, low - 1, -1):
             for group in range(groups):
-                found = gather(automaton.table, steps, spare + group * WORDS)
+                found = gather_stored(automaton.table, steps, spare + group * WORDS)
                 store(steps, spare + _SQUARES + group * _SQUARE + (offset - low) * WORDS, found)
                 indices = (found >> LENGTH_BITS) + _columns(steps, spare + _TEXT, group, offset - 1, states)
                 store(steps, spare + group * WORDS, indices)
@@ -118,14 +118,11 @@ def scan_lanes(
     return length
 
 
-def _low_bytes(left: Vector, right: Vector) -> Vector:
-    """Return the lowest byte of each of 64 steps, given as two halves."""
+def _low_bytes(left: Vector, right: Vector, itemsize: int) -> Vector:
+    """Return the lowest byte of each of 64 steps. With a constant `itemsize`, LLVM emits more shuffles."""
     lanes = lane_numbers()
-    return where(
-        lanes < _HALF,
-        permute(reinterpret(left, uint8), lanes * 4),
-        permute(reinterpret(right, uint8), lanes * 4),
-    )
+    low = permute(reinterpret(left, uint8), lanes * itemsize)
+    return where(lanes < _HALF, low, permute(reinterpret(right, uint8), lanes * itemsize))
 
 
 def _jump_if(bit: int, jumps: Vector, trail: Vector) -> Vector:
@@ -148,7 +145,7 @@ def _list_tokens(steps: Array, p: int, stop: int, states: int, starts: int) -> t
         size = min(stop - block, BLOCK)
         left, right = load(steps, block, _HALF), load(steps, block + _HALF, _HALF)
         seen = seen | left | right
-        after = lanes + (_low_bytes(left, right) & (_LONG - 1))
+        after = lanes + (_low_bytes(left, right, steps.itemsize) & (_LONG - 1))
         one = where(after < size, after, lanes)
         two = permute(one, one)
         four = permute(two, two)
@@ -167,7 +164,7 @@ def _list_tokens(steps: Array, p: int, stop: int, states: int, starts: int) -> t
                 steps[ix(starts + count + WORDS)] = block + last
             count += min(lowest_bit(bits_of(trail == last)), WORDS) + 1
             p = block + last + (step & LENGTH_MASK)
-    if count > 0:  # `gather` reads whole vectors, and a repeat of the first token adds no flag
+    if count > 0:  # `gather_stored` reads whole vectors, and a repeat of the first token adds no flag
         store(steps, states + count, spread(steps[ix(states)], WORDS))
     return 0 if bits_of(seen & (LENGTH_MASK & -_LONG) != 0) else count, p
 
@@ -186,7 +183,7 @@ def walk_blocks(
     count, p = _list_tokens(steps, p, stop, spare, starts)
     seen = spread(int32(0), WORDS)
     for t in range(0, count, WORDS):
-        found = gather(outputs, steps, spare + t)
+        found = gather_stored(outputs, steps, spare + t)
         store_part(ids, slot + t, found & ID_MASK, count - t)
         seen = seen | found
     flags = 0

@@ -12,6 +12,7 @@ from hf_dnatok.kernels.simd import (
     bits_of,
     cast,
     gather,
+    gather_stored,
     head,
     lane_numbers,
     lane_of,
@@ -27,6 +28,7 @@ from hf_dnatok.kernels.simd import (
     where,
 )
 from hf_dnatok.runtime.jit import jit
+from tests.runtime.helpers import python
 
 
 def use_all(text, words, count, found, squares):
@@ -40,7 +42,7 @@ def use_all(text, words, count, found, squares):
     store(found, 240, load_part(text, len(text) - count, 64, count))
     store_part(found, 304, signed, count)
     store(squares, 0, signed & 255)
-    store(found, 320, gather(words, squares, 0))
+    store(found, 320, gather_stored(words, squares, 0) + gather(words, signed & 127))
     found[336] = lane_of(signed, count & 15)
     found[337] = lowest_bit(bits_of(a < count))
     transpose(words, 2, 19, squares, 1, 17)
@@ -83,3 +85,12 @@ def test_a_fill_sets_only_its_cells(dtype, low, high):
     plane = np.zeros(80, dtype)
     fill(plane, low, high, -3)
     assert plane.tolist() == [-3 * (low <= cell < high) for cell in range(80)]
+
+
+@pytest.mark.parametrize("setting", ["NUMBA_ENABLE_AVX=0", "NUMBA_CPU_FEATURES=", "NUMBA_CPU_NAME=generic"])
+def test_the_form_follows_what_numba_compiles_for(setting, monkeypatch):
+    """LLVM would abort the process at an instruction that its target lacks."""
+    monkeypatch.setenv(*setting.split("="))
+    for other in {"NUMBA_CPU_FEATURES", "NUMBA_CPU_NAME"} - {setting.split("=")[0]}:
+        monkeypatch.delenv(other, raising=False)
+    python("from hf_dnatok.engines.vectors import has_vectors; assert not has_vectors()")

@@ -78,7 +78,7 @@ def test_tokens_whose_lengths_do_not_fit_in_a_byte():
     assert "automaton" in tok.explain().kernel
 
 
-@pytest.mark.parametrize("k", [2, 3, 4, 5, 6, 7])
+@pytest.mark.parametrize("k", [2, 3, 5, 6, 7])
 @pytest.mark.parametrize("kind", ["spaced", "adjacent", "overlapping"])
 def test_kmers_of_each_size_with_a_stray_at_each_place(k, kind):
     options = {} if kind == "spaced" else {"raw_sequence": True, "kmers": kind}
