@@ -51,7 +51,7 @@ class FlatBatch:
     def keep(self, kept: Array) -> None:
         """Drop the tokens for which `kept` is false."""
         self.per_token = {key: values[kept] for key, values in self.per_token.items()}
-        self.bounds = np.concatenate([[0], kept.cumsum()])[self.bounds]
+        self.bounds = self.bounds - np.flatnonzero(~kept).searchsorted(self.bounds)
 
     def rows(self, start: int, stop: int | None = None) -> "FlatBatch":
         """Return a view of the rows from `start` to `stop`."""

@@ -15,7 +15,7 @@ from hf_dnatok.core.kmer_cutter import KmerCutter
 from hf_dnatok.core.preparation import Preparation, upper_cases, with_steps, with_tags
 from hf_dnatok.core.request import Request
 from hf_dnatok.core.strands import RegionStrands, Strands
-from hf_dnatok.core.vocabulary import TEXT, Vocabulary, read_vocabulary, unknown_id
+from hf_dnatok.core.vocabulary import TEXT, Vocabulary, read_vocabulary, rule_vocabulary, unknown_id
 from hf_dnatok.errors import Unsupported
 from hf_dnatok.passes.outputs import TYPES
 from hf_dnatok.passes.plan import LONGEST, NO_PADDING, NO_TRUNCATION, RUST, STRATEGIES, Shape, allowances
@@ -35,14 +35,12 @@ class Reference:
         self.added = sorted((token.content for token in definition.added), key=len, reverse=True)
         self.cutter, rule = KmerCutter(definition, preparation.overlap), definition.rule
         # The size of overlapping k-mers or 0, and the distance between their starts.
-        self.overlap, self.shift = (
-            (rule.k, rule.shift) if isinstance(rule, ShiftedKmers) else (preparation.overlap, 1)
-        )
+        self.overlap, self.shift = preparation.overlap, 1
         self.regions = rule if isinstance(rule, DnaRegions) else None
         self.tags_sequence = bool(self.regions) and preparation.raw and preparation.molecule != TEXT
         self.reader: KmerReader | RegionReader | None = None  # in Rust's place, for a class with its own rule
         if isinstance(rule, ShiftedKmers):
-            self.reader = KmerReader(rule)
+            self.reader, self.overlap, self.shift = KmerReader(rule), rule.k, rule.shift
         elif rule:
             self.reader = RegionReader(rule, self.tags_sequence)
             if self.tags_sequence:
@@ -86,8 +84,10 @@ class Reference:
 
     @lazy
     def _as_read(self) -> Vocabulary:
+        if self._parsed.rule:
+            return rule_vocabulary(self._parsed.rule)
         with self.borrow() as rust:
-            return read_vocabulary(rust, self._parsed.rule)
+            return read_vocabulary(rust)
 
     @lazy
     def vocabulary(self) -> Vocabulary:

@@ -51,20 +51,19 @@ def own_tags(texts: Texts) -> dict[int, str]:
 def _drop_spare_tags(result: Result, rule: DnaRegions, masks: TokenMasks, shape: Shape) -> None:
     """Keep the template's tags only where the tokens beside them lie in a region of DNA, and pad again."""
     batch, plan = result.flat_batch(), result.plan
-    ids, special = batch.per_token[IDS], batch.per_token[SPECIAL] > 0
-    in_dna = masks.of(ids) != ON_TEXT
-    opens = (ids == rule.open_id) & ~np.roll(in_dna & (ids != rule.open_id), -1)
-    closes = (ids == rule.close_id) & ~np.roll(in_dna & (ids != rule.close_id), 1)
-    kept = ~(special & (opens | closes)) & (batch.per_token[ATTENTION] > 0)
+    ids, kept = batch.per_token[IDS], batch.per_token[ATTENTION] > 0
+    special = np.flatnonzero(batch.per_token[SPECIAL])
+    for tag, inwards in ((rule.open_id, 1), (rule.close_id, -1)):
+        cells = special[ids[special] == tag]
+        beside = ids.take(cells + inwards, mode="clip")
+        kept[cells[(masks.of(beside) == ON_TEXT) | (beside == tag)]] = False
     batch.keep(kept)
     bounds, lengths = batch.bounds, batch.lengths
     gaps = np.zeros_like(lengths)  # the padding before each row
     if shape.pad_to != NO_PADDING:
         width = rounded_up(int(lengths.max()), shape.pad_multiple) if shape.pad_to == LONGEST else plan.widest
-        fills = {key: OUTPUTS[key].fill for key in batch.per_token} | {
-            IDS: shape.pad_id,
-            TYPES: shape.pad_type,
-        }
+        fills = {key: OUTPUTS[key].fill for key in batch.per_token}
+        fills |= {IDS: shape.pad_id, TYPES: shape.pad_type}
         matrices = FlatBatch(batch.per_token, bounds).padded(width, shape.pad_left, fills)
         planes = {key: np.concatenate(rows, dtype=OUTPUTS[key].dtype) for key, rows in matrices.items()}
         batch, gaps = FlatBatch(planes, width * np.arange(len(bounds))), (width - lengths) * shape.pad_left
@@ -134,9 +133,8 @@ def encode_regions(
     if not (spare_tags or (placed and mixed)) and keys.isdisjoint((TOKEN_MASK, SOFT_MASK)):
         return encode(texts, request)
 
-    needed = (
-        [key for key in request.keys if key != TOKEN_MASK] + [SAMPLES, ATTENTION] + [SPECIAL] * spare_tags
-    )
+    needed = [key for key in request.keys if key != TOKEN_MASK]
+    needed += [SAMPLES, ATTENTION, *[SPECIAL] * spare_tags]
     flat = replace(request, keys=tuple(dict.fromkeys(needed)), tensors="np", flat=True)
     flat.mark_filling = TOKEN_MASK in keys
     result = encode(texts, flat)

@@ -133,6 +133,8 @@ class RegionStrands(Strands):
         return [text[start:stop] for start, stop in pairwise([0, 0, *edges, len(text)])]
 
     def _reverse(self, text: str) -> str:
+        if self._mode & SEQUENCE and "<" not in text:  # as the kernel does, with any white space at its ends
+            return text.translate(_DNA)[::-1]
         pieces = self.pieces(text)
         if text and len(pieces) == 2:
             raise ValueError(f"{text[:40]!r} has no DNA to flip: put that between {OPEN_TAG} and {CLOSE_TAG}")

@@ -109,13 +109,25 @@ def _molecule_and_case(words: list[str], characters: set[str]) -> tuple[str | No
     return RNA if "U" in upper | lower and "T" not in upper | lower else DNA, both_cases
 
 
-def read_vocabulary(backend: Tokenizer, rule: Rule | None = None) -> Vocabulary:
-    """Find what `backend` takes, which follows `rule` if it has one. It must neither pad nor truncate."""
-    if rule:
-        bases = Vocabulary(DNA, frozenset("ACGT"), frozenset(), False, "", False, 0, False, False, frame=0)
-        return (
-            replace(bases, marks="<", frame=rule.k, regions=True) if isinstance(rule, DnaRegions) else bases
-        )
+def rule_vocabulary(rule: Rule) -> Vocabulary:
+    """Return what a class with a rule of its own takes: DNA, which it cuts into k-mers itself."""
+    bases = Vocabulary(
+        molecule=DNA,
+        capitals=frozenset("ACGT"),
+        small_letters=frozenset(),
+        case_matters=False,
+        marks="",
+        spells_tags=False,
+        word_size=0,
+        needs_spaces=False,
+        overlapping=False,
+        frame=0,
+    )
+    return replace(bases, marks="<", frame=rule.k, regions=True) if isinstance(rule, DnaRegions) else bases
+
+
+def read_vocabulary(backend: Tokenizer) -> Vocabulary:
+    """Find what `backend` takes. It must neither pad nor truncate."""
     words = [word for word in backend.get_vocab(with_added_tokens=False) if not BRACKETED.fullmatch(word)]
     characters, unknown = set("".join(words)), unknown_id(backend)
     trial = _TRIAL.lower() if "a" in characters and "A" not in characters else _TRIAL

@@ -25,7 +25,12 @@ from hf_dnatok.hf.checkpoint import (
     without_paths,
 )
 from hf_dnatok.hf.python_classes import FAMILY_KEY, SWITCHES
-from hf_dnatok.hf.transformers_internals import config_overrides, extra_special_tokens, portable_config
+from hf_dnatok.hf.transformers_internals import (
+    HandedOver,
+    config_overrides,
+    extra_special_tokens,
+    portable_config,
+)
 
 _GENERIC_CLASSES = ("PreTrainedTokenizerFast", "TokenizersBackend")
 _DNABERT1_CLASS = "DNATokenizer"
@@ -73,7 +78,7 @@ def _from_family(name: str, vocab: Vocab, config: Config) -> Any:
             raise ValueError(
                 f"the added token {token.content!r} has id {id}, which {name}'s vocabulary does not allow"
             )
-    stock = PreTrainedTokenizerFast(tokenizer_object=backend, **options | {FAMILY_KEY: name})
+    stock = PreTrainedTokenizerFast(tokenizer_object=HandedOver(backend), **options | {FAMILY_KEY: name})
     python_classes.read_switches(stock, family, config)
     python_classes.follow_all(stock, family)
     return stock

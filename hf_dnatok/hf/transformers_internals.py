@@ -68,6 +68,16 @@ def set_encodings(batch: BatchEncoding, encodings: Any) -> None:
     batch._encodings = encodings
 
 
+class HandedOver:
+    """A `tokenizer_object` that the stock constructor need not copy, which for Qwen takes half a second."""
+
+    def __init__(self, backend: Any) -> None:
+        self._backend = backend
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self._backend
+
+
 def optional_file(name: str, filename: str, **hub_options: Any) -> str | None:
     """Return the path of a checkpoint's file, or None if it has none."""
     return cached_file(name, filename, _raise_exceptions_for_missing_entries=False, **hub_options)

@@ -21,6 +21,8 @@ def test_the_helpers_read_what_the_public_names_do():
     stock.model_max_length = 4
     internals.warn_if_too_long(stock, 5)
     assert any(stock.deprecation_warnings.values())
+    handed_over = internals.HandedOver(stock.backend_tokenizer)
+    assert PreTrainedTokenizerFast(tokenizer_object=handed_over).backend_tokenizer is stock.backend_tokenizer
     assert vars(internals.new_batch(BatchEncoding, {}, None, 1)) == vars(BatchEncoding({}, n_sequences=1))
 
 
