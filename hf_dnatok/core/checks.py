@@ -17,7 +17,7 @@ from hf_dnatok.core.results import Result
 from hf_dnatok.engines.cpu import CPU
 from hf_dnatok.errors import MismatchError
 from hf_dnatok.kernels.fields import ROW
-from hf_dnatok.passes.outputs import ATTENTION, IDS, OFFSETS, OUTPUTS, SPECIAL, TYPES
+from hf_dnatok.passes.outputs import ATTENTION, IDS, OUTPUTS, SPECIAL, TYPES
 from hf_dnatok.passes.plan import LONGEST, LONGEST_FIRST, Shape
 from hf_dnatok.runtime.gate import has_mark, put_marks
 
@@ -129,9 +129,6 @@ def compare(
     if shape.pad_to == LONGEST and len(samples) < count:
         shape = replace(shape, pad_to=result.plan.widest)
     keys = tuple(key for key in request.keys if OUTPUTS[key].attribute)
-    keys = tuple(
-        key for key in keys if key != OFFSETS or drivers.rust_can(reference, replace(request, keys=keys))
-    )
     request = replace(request, shape=shape, keys=keys, tensors=None)
 
     expected = drivers.in_rust(reference, chosen, request, "cpu")

@@ -30,12 +30,12 @@ _GROUP = f"[ACGT]{{1,{regions.LONGEST_GROUP}}}"
 _GROUPS = re.compile(rf"(?<![A-Za-z])(?:{_GROUP}[ \t]+){{{regions.LEAST_GROUPS - 1},}}{_GROUP}(?![A-Za-z])")
 
 
-def _encoding(
-    ids: list[int], tokens: list[str], spans: list[Span], words: Sequence[int], side: int
+def new_encoding(
+    ids: list[int], tokens: list[str], spans: list[Span], words: Sequence[int], second: bool
 ) -> Encoding:
-    """Make the `Encoding` of a text, or with `side` 1 of a pair's second. Only unpickling can fill one in."""
+    """Make the `Encoding` of a text, which may be a pair's `second`. Only unpickling can fill one in."""
     fields = {"ids": ids, "tokens": tokens, "offsets": spans, "words": list(words)}
-    constant = {"type_ids": side, "special_tokens_mask": 0, "attention_mask": 1}
+    constant = {"type_ids": int(second), "special_tokens_mask": 0, "attention_mask": 1}
     state = fields | {name: [value] * len(ids) for name, value in constant.items()}
     encoding = Encoding()
     encoding.__setstate__(json.dumps(state | {"overflowing": [], "sequence_ranges": {}}).encode())
@@ -48,13 +48,13 @@ class KmerReader:
     def __init__(self, rule: ShiftedKmers) -> None:
         self._rule = rule
 
-    def read(self, rust: Tokenizer, text: str, request: Request, side: int) -> Encoding:
+    def read(self, rust: Tokenizer, text: str, request: Request, second: bool) -> Encoding:
         k, unknown = self._rule.k, rust.token_to_id(rust.model.unk_token)
         text = rust.normalizer.normalize_str(text) if rust.normalizer else text
         spans = [(start, start + k) for start in range(0, len(text) - k + 1, self._rule.shift)]
         found = (rust.token_to_id(text[start:end]) for start, end in spans)
         ids = [unknown if id is None else id for id in found]
-        return _encoding(ids, list(map(rust.id_to_token, ids)), spans, range(len(ids)), side)
+        return new_encoding(ids, list(map(rust.id_to_token, ids)), spans, range(len(ids)), second)
 
 
 class Stretch(NamedTuple):
@@ -160,7 +160,7 @@ class RegionReader:
         self._text_tokenizer = self._text_tokenizer if live else tokenizer
         return tokenizer
 
-    def read(self, rust: Tokenizer, text: str, request: Request, side: int) -> Encoding:
+    def read(self, rust: Tokenizer, text: str, request: Request, second: bool) -> Encoding:
         ids: list[int] = []
         spans: list[Span] = []
         words: list[int] = []
@@ -179,4 +179,4 @@ class RegionReader:
                 words += range(word, word + len(new_ids))
         plain = list(map(unmarked, ids))
         tokens = [self._tokens.get(id) or rust.id_to_token(id) for id in plain]
-        return _encoding(ids if request.mark_filling else plain, tokens, spans, words, side)
+        return new_encoding(ids if request.mark_filling else plain, tokens, spans, words, second)

@@ -30,12 +30,9 @@ from hf_dnatok.passes.tokens import Tokens, no_tokens, restore_spans, splice
 from hf_dnatok.passes.truncation import tokenize
 
 
-def rust_can(reference: Reference, request: Request) -> bool:
-    """Return whether `in_rust` can give every key. Its offsets would count the text as trimmed or cut."""
-    keys = request.keys
-    return BEYOND_RUST.isdisjoint(keys) and not (
-        (reference.cutter.overlap or request.trim) and OFFSETS in keys
-    )
+def rust_can(request: Request) -> bool:
+    """Return whether `in_rust` can give every key."""
+    return BEYOND_RUST.isdisjoint(request.keys)
 
 
 def in_rust(reference: Reference, texts: Texts, request: Request, device: str) -> Result:
@@ -54,7 +51,10 @@ def in_rust(reference: Reference, texts: Texts, request: Request, device: str) -
         dtype = output.dtype if request.flat else np.int64
         cell = (dtype, output.columns) if output.columns > 1 else dtype
         planes[key] = np.fromiter(chain.from_iterable(rows), cell, plan.bounds[-1])
-    return Result(deliver(planes, plan, request, device), plan, suspect, encodings=encodings)
+    usable = OFFSETS in request.keys or not reference.moves_offsets(request)
+    return Result(
+        deliver(planes, plan, request, device), plan, suspect, encodings=encodings if usable else None
+    )
 
 
 def in_one_call(
@@ -143,5 +143,5 @@ def _with_rust_rows(
     encodings = reference.encode(texts, request, bare=True)
     ids = [encoding.ids for encoding in encodings]
     tokens.flags |= SUSPECT * any(reference.unknown_id in row for row in ids)
-    offsets = list(map(reference.cutter.spans, texts, (e.offsets for e in encodings))) if spans else []
+    offsets = [encoding.offsets for encoding in encodings] if spans else []
     return splice(engine, tokens, tokens.refused, ids, offsets)

@@ -152,16 +152,12 @@ class Encoder:
     def _kernels_ready(self, texts: Texts, request: Request) -> bool:
         """Return whether to use the kernels, waiting for them if the request cannot do without."""
         on_gpu = isinstance(texts, Rows) and not texts.on_host
-        needed = (
-            on_gpu
-            or bool(request.needs_kernels or request.validate)
-            or not drivers.rust_can(self.reference, request)
-        )
+        needed = on_gpu or bool(request.needs_kernels or request.validate) or not drivers.rust_can(request)
         return self.gate.ready(size_of(texts), len(texts), needed=needed)
 
     def _without_tables(self, texts: Texts, request: Request, device: str) -> Result:
         """Encode in Rust. For the keys that Rust lacks, the kernels lay its tokens out."""
-        if drivers.rust_can(self.reference, request):
+        if drivers.rust_can(request):
             return drivers.in_rust(self.reference, texts, request, device)
         try:
             return drivers.in_passes(CPU, self.reference, None, texts, request, device)

@@ -1,6 +1,7 @@
 """The Rust tokenizer, as the reference for the kernels and as their fallback."""
 
 import contextlib
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,17 +10,18 @@ from tokenizers import Encoding, Tokenizer
 
 from hf_dnatok.compiler.class_rules import DnaRegions, ShiftedKmers
 from hf_dnatok.compiler.definition import Definition, Template, read_template
-from hf_dnatok.core.class_readers import KmerReader, RegionReader
+from hf_dnatok.core.class_readers import KmerReader, RegionReader, new_encoding
 from hf_dnatok.core.flat import rounded_up
 from hf_dnatok.core.kmer_cutter import KmerCutter
 from hf_dnatok.core.preparation import Preparation, upper_cases, with_steps, with_tags
-from hf_dnatok.core.request import Request
+from hf_dnatok.core.request import Request, strings_of
 from hf_dnatok.core.strands import RegionStrands, Strands
 from hf_dnatok.core.vocabulary import TEXT, Vocabulary, read_vocabulary, rule_vocabulary, unknown_id
 from hf_dnatok.errors import Unsupported
-from hf_dnatok.passes.outputs import TYPES
+from hf_dnatok.passes.outputs import NEED_SPANS, TYPES
 from hf_dnatok.passes.plan import LONGEST, NO_PADDING, NO_TRUNCATION, RUST, STRATEGIES, Shape, allowances
 from hf_dnatok.passes.rows import not_text
+from hf_dnatok.passes.tokens import Omissions
 from hf_dnatok.runtime.threads import lazy
 
 # Rust's batch calls start a thread pool, after which it warns at every fork, so little work avoids them.
@@ -148,65 +150,88 @@ class Reference:
 
     def windows(self, texts: tuple[str, ...], request: Request) -> tuple[list[Encoding], list[int]]:
         """Return the encoding of each output row of a request, and the sample that each comes from."""
+        omissions = None
         if request.reverse is not False or request.trim:
-            texts = self.strands_for(request).apply(texts, request)
-        encodings = self.encode(texts, request)
+            strands = self.strands_for(request)
+            trimmed, omissions = strands.trim(strands.orient(texts, request.reverse), request.trim)
+            texts = strings_of(trimmed)
+        encodings = self.encode(texts, request, omissions)
         if not request.shape.overflow:
             return encodings, list(range(len(encodings)))
         groups = [[encoding, *encoding.overflowing] for encoding in encodings]
         return [w for group in groups for w in group], [n for n, group in enumerate(groups) for _ in group]
 
-    def encode(self, texts: Sequence[str], request: Request, *, bare: bool = False) -> list[Encoding]:
+    def moves_offsets(self, request: Request) -> bool:
+        """Return whether Rust sees other text than the caller's. Offsets are then right only if asked for."""
+        return bool(self.cutter.overlap or request.trim)
+
+    def encode(
+        self,
+        texts: Sequence[str],
+        request: Request,
+        omissions: Omissions | None = None,
+        *,
+        bare: bool = False,
+    ) -> list[Encoding]:
         """Encode each text or pair as a stock call does. Strands and trims must have been applied.
 
-        With `bare`, encode each text alone, with no special tokens, truncation or padding.
+        `omissions` is what was trimmed. `bare` encodes each text alone, without special tokens or truncation.
         """
-        size, shape = 0, request.shape
+        size, shape, special = 0, request.shape, request.add_special_tokens
         for row, text in enumerate(texts):
             if not isinstance(text, str):
                 raise not_text(row, text)
             size += len(text) + 1
-        texts, few = self.cut_kmers(texts), len(texts) == 1 or size < _FEW_BYTES
-        rust, samples = self._take(), len(texts) // (1 + request.pair)
+        few, samples = len(texts) == 1 or size < _FEW_BYTES, len(texts) // (1 + request.pair)
+        moved = self.moves_offsets(request) and not NEED_SPANS.isdisjoint(request.keys)
+        rust = self._take()
         own_model = rust.model
         try:
             if request.live_model is not None:
                 rust.model = request.live_model
             rust.encode_special_tokens = request.split_special_tokens
-            alone = None
-            if self.reader:
-                alone = [self._read(rust, texts, row, request, row >= samples) for row in range(len(texts))]
-            elif bare or shape.dialect != RUST:
-                alone = _encode_all(rust, texts, False, few)
-            if alone is not None and (bare or shape.dialect != RUST):
-                return alone if bare else _padded(_truncated_as_python(rust, alone, request), shape)
-            if shape.strategy != NO_TRUNCATION:
-                strategy, side = STRATEGIES[shape.strategy], _side(shape.truncate_left)
-                rust.enable_truncation(
-                    shape.max_length, stride=shape.stride, strategy=strategy, direction=side
+            if not (self.reader or moved or bare or shape.dialect != RUST):
+                texts = self.cut_kmers(texts)
+                inputs = list(zip(texts[:samples], texts[samples:], strict=True)) if request.pair else texts
+                return _padded(_encode_all(_truncating(rust, shape), inputs, special, few), shape)
+            alone = self._encode_alone(rust, texts, request, few)
+            for row, encoding in enumerate(alone) if moved else ():
+                spans = self.cutter.spans(texts[row], encoding.offsets)
+                spans = omissions.restored(row, spans) if omissions else spans
+                alone[row] = new_encoding(
+                    encoding.ids, encoding.tokens, spans, encoding.word_ids, row >= samples
                 )
-            special = request.add_special_tokens
-            if alone is not None:
-                finished = [
-                    rust.post_process(*alone[n::samples], add_special_tokens=special) for n in range(samples)
-                ]
-                return _padded(finished, shape)
-            inputs = list(zip(texts[:samples], texts[samples:], strict=True)) if request.pair else texts
-            return _padded(_encode_all(rust, inputs, special, few), shape)
+            if bare:
+                return alone
+            if shape.dialect != RUST:
+                return _padded(_truncated_as_python(rust, alone, request), shape)
+            finish = functools.partial(_truncating(rust, shape).post_process, add_special_tokens=special)
+            return _padded([finish(*alone[sample::samples]) for sample in range(samples)], shape)
         finally:
             if request.live_model is not None:
                 rust.model = own_model
             self._idle.append(rust)
 
-    def _read(
-        self, rust: Tokenizer, texts: Sequence[str], row: int, request: Request, second: bool
-    ) -> Encoding:
-        assert self.reader
-        try:
-            texts[row].encode()
-        except UnicodeEncodeError:
-            raise not_text(row, texts[row]) from None
-        return self.reader.read(rust, texts[row], request, int(second))
+    def _encode_alone(
+        self, rust: Tokenizer, texts: Sequence[str], request: Request, few: bool
+    ) -> list[Encoding]:
+        if not self.reader:
+            return _encode_all(rust, self.cut_kmers(texts), False, few)
+        encodings, samples = [], len(texts) // (1 + request.pair)
+        for row, text in enumerate(texts):
+            try:
+                text.encode()
+            except UnicodeEncodeError:
+                raise not_text(row, text) from None
+            encodings.append(self.reader.read(rust, text, request, row >= samples))
+        return encodings
+
+
+def _truncating(rust: Tokenizer, shape: Shape) -> Tokenizer:
+    if shape.strategy != NO_TRUNCATION:
+        strategy, side = STRATEGIES[shape.strategy], _side(shape.truncate_left)
+        rust.enable_truncation(shape.max_length, stride=shape.stride, strategy=strategy, direction=side)
+    return rust
 
 
 def _encode_all(rust: Tokenizer, inputs: Sequence[Any], special: bool, few: bool) -> list[Encoding]:

@@ -90,7 +90,7 @@ class Backend:
         if self.fetched and last and not always_wait():
             work = (size_of(texts) + _BYTES_PER_ROW * len(texts)) * _SERIALIZED_PER_ENCODED
             plain = request.reverse is False and not (request.trim or request.validate or last.keeps_tags)
-            if work < len(last.reference.definition) and plain and rust_can(last.reference, request):
+            if work < len(last.reference.definition) and plain and rust_can(request):
                 with _serializing():
                     if self._read_surroundings() == self._surroundings:
                         request.live_model = self.rust.model

@@ -19,6 +19,7 @@ from hf_dnatok.core.reference import Reference
 from hf_dnatok.core.request import Request
 from hf_dnatok.hf.transformers_internals import new_batch
 from hf_dnatok.kernels.fields import FIRST_SEQUENCE, WINDOW_FIELDS
+from hf_dnatok.passes.outputs import IDS, OFFSETS
 from hf_dnatok.passes.plan import Plan
 
 _PICKLED_BYTES_PER_TOKEN = 50  # of an `Encoding`
@@ -46,7 +47,7 @@ class LazyEncodings(Sequence[Encoding]):
 
     def __getitem__(self, index: Any) -> Any:
         if self.encodings is None:
-            self.encodings = self.reference.windows(self.texts, self.request)[0]
+            self.encodings = self.reference.windows(self.texts, replace(self.request, keys=(IDS, OFFSETS)))[0]
         return self.encodings[index]
 
     def word_ids(self, batch_index: int = 0) -> list[int | None]:

@@ -85,6 +85,13 @@ class Omissions(NamedTuple):
         """Describe rows that each lost only their first `totals[r]` characters."""
         return cls(np.arange(len(totals) + 1), np.zeros_like(totals), totals)
 
+    def restored(self, row: int, spans: list[tuple[int, int]]) -> list[tuple[int, int]]:
+        """Do as `restore_spans` for the spans of one row, with no compiled code."""
+        places, totals = (field[self.bounds[row] : self.bounds[row + 1]] for field in self[1:])
+        edges = np.array(spans, np.int64).reshape(-1, 2)
+        anchors = np.maximum(edges - (0, 1), edges[:, :1])
+        return list(map(tuple, (edges + totals[places.searchsorted(anchors, "right") - 1]).tolist()))
+
 
 @jit
 def _restore(spans: Array, index: TokenIndex, omissions: Omissions) -> None:
@@ -94,8 +101,10 @@ def _restore(spans: Array, index: TokenIndex, omissions: Omissions) -> None:
         for c in range(row_chunks[row], row_chunks[row + 1] if totals[high - 1] else 0):
             own = spans[2 * slots[c] : 2 * (slots[c] + before[c + 1] - before[c])]
             single = len(own) > 0 and own[1] == SINGLE_BYTES
-            for i in range(1 if single else len(own)):  # an end moves with the character before it
-                own[i] += totals[_bisect(places, low, high, own[i] - (i & 1)) if high - low > 1 else low]
+            for i in range(0 if single else len(own) - 1, -1, -1):
+                # An end moves with the character before it, unless its span is empty.
+                anchor = max(own[i] - 1, own[i - 1]) if i & 1 else own[i]
+                own[i] += totals[_bisect(places, low, high, anchor) if high - low > 1 else low]
 
 
 def restore_spans(tokens: Tokens, omissions: Omissions) -> None:

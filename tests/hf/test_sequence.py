@@ -324,3 +324,27 @@ def test_complement_map_follows_the_vocabulary(load):
     for call in (protein, protein.encode_flat):
         with pytest.raises(ValueError, match="protein has no reverse complement"):
             call(["MKL"], reverse_complement=True)
+
+
+@pytest.mark.parametrize("early", [False, True])
+@pytest.mark.parametrize(
+    ("name", "loading", "options"),
+    [
+        ("spaced-kmers", {"raw_sequence": True}, {}),
+        ("multi-3mer", {}, {}),
+        ("blocks", {}, {"trim_to_kmers": "left"}),
+        ("carbon", {"auto_dna_tags": True}, {"trim_to_kmers": "left"}),
+    ],
+)
+def test_encodings_index_the_text_as_it_was_given(name, loading, options, early, load, monkeypatch):
+    texts = ["GATTACAGGCTTAAC", "ACGTACGTA<mask>GATTACA"], ["TTGACCA", "CC"]
+    options = options | {"truncation": True, "max_length": 12, "padding": True}
+    with on_kernels(tok := load(name, **loading)):
+        expected = tok(*texts, return_offsets_mapping=True, **options)["offset_mapping"]
+    if early:
+        monkeypatch.delenv("HF_DNATOK_WAIT")
+        tok = load(name, **loading)
+        assert tok(*texts, return_offsets_mapping=True, **options)["offset_mapping"] == expected
+        assert tok._backend.tally.kernel_rows == 0
+    assert [encoding.offsets for encoding in tok(*texts, **options).encodings] == expected
+    assert all(start <= end for row in expected for start, end in row)
