@@ -337,9 +337,10 @@ def test_complement_map_follows_the_vocabulary(load):
     ],
 )
 def test_encodings_index_the_text_as_it_was_given(name, loading, options, early, load, monkeypatch):
-    texts = ["GATTACAGGCTTAAC", "ACGTACGTA<mask>GATTACA"], ["TTGACCA", "CC"]
+    tok = load(name, **loading)
+    texts = ["GATTACAGGCTTAAC", f"ACGTACGTA{tok.pad_token}GATTACA"], ["TTGACCA", "CC"]
     options = options | {"truncation": True, "max_length": 12, "padding": True}
-    with on_kernels(tok := load(name, **loading)):
+    with on_kernels(tok):
         expected = tok(*texts, return_offsets_mapping=True, **options)["offset_mapping"]
     if early:
         monkeypatch.delenv("HF_DNATOK_WAIT")
