@@ -19,7 +19,7 @@ test-transformers4:
 	$(MAKE) test VENV=.venv-transformers4 PINS="'transformers<5'" CUDA= ARGS="-m 'not slow'"
 
 test-bounds: $(VENV)/test
-	NUMBA_BOUNDSCHECK=1 $(PYTEST) -m 'not slow' tests/kernels $(addprefix tests/hf/test_,additions.py calls.py ids.py flat.py sequence.py)
+	NUMBA_BOUNDSCHECK=1 $(PYTEST) -m 'not slow' tests/kernels $(addprefix tests/hf/test_,additions.py calls.py carbon.py ids.py flat.py sequence.py)
 	NUMBA_BOUNDSCHECK=1 $(PYTEST) -m hypothesis tests/batches tests/corpus tests/files tests/genome tests/training tests/variants
 
 lint: $(VENV)/test

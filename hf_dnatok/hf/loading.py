@@ -72,6 +72,8 @@ def _from_family(name: str, vocab: Vocab, config: Config) -> Any:
     options = _inherited(config)
     backend = family.build(vocab, options)
     added = {int(id): _token(token) for id, token in config.get("added_tokens_decoder", {}).items()}
+    if family.has_rule:  # whose own tokens keep their flags
+        added = {id: token for id, token in added.items() if backend.token_to_id(token.content) != id}
     backend.add_tokens([python_classes.check_flags(added[id]) for id in sorted(added)])
     for id, token in added.items():
         if backend.token_to_id(token.content) != id:

@@ -4,12 +4,13 @@ import copy
 import json
 import pickle
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, Qwen2TokenizerFast
 from typer.testing import CliRunner
 
 from hf_dnatok import DNATokenizerFast, MismatchError, tokenize_dataset
@@ -224,6 +225,23 @@ def test_it_is_saved_copied_and_converted(tok, own, tmp_path):
         AutoTokenizer.from_pretrained(tmp_path, trust_remote_code=False)
     with pytest.raises(ValueError, match="k is built into this tokenizer"):
         DNATokenizerFast.from_pretrained(tmp_path, k=5)
+
+
+def test_a_folder_as_the_class_saves_it(name, tok, own, folder_of, tmp_path):
+    base = Qwen2TokenizerFast(tokenizer_file=f"{folder_of(name)}/tokenizer.json", unk_token=None)
+    base.backend_tokenizer.__setstate__(own._base_tokenizer.backend_tokenizer.__getstate__())
+    base.save_pretrained(tmp_path)
+    config = [
+        json.loads(Path(folder, "tokenizer_config.json").read_text())
+        for folder in (tmp_path, folder_of(name))
+    ]
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(config[0] | config[1]))
+    (tmp_path / "added_tokens.json").write_text(json.dumps(own._base_tokenizer.get_added_vocab()))
+    shutil.copy(Path(folder_of(name), "dna_config.json"), tmp_path)
+    loaded = DNATokenizerFast.from_pretrained(tmp_path)
+    with on_kernels(loaded):
+        assert dict(loaded(ROWS, **MASK)) == each(own, ROWS)
+    assert (loaded.added_tokens_decoder, len(loaded)) == (tok.added_tokens_decoder, len(tok))
 
 
 def test_later_tokens_get_ids_but_do_not_change_those_of_a_text(name, load, own):
