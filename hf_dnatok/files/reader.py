@@ -29,6 +29,7 @@ _new_record = c_function("PyType_GenericAlloc", "intp", "intp", "intp")
 _new_string = c_function("PyUnicode_FromStringAndSize", "intp", "intp", "intp")
 _set_field = c_function("PyTuple_SetItem", "intc", "intp", "intp", "intp")
 _set_item = c_function("PyList_SetItem", "intc", "intp", "intp", "intp")
+_untrack = c_function("PyObject_GC_UnTrack", "void", "intp")
 _clear_error = c_function("PyErr_Clear", "void")
 
 
@@ -151,6 +152,9 @@ def _fill(records: int, kind: int, first: int, count: int, columns: tuple) -> in
                 _clear_error()
                 return row
             _set_field(record, field, text)
+        _untrack(
+            record
+        )  # Strings make no cycle, so the garbage collector need not visit those that are kept.
     return count
 
 
