@@ -15,7 +15,7 @@ from hf_dnatok.runtime.jit import inlined, jit
 LABELS = "labels"
 MIDDLE, MAX, MEAN, UNPOOLED = "middle", "max", "mean", "none"
 POOLINGS = (None, MIDDLE, MAX, MEAN, UNPOOLED)
-_WORK_PER_TOKEN = 4  # labelling a token takes about as long as scanning this many bytes
+_WORK_PER_TOKEN = 4  # pooling a token's labels takes about as long as scanning this many bytes
 _STRETCH = 32  # labels that are searched at once for the end of a run
 
 
@@ -122,29 +122,31 @@ def _is_free(label: int) -> bool:
 
 
 @inlined
-def _claim_token(kind: int, start: int, end: int, left: int, right: int, owned: Array, labels: Array) -> bool:
-    """Give a feature whichever of the tokens `left` and `right` is free and overlaps it more.
+def _claim_token(
+    kind: int, start: int, end: int, first: int, last: int, tokens: _Tokens, labels: Array
+) -> bool:
+    """Give a feature the free token from `first` to `last` that it overlaps most, unless it holds a middle.
 
-    Return whether it is crowded out: it overlaps a token, but no free one.
+    Return whether it is crowded out: it holds none, and no token that it overlaps is free.
     """
-    best, most, touched = -1, 0, False
-    for cell in (left, right):
-        overlap = min(end, owned[ix(cell), 1]) - max(start, owned[ix(cell), 0])
-        touched |= overlap > 0
-        if overlap > most and _is_free(labels[ix(cell)]):
-            best, most = cell, overlap
-    if best >= 0:
+    best, most, has_middle = -1, 0, False
+    for cell in range(first, last + 1):
+        overlap = min(end, tokens.owned[ix(cell), 1]) - max(start, tokens.owned[ix(cell), 0])
+        middle = _middle(tokens.offsets, cell)
+        has_middle |= (overlap > 0) & (start <= middle) & (middle < end)
+        better = (overlap > most) & _is_free(labels[ix(cell)])
+        best, most = (cell, overlap) if better else (best, most)
+    if best >= 0 and not has_middle:
         labels[ix(best)] = kind
-    return touched and best < 0
+    return best < 0 and not has_middle
 
 
-@inlined
+@jit  # Inlined, it takes twice as long where the labels change at every base.
 def _keep_features(values: Array, tokens: _Tokens, row: int, counting: bool, labels: Array) -> int:
     """Give a token to each feature of a row that holds no token's middle base. Return how many got none.
 
-    A feature is a run of one class other than 0. Such a one lies between the middles of two neighbouring
-    tokens, or beyond that of the first or last. Without `counting`, the bases between two tokens that both
-    have a class are not searched, so the number is too low.
+    A feature is a run of one class other than 0. If it holds no middle base, it overlaps at most two tokens.
+    Without `counting`, only the runs that overlap a free token are looked at, so the number is too low.
     """
     origin, step, offsets, owned = tokens.origins[row], tokens.steps[row], tokens.offsets, tokens.owned
     first, last = tokens.bounds[row], tokens.bounds[row + 1] - 1
@@ -152,53 +154,48 @@ def _keep_features(values: Array, tokens: _Tokens, row: int, counting: bool, lab
         first += 1
     while first < last and owned[last, 0] == owned[last, 1]:
         last -= 1
-    # Each round searches from the middle base of the token `left`, which is `passed`, to that of `right`.
     # `end` is where the last run that was found ends.
-    left, end, stop = first, owned[first, 0], min(owned[last, 1], tokens.sizes[row])
-    cell, passed, crowded = first, end - 1, 0
-    while cell <= last + 1:
-        right = min(cell, last)
-        middle = min(_middle(offsets, right), stop) if cell <= last else stop
-        if end < middle and (counting or _is_free(labels[ix(left)]) | _is_free(labels[ix(right)])):
-            if end <= passed:
-                end = _end_of_run(values, origin, step, passed, stop)
-            while end < middle:
-                start, kind = end, values[ix(origin + step * end)]
-                end = _end_of_run(values, origin, step, start, stop)
-                if end <= middle and not _is_free(kind):
-                    crowded += _claim_token(kind, start, end, left, right, owned, labels)
-        left, passed, cell = right, middle, cell + 1
-        while cell < last and (owned[ix(cell), 1] <= end or offsets[ix(cell), 0] == offsets[ix(cell), 1]):
-            cell += 1  # This token lies in a run that has been found, or has no bases.
+    cell, end, stop, crowded = first, owned[first, 0], min(owned[last, 1], tokens.sizes[row]), 0
+    while end < stop:
+        # Go to the next token that is free, or any if counting, and that has bases from `end` on.
+        while cell <= last and owned[ix(cell), 1] <= end:
+            cell += 1
+        while not counting and cell <= last and not _is_free(labels[ix(cell)]):
+            cell += 1
+        if cell > last or owned[ix(cell), 0] >= stop:
+            break
+        start, before = max(end, owned[ix(cell), 0]), max(cell - 1, first)
+        kind, floor = values[ix(origin + step * start)], max(end, _middle(offsets, before))
+        # The run may begin in the token before, where it matters only back to that token's middle.
+        while start > floor and values[ix(origin + step * (start - 1))] == kind:
+            start -= 1
+        end = _end_of_run(values, origin, step, start, stop)
+        if not _is_free(kind):
+            crowded += _claim_token(kind, start, end, before, min(cell + 1, last), tokens, labels)
     return crowded
 
 
-def _classify(
-    first: int,
-    last: int,
-    thread: int,
-    values: Array,
-    tokens: _Tokens,
-    keep_features: bool,
-    counting: bool,
-    labels: Array,
-    crowded: Array,
-) -> None:
-    """Write the label of each token's middle base, or of a feature that needs the token. An item is a row."""
-    for row in range(first, last):
+@jit
+def _classify(values: Array, tokens: _Tokens, keep_features: bool, counting: bool, labels: Array) -> int:
+    """Write the label of each token's middle base, or of a feature that needs the token.
+
+    Return the number of features that got none.
+    """
+    crowded = 0
+    for row in range(len(tokens.sizes)):
         if _pick_middles(values, tokens, row, labels) and keep_features:
-            crowded[row] = _keep_features(values, tokens, row, counting, labels)
+            crowded += _keep_features(values, tokens, row, counting, labels)
+    return crowded
 
 
 def _one_track(values: Array, tokens: _Tokens, pooling: str | None, counting: bool) -> tuple[Array, int]:
     values = np.require(values, None, ["C", "W"])  # or Numba would compile again
-    labels, crowded = CPU.empty(len(tokens.offsets), values.dtype), np.zeros(len(tokens.sizes), np.int64)
-    rows, work = len(crowded), _WORK_PER_TOKEN * len(labels)
+    labels = CPU.empty(len(tokens.offsets), values.dtype)
     if pooling in (MAX, MEAN):
+        rows, work = len(tokens.sizes), _WORK_PER_TOKEN * len(labels)
         CPU.run(_pool, rows, work, values, tokens, pooling == MEAN, labels)
-    else:
-        CPU.run(_classify, rows, work, values, tokens, not pooling, counting, labels, crowded)
-    return labels, int(crowded.sum())
+        return labels, 0
+    return labels, _classify(values, tokens, not pooling, counting, labels)
 
 
 def token_labels(
