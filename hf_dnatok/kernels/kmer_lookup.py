@@ -6,7 +6,6 @@ Text is clean if it has only such tokens. Any other token, such as a mask or an 
 from typing import NamedTuple
 
 from hf_dnatok.kernels import chunk, cooperative
-from hf_dnatok.kernels.automaton import advance
 from hf_dnatok.kernels.chunk import continues, notify
 from hf_dnatok.kernels.fields import (
     BLANK,
@@ -37,6 +36,7 @@ from hf_dnatok.kernels.fields import (
     ix,
     uint8,
 )
+from hf_dnatok.kernels.scan import advance
 from hf_dnatok.kernels.vector_lookup import (
     MAX_VECTOR_SIZE,
     byte_codes,
@@ -240,7 +240,9 @@ def look_up_chunks(
                     done, seen = _emit_bases(text, p, run, codes, ids, slot + count, lane)
                     flags |= seen
             elif VECTORS:
-                if k > 1 and size <= MAX_VECTOR_SIZE:
+                if run == 0 or codes[ix(text[ix(p)])] & REFUSE:  # strays often come in a row
+                    done = 0
+                elif k > 1 and size <= MAX_VECTOR_SIZE:
                     done = emit_kmer_blocks(text, p, run, table, lookup.kmers, k, hop, ids, slot + count)
                 else:
                     done = _emit_kmers(text, p, run, lookup, k, ids, slot + count, lane)

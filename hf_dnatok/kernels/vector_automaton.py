@@ -1,6 +1,6 @@
 """The automaton's scan and walk in their vector form, for a CPU on which VECTORS is set.
 
-Both leave their results where the scalar form in automaton.py does, which then goes on with rare tokens and
+Both leave their results where the scalar form does, which then goes on with rare tokens and
 seams. Their working memory is the thread's `spare` cells of `steps`, which follow those of its tile.
 """
 
@@ -103,7 +103,7 @@ def _scan_groups(
             transpose(steps, square, WORDS, steps, start, length)
 
 
-def scan_lanes(
+def scan_in_vectors(
     automaton: AutomatonTables, staged: Array, steps: Array, base: int, spare: int, size: int
 ) -> int:
     """Compute the steps of `size` staged bytes in lanes, whose seams may be wrong. Return their length.
@@ -192,7 +192,7 @@ def walk_blocks(
     if count == 0 or flags & (FRESH | SILENT | KMER_OVERLAP if starts else FRESH):
         return 0
     for t in range(count if starts else 0):
-        spans[ix(2 * (slot + t))] = steps[ix(starts + t)] - base  # `_walk_spans` turns this into a span
+        spans[ix(2 * (slot + t))] = steps[ix(starts + t)] - base  # `walk_spans` turns this into a span
     if flags & SILENT:
         listed, count = count, 0
         for t in range(listed):

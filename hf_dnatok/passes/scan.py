@@ -11,9 +11,11 @@ import numpy as np
 from hf_dnatok.compiler.automaton import Automaton
 from hf_dnatok.engines.base import Engine
 from hf_dnatok.kernels import chunk
-from hf_dnatok.kernels.automaton import TILE, TOGETHER, ScanScratch, encode_chunks, scratch_cells
+from hf_dnatok.kernels.automaton import encode_chunks
 from hf_dnatok.kernels.fields import Array, TokenBuffers
 from hf_dnatok.kernels.kmer_lookup import look_up_chunks
+from hf_dnatok.kernels.scan import TILE, ScanScratch, scratch_cells
+from hf_dnatok.kernels.walk import TOGETHER
 from hf_dnatok.passes.rows import Rows
 from hf_dnatok.passes.tokens import SHORT_SPANS, Chunks, Tokens
 

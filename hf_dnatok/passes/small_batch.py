@@ -8,9 +8,10 @@ from hf_dnatok.compiler.definition import Template
 from hf_dnatok.compiler.program import ScanProgram
 from hf_dnatok.engines.cpu import CPU, LANES, for_cpu
 from hf_dnatok.kernels import chunk
-from hf_dnatok.kernels.automaton import ScanScratch, encode_chunks, scratch_cells
+from hf_dnatok.kernels.automaton import encode_chunks
 from hf_dnatok.kernels.fields import BOUNDARY, REFUSE, Array, AutomatonTables, TokenBuffers, TokenIndex, ix
 from hf_dnatok.kernels.layout import OutputPlanes, RowLayout, TokenSource, lay_out
+from hf_dnatok.kernels.scan import ScanScratch, scratch_cells
 from hf_dnatok.passes.outputs import ATTENTION, OFFSETS, SPECIAL, TYPES
 from hf_dnatok.passes.plan import Plan, Shape, checked_plan, plan_rows
 from hf_dnatok.passes.truncation import cut_too_soon, first_reach
