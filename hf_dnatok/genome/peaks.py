@@ -12,7 +12,7 @@ from hf_dnatok.files.intervals import Intervals
 from hf_dnatok.files.source import FormatError
 
 CENTERS = (False, True, "middle", "summit")
-_NARROW_PEAK = ("bed_7", "bed_8", "bed_9", "bed_10")  # the signal, p, q and summit
+_NARROW_PEAK = {"signalValue": "bed_7", "pValue": "bed_8", "qValue": "bed_9", "peak": "bed_10"}
 _NO_SUMMIT = -1
 
 
@@ -34,13 +34,13 @@ def _summit_column(intervals: Intervals, center: bool | str) -> str | None:
     if center == "middle":
         return None
     names = intervals.columns.column_names if intervals.columns is not None else []
-    if tuple(names[-4:]) == _NARROW_PEAK:
+    if names[-4:] == list(_NARROW_PEAK.values()):
         if center != "summit" and not intervals.narrow_peak:  # The tenth column could be any small number.
             raise ValueError(
                 f"{intervals.place(0)}: the last of these ten columns may be a summit, as in narrowPeak. "
                 'Pass center="summit" if it is, or center="middle" to use the middle of each interval'
             )
-        return _NARROW_PEAK[-1]
+        return _NARROW_PEAK["peak"]
     name = next((name for name in names if name.lower() == "summit"), None)
     if center == "summit" and not name:
         raise ValueError('center="summit" needs a narrowPeak file, or a table with a column called summit')
@@ -80,7 +80,8 @@ def centred_starts(intervals: Intervals, length: int, center: bool | str) -> np.
 
 def _label_column(intervals: Intervals, name: str, classes: Sequence[Any] | None) -> np.ndarray:
     names = intervals.columns.column_names if intervals.columns is not None else []
-    found = next((spelt for spelt in (name, f"bed_{name}") if spelt in names), None)
+    numbered = _NARROW_PEAK.get(name) if intervals.narrow_peak else None
+    found = next((spelt for spelt in (name, f"bed_{name}", numbered) if spelt in names), None)
     if intervals.columns is None or found is None:
         raise ValueError(
             f"label: the intervals have no column {name!r}. Beside their places they have {names}"

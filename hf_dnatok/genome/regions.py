@@ -63,7 +63,7 @@ def _whole_contigs(contigs: Contigs, numbers: np.ndarray) -> Regions:
     return Regions(numbers, np.zeros_like(numbers), contigs.lengths[numbers])
 
 
-def _named_contigs(contigs: Contigs, genomes: list[Contigs], names: list[Any]) -> Regions:
+def _named_contigs(contigs: Contigs, genomes: list[Contigs], names: list[Any], option: str) -> Regions:
     """Select the contigs of these names in every genome that has them, by genome and then by name."""
     ranks = {name: rank for rank, name in enumerate(dict.fromkeys(map(str, names)))}
     spellings = collections.defaultdict(list)
@@ -75,13 +75,13 @@ def _named_contigs(contigs: Contigs, genomes: list[Contigs], names: list[Any]) -
         candidates = {name for own in genome.by_bare_name for name in spellings.get(own, ())}
         for name in sorted(candidates, key=ranks.__getitem__):
             if (number := genome.find(name)) == AMBIGUOUS:
-                raise ValueError(f"regions: {genome.not_found(name)}")
+                raise ValueError(f"{option}: {genome.not_found(name)}")
             if number != MISSING:
                 numbers.append(first + number)
                 unknown.discard(name)
     if unknown:
         reason = contigs.not_found(min(unknown, key=ranks.__getitem__))
-        raise ValueError(f"regions: {reason}" + ". Nor is it a file" * (len(ranks) == 1))
+        raise ValueError(f"{option}: {reason}" + ". Nor is it a file" * (len(ranks) == 1))
     return _whole_contigs(contigs, np.array(numbers, np.int64))
 
 
@@ -94,10 +94,11 @@ def read_regions(
     numbering, which the result uses. `skip_missing` passes over intervals on other contigs, unless all are.
     `options` are those of `read_intervals`.
     """
+    option = "exclude" if skip_missing else "regions"  # for errors
     if regions is None:
         return [(_whole_contigs(contigs, np.arange(0 if skip_missing else len(contigs.names))), None)]
     if _is_name(regions):
-        return [(_named_contigs(contigs, genomes, [regions]), None)]
+        return [(_named_contigs(contigs, genomes, [regions], option), None)]
     if isinstance(regions, str | os.PathLike):
         intervals = read_intervals(Path(regions).expanduser(), **options)
     elif isinstance(regions, dict) or hasattr(regions, "columns") or hasattr(regions, "column_names"):
@@ -108,7 +109,7 @@ def read_regions(
         # A set's order differs between processes, and that of the windows must not.
         entries = sorted(regions, key=str) if isinstance(regions, set | frozenset) else list(regions)
         if all(map(_is_name, entries)):
-            return [(_named_contigs(contigs, genomes, entries), None)]
+            return [(_named_contigs(contigs, genomes, entries, option), None)]
         if len(entries) != (count := len(genomes)):
             raise ValueError(
                 f"regions must be contig names, or have an entry for each of the {count} genomes"

@@ -60,6 +60,7 @@ def test_narrow_peaks_are_centred_on_their_summits(genome, tmp_path):
     assert places(windows) == [(50, 60), (51, 61), (65, 75)]
     assert [windows[0].sequence[5], flipped(windows[1].sequence[5])] == [BASES[55]] * 2
     assert [window.label for window in windows] == [7.5, 2, 1]
+    assert GenomeWindows(genome, 10, regions=path, center=True, label="qValue")[0].label == pytest.approx(3.1)
     assert places(GenomeWindows(genome, 10, regions=path, center="middle")) == [(65, 75)] * 3
     unnamed = path.rename(tmp_path / "peaks.bed.gz")
     assert places(GenomeWindows(genome, 10, regions=unnamed, center="summit")) == places(windows)
@@ -100,6 +101,7 @@ def test_labels_reach_the_collator(genome, load, tmp_path):
         ({"center": True, "label": "value"}, "row 1: there is no 'value'"),
         ({"center": True, "exclude": "chr1"}, "no interval is left"),
         ({"exclude": {"chrom": ["NC_1"], "start": [0], "end": [9]}}, "no contig is called 'NC_1'"),
+        ({"exclude": ["chrY"]}, "exclude: no contig is called 'chrY'"),
         ({"weights": [1]}, "need samples"),
         ({"weights": [1, 1], "samples": 9}, "for each genome"),
         ({"samples": 9, "length": 21}, "2 of the 2 intervals are shorter.*center=True"),

@@ -17,8 +17,8 @@ def _all_globals():
 
 
 def _is_kernel(value):
-    in_kernels = inspect.isfunction(value) and value.__module__.startswith("hf_dnatok.kernels.")
-    return in_kernels and list(inspect.signature(value).parameters)[:3] == ["first", "last", "thread"]
+    ours = inspect.isfunction(value) and value.__module__.startswith("hf_dnatok.")
+    return ours and list(inspect.signature(value).parameters)[:3] == ["first", "last", "thread"]
 
 
 def entry_points():
