@@ -10,7 +10,7 @@ from typing import Any
 from hf_dnatok.engines.base import Rebuilder
 from hf_dnatok.engines.vector_type import convert, integer, shuffle, vector_class, vector_of
 from hf_dnatok.kernels import fields, simd
-from hf_dnatok.runtime.jit import Deferred, emit_prefetch, inlined
+from hf_dnatok.runtime.jit import Deferred, inlined
 from hf_dnatok.runtime.numba_internals import cpu_features, emit_bounds_check
 from hf_dnatok.runtime.threads import imported
 
@@ -311,8 +311,12 @@ def _prefetch(typing_context: Any, table: Any, index: Any) -> Any:
     numba = imported("numba")
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        array = context.make_array(table)(context, builder, values[0])
-        emit_prefetch(builder, builder.gep(array.data, [values[1]]), for_writing=False)
+        ir, address, number = imported("llvmlite.ir"), integer(8).as_pointer(), integer(32)
+        form = ir.FunctionType(ir.VoidType(), [address, number, number, number])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [address], form)
+        cell = builder.gep(context.make_array(table)(context, builder, values[0]).data, [values[1]])
+        for_reading, keep_close, is_data = map(number, (0, 3, 1))
+        builder.call(function, [builder.bitcast(cell, address), for_reading, keep_close, is_data])
 
     return numba.void(table, numba.int64), generate
 

@@ -100,7 +100,7 @@ def begin_walk(
     first = advance(automaton, FRESH_COLUMN, step) if entry & 1 else step
     if first != step and p < stop:
         output = automaton.outputs[ix(first >> LENGTH_BITS)]
-        if output & (RARE | KMER_OVERLAP) or continues(chunks, c):
+        if output & RARE or continues(chunks, c):
             p = stop  # which leaves the whole chunk to `walk` or `walk_spans`
         else:
             _write_token(output, p, tokens, chunks[c, chunk.SLOT])

@@ -108,16 +108,6 @@ def c_function(name: str, result: str, *parameters: str) -> Any:
     return Deferred(declare)
 
 
-def emit_prefetch(builder: Any, pointer: Any, *, for_writing: bool) -> None:
-    """Emit, within an intrinsic, a request to bring the data at `pointer` into the nearest CPU cache."""
-    ir = imported("llvmlite.ir")
-    address, number = ir.IntType(8).as_pointer(), ir.IntType(32)
-    kind = ir.FunctionType(ir.VoidType(), [address, number, number, number])
-    function = builder.module.declare_intrinsic("llvm.prefetch", [address], kind)
-    keep_close, is_data = number(3), number(1)
-    builder.call(function, [builder.bitcast(pointer, address), number(int(for_writing)), keep_close, is_data])
-
-
 @functools.cache
 def portable_name() -> str:
     """Return LLVM's name for a class of processors that includes this one and most others in use."""
