@@ -115,14 +115,16 @@ def open_bytes(path: Path) -> Iterator[BinaryIO]:
 
 def _line_blocks(stream: BinaryIO, size: int) -> Iterator[bytes]:
     """Yield whole lines, about `size` bytes at a time, without a byte-order mark. Each has its line end."""
-    pieces: list[bytes | memoryview] = [stream.read(3).removeprefix(codecs.BOM_UTF8)]
+    pieces: list[bytes | memoryview] = []
+    more = stream.read(max(size, 3)).removeprefix(codecs.BOM_UTF8)
     # One byte is read ahead, so that a last line with no end stays in the last block.
-    while (more := stream.read(max(size, 1))) and (following := stream.read(1)):
+    while following := stream.read(1):
         # A CR in the last place may be the first half of a line end.
         if end := more.rfind(b"\n") + 1 or more.rfind(b"\r", 0, -1) + 1:
             block, more, pieces = b"".join([*pieces, memoryview(more)[:end]]), more[end:], []
             yield block
         pieces += [more, following]
+        more = stream.read(size)
     if block := b"".join([*pieces, more]):
         pieces.clear()
         yield block if block.endswith(b"\n") else block + b"\n"

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hf_dnatok.engines.cpu import CPU
 from hf_dnatok.files import alphabet, batch, formats
 from hf_dnatok.files.alphabet import Spelling
 from hf_dnatok.files.header import Wanted, find_column
@@ -33,7 +34,7 @@ def first_row(flags: pa.Array) -> int:
 def _checked(cells: pa.LargeStringArray, letters: np.ndarray) -> pa.LargeStringArray:
     """Return a copy of `cells` through the table `letters`, or raise at a byte that is not sequence."""
     text, offsets = batch.flat_bytes(cells)
-    bases = np.empty(len(text), np.uint8)
+    bases = CPU.empty(len(text), np.uint8)
     if (copied := alphabet.copy_all(text, letters, bases)) < len(text):
         hint = _HINTS.get(chr(text[copied]), "")
         raise _CellError(np.searchsorted(offsets, copied, "right") - 1, alphabet.refusal(text[copied]) + hint)
