@@ -73,6 +73,9 @@ def as_text(values: Any) -> pa.LargeStringArray:
         array = array if array.type == text else pc.call_function("cast", [array], _TO_TEXT)
     except pa.ArrowException as error:
         raise FormatError(f"expected a column of text or numbers, not of {array.type}") from error
+    if len(array) and batch.buffers(array)[1][0]:
+        # Copy a slice. Arrow's `ascii_upper` can garble one, and so can `if_else` in older versions.
+        array = pa.concat_arrays([array])
     return array.fill_null("") if array.null_count else array
 
 

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pyarrow import csv, feather
 
 from hf_dnatok import read_variants
 from hf_dnatok.files import batch
@@ -171,6 +172,22 @@ def test_tables(tmp_path, name, text):
         ("1", 5, None, "A", "C", 0, 0.0),
         ("1", 5, None, "A", "G", 0, 0.0),
         ("X", 9, None, "TA", "T", 1, 0.5),
+    ]
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.arrow", "a.parquet", "a.csv"])
+def test_every_run_of_rows_keeps_its_own_alleles(tmp_path, name):
+    alleles = ["A", "c", "GT", "T", "g"] * 2
+    ids, places = [".", "rs1", "rs22", "rs333", "rs4"] * 2, range(1, 11)
+    table = pa.table({"chrom": ["X"] * 10, "pos": places, "id": ids, "ref": alleles, "alt": alleles[::-1]})
+    lines = "".join(json.dumps(row) + "\n" for row in table.to_pylist())
+    writers = {"a.arrow": feather.write_feather, "a.parquet": pq.write_table, "a.csv": csv.write_csv}
+    writers.get(name, lambda _, path: path.write_text(lines))(table, tmp_path / name)
+    with mock.patch.object(batch, "RECORDS", 4):  # so that the rows come in slices of one block
+        found = read_variants(tmp_path / name)
+    assert rows(found) == [
+        ("X", pos, None if id == "." else id, ref.upper(), alt.upper(), pos - 1)
+        for _, pos, id, ref, alt in rows(table)
     ]
 
 
