@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hf_dnatok.core.containers import holds_records, is_record, read_rows, sequence_of
+from hf_dnatok.core.containers import holds_records, is_record, read_rows, refuse_table, sequence_of
 from hf_dnatok.core.flat import FlatColumn, as_numbers, flatten, flatten_integers, to_numpy, widened
 from hf_dnatok.core.labels import LABELS, POOLINGS, one_for_each
 from hf_dnatok.core.request import Texts, lengths_of
@@ -74,19 +74,26 @@ def sequence_column(names: list[str], column: str | None, advice: str = "") -> s
     return name
 
 
+def _by_position(rows: Any) -> Any:
+    """Return a pandas column as a list, since it would take the 0 of `rows[0]` for a row's name."""
+    return list(rows) if hasattr(rows, "iloc") else rows
+
+
 class Items:
     """Sequences, records, dicts, `(sequence, label)` tuples or rows of ids; or a dict of columns."""
 
     def __init__(self, items: Any, column: str | None = None) -> None:
         if isinstance(items, str | bytes):
             raise TypeError("a batch must be a list of sequences, not one string")
-        items = items if hasattr(items, "__len__") else list(items)
+        if not isinstance(items, Mapping):
+            refuse_table(items)
+        items = _by_position(items) if hasattr(items, "__len__") else list(items)
         if not len(items):
             raise ValueError("the batch is empty")
         self._items, self._column = items, column
         self._columns: Mapping[str, Any] = {}  # empty for dicts, which are read when a column is asked for
         if isinstance(items, Mapping):
-            self._columns = items
+            self._columns = {key: _by_position(values) for key, values in items.items()}
         elif hasattr(items, "null_count") or (type(items) not in (list, tuple) and holds_records(items)):
             self._columns, self._column = {_SEQUENCE: items}, None  # an Arrow array, or windows of a genome
             if hasattr(items, LABELS):

@@ -10,6 +10,7 @@ import numpy as np
 from transformers import BatchEncoding
 
 from hf_dnatok.batches.items import Items, LabelOptions, holds_sequence
+from hf_dnatok.core.containers import refuse_table
 from hf_dnatok.core.flat import FlatColumn, to_numpy
 from hf_dnatok.core.labels import LABELS, UNPOOLED
 from hf_dnatok.core.request import read_strands, strings_of
@@ -65,6 +66,7 @@ def stream(
     """
     if isinstance(sequences, str | bytes):
         raise TypeError("sequences must be an iterable of strings, not one string")
+    refuse_table(sequences)
     if batch_size < 1 or prefetch < 1:
         raise ValueError(f"batch_size and prefetch must be at least 1, not {batch_size} and {prefetch}")
     options = {"return_tensors": "pt", "padding": tokenizer.pad_token is not None} | call_kwargs

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,14 @@ def holds_records(value: Any) -> bool:
     return _is_windows(value) or is_record(value)
 
 
+def refuse_table(value: Any) -> None:
+    """Raise for a table or a dict. Iterating over one gives its names, which would pass for sequences."""
+    if isinstance(value, Mapping) or hasattr(type(value), "columns"):
+        raise TypeError(
+            f"expected sequences, not a whole {type(value).__name__}: pass one of its columns, or its rows"
+        )
+
+
 def _as_bytes(value: Any) -> Any:
     """Return an array over `value` if that holds bases as bytes, and otherwise None."""
     if isinstance(value, np.ndarray):
@@ -95,6 +104,7 @@ def read_rows(rows: Any, offsets: Any = None) -> tuple[Texts, bool]:
         return from_arrow(rows), False
     if type(rows) is not list and (text := sequence_of(rows)) is not None:
         return (text,), is_record(rows)
+    refuse_table(rows)
     rows = tuple(rows)
     if not rows or isinstance(rows[0], str):
         return rows, False

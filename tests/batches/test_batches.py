@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import DataCollatorWithFlattening, DataCollatorWithPadding, LlamaConfig, LlamaForCausalLM
 
-from hf_dnatok import DNACollator, GenomeWindows, read_sequences
+from hf_dnatok import DNACollator, GenomeWindows, read_sequences, stream
 from hf_dnatok.corpus import Job, Options, encode_corpus
 from hf_dnatok.hf.calls import sequence_encoder
 from tests.batches import rules
@@ -404,3 +404,16 @@ def test_bad_tokenizers(load):
         DNACollator(rust_form(load("bpe")))
     with pytest.raises(ValueError, match="protein"):
         DNACollator(load("protein"), reverse_complement=0.5)
+
+
+def test_a_table_is_refused_and_its_columns_are_read_by_position(load):
+    pandas, tok = pytest.importorskip("pandas"), load("bpe")
+    columns, collator = {"sequence": ROWS[:2], "label": [4, 5]}, DNACollator(tok)
+    frame = pandas.DataFrame(columns, index=[7, 3])
+    same(collator(dict(frame)), collator(columns))
+    same(collator(frame["sequence"]), collator(ROWS[:2]))
+    calls = [tok.encode_flat, lambda rows: tok.encode_windows(rows, 8), lambda rows: stream(tok, rows)]
+    for table in (frame, pa.table(columns), columns):
+        for call in calls + [collator] * (table is not columns):
+            with pytest.raises(TypeError, match="pass one of its columns"):
+                call(table)
