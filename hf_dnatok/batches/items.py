@@ -75,7 +75,8 @@ def sequence_column(names: list[str], column: str | None, advice: str = "") -> s
 
 
 def _by_position(rows: Any) -> Any:
-    """Return a pandas column as a list, since it would take the 0 of `rows[0]` for a row's name."""
+    """Return rows that can be indexed from 0. A pandas column would take that 0 for a row's name."""
+    refuse_table(rows)
     return list(rows) if hasattr(rows, "iloc") else rows
 
 
@@ -86,14 +87,13 @@ class Items:
         if isinstance(items, str | bytes):
             raise TypeError("a batch must be a list of sequences, not one string")
         if not isinstance(items, Mapping):
-            refuse_table(items)
-        items = _by_position(items) if hasattr(items, "__len__") else list(items)
+            items = _by_position(items) if hasattr(items, "__len__") else list(items)
         if not len(items):
             raise ValueError("the batch is empty")
         self._items, self._column = items, column
         self._columns: Mapping[str, Any] = {}  # empty for dicts, which are read when a column is asked for
         if isinstance(items, Mapping):
-            self._columns = {key: _by_position(values) for key, values in items.items()}
+            self._columns = items
         elif hasattr(items, "null_count") or (type(items) not in (list, tuple) and holds_records(items)):
             self._columns, self._column = {_SEQUENCE: items}, None  # an Arrow array, or windows of a genome
             if hasattr(items, LABELS):
@@ -105,7 +105,7 @@ class Items:
     def get(self, key: str) -> Any:
         """Return a column, or None."""
         if self._columns or key not in self.keys:
-            return self._columns.get(key)
+            return _by_position(self._columns.get(key))
         try:
             return [item[key] for item in self._items]
         except (KeyError, TypeError, IndexError):
