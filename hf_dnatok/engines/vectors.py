@@ -207,7 +207,7 @@ def _permute(typing_context: Any, table: Any, indices: Any) -> Any:
 
 
 def _look_up(context: Any, builder: Any, table: Any, indices: Iterator[Any], kind: Any) -> Any:
-    """Emit a load for each lane. With gather instructions, a Zen 4 would scan for a third longer."""
+    """Emit a load for each lane. Gather instructions are slower on Zen 4 and 5, by up to a third."""
     found = kind.llvm(None)
     for lane, narrow in enumerate(indices):
         index = builder.zext(narrow, table.nitems.type)
