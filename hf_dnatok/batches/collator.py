@@ -28,7 +28,7 @@ from hf_dnatok.hf.transformers_internals import warn_if_too_long
 from hf_dnatok.kernels.derived_outputs import NO_TOKEN
 from hf_dnatok.kernels.fields import Array
 from hf_dnatok.kernels.masking import IGNORED
-from hf_dnatok.passes.outputs import ATTENTION, BASE_TO_TOKEN, IDS, OUTPUTS, SOFT_MASK, TOKEN_MASK, TYPES
+from hf_dnatok.passes.outputs import ATTENTION, BASE_TO_TOKEN, IDS, SOFT_MASK, TOKEN_MASK, TYPES
 
 _CHOICES = {
     "task": ("mlm", "causal", None),
@@ -403,12 +403,11 @@ class DNACollator:
         fills, left = {}, False
         if lengths.min() < width:
             fills = {IDS: self._pad_id(), TYPES: tokenizer.pad_token_type_id, LABELS: IGNORED}
-            fills[TOKEN_MASK] = OUTPUTS[TOKEN_MASK].fill
             # With no pad token, another id fills in. It goes on the right, unseen by a causal model.
             left = (self.padding_side or tokenizer.padding_side) == "left" and tokenizer.pad_token is not None
         data = batch.padded(width, left, fills, self._wants(ATTENTION))
         if bases is not None:
-            data |= bases.padded(int(bases.lengths.max()), False, {BASE_TO_TOKEN: NO_TOKEN, LABELS: IGNORED})
+            data |= bases.padded(int(bases.lengths.max()), False, {LABELS: IGNORED})
             if left:
                 data[BASE_TO_TOKEN] += (width - lengths)[:, None] * (data[BASE_TO_TOKEN] != NO_TOKEN)
         return data

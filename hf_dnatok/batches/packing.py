@@ -9,7 +9,7 @@ from hf_dnatok.batches.trainer_use import LOSS_WEIGHT, TrainerUse
 from hf_dnatok.core.flat import FlatBatch
 from hf_dnatok.core.labels import LABELS
 from hf_dnatok.kernels.masking import IGNORED
-from hf_dnatok.passes.outputs import IDS, OUTPUTS, TOKEN_MASK
+from hf_dnatok.passes.outputs import IDS, TOKEN_MASK
 
 _READ_POSITIONS = (None, "eager", "sdpa", "flex_attention")  # the others need `cu_seq_lens_q`
 _WHOLE_BATCHES = 'pass accelerator_config={"dispatch_batches": False} to TrainingArguments'
@@ -55,8 +55,7 @@ def packed(batch: FlatBatch, width: int, pad_id: int, first_position: int, use: 
         size = int(batch.bounds[-1])
         row_edges = np.arange(max(1, -(-size // width)) + 1) * width
         rows, edges = FlatBatch(kept, np.minimum(row_edges, size)), np.union1d(batch.bounds, row_edges)
-    fills = {IDS: pad_id, LABELS: IGNORED, TOKEN_MASK: OUTPUTS[TOKEN_MASK].fill}
-    data: dict[str, Any] = rows.padded(width, False, fills)
+    data: dict[str, Any] = rows.padded(width, False, {IDS: pad_id, LABELS: IGNORED})
     starts, lengths = edges[:-1], np.diff(edges)
     data[LABELS].ravel()[starts] = IGNORED
     positions = np.arange(edges[-1]) - np.repeat(starts - first_position, lengths)

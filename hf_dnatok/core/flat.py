@@ -11,10 +11,11 @@ import numpy as np
 from hf_dnatok.engines.cpu import CPU
 from hf_dnatok.errors import Unsupported
 from hf_dnatok.kernels.fields import Array
-from hf_dnatok.passes.outputs import ATTENTION, IDS
+from hf_dnatok.passes.outputs import ATTENTION, IDS, OUTPUTS
 from hf_dnatok.runtime.gate import LISTS
 from hf_dnatok.runtime.jit import allocating, c_function
 
+_FILLS = {key: output.fill for key, output in OUTPUTS.items()}
 _PADDED_TYPES = frozenset(map(np.dtype, (np.int8, np.int32, np.int64, np.float32)))  # compiled ahead of time
 
 
@@ -67,7 +68,8 @@ class FlatBatch:
     ) -> dict[str, Array]:
         """Return each key as a matrix of int64 or float32, and then `per_row`.
 
-        Padding has the key's value in `fills`, or 0. `with_mask` adds an attention mask if there is none.
+        Padding has the key's value in `fills`, or else its `fill` in OUTPUTS, or else 0. `with_mask` adds an
+        attention mask if there is none.
         """
         starts, lengths = self.bounds[:-1], self.lengths
         full, matrices = self.bounds[-1] == len(self) * width, {}
@@ -75,7 +77,8 @@ class FlatBatch:
             if full and values.dtype == _wide_type(values):
                 matrices[key] = values.reshape(len(self), width, *values.shape[1:])
             else:
-                matrices[key] = _pad(values, starts, lengths, width, left, fills.get(key) or 0)
+                fill = fills.get(key, _FILLS.get(key)) or 0
+                matrices[key] = _pad(values, starts, lengths, width, left, fill)
         if with_mask and ATTENTION not in matrices:
             matrices[ATTENTION] = _pad(np.ones(width, np.int8), starts * 0, lengths, width, left, 0)
         return matrices | self.per_row

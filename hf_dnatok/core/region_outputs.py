@@ -62,8 +62,7 @@ def _drop_spare_tags(result: Result, rule: DnaRegions, masks: TokenMasks, shape:
     gaps = np.zeros_like(lengths)  # the padding before each row
     if shape.pad_to != NO_PADDING:
         width = rounded_up(int(lengths.max()), shape.pad_multiple) if shape.pad_to == LONGEST else plan.widest
-        fills = {key: OUTPUTS[key].fill for key in batch.per_token}
-        fills |= {IDS: shape.pad_id, TYPES: shape.pad_type}
+        fills = {IDS: shape.pad_id, TYPES: shape.pad_type}
         matrices = FlatBatch(batch.per_token, bounds).padded(width, shape.pad_left, fills)
         planes = {key: np.concatenate(rows, dtype=OUTPUTS[key].dtype) for key, rows in matrices.items()}
         batch, gaps = FlatBatch(planes, width * np.arange(len(bounds))), (width - lengths) * shape.pad_left

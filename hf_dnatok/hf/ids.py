@@ -99,7 +99,7 @@ def _pad_extras(features: Mapping[str, Any], padded: Any, main: str, left: bool,
             values = np.where(values < 0, values, values + np.repeat(gains * left, lengths))
             widths = np.maximum(lengths, lengths.max() * padding)
         batch = FlatBatch({key: values.astype(OUTPUTS[key].dtype)}, bounds)
-        matrix = batch.padded(int(widths.max()), on_left, {key: OUTPUTS[key].fill})[key]
+        matrix = batch.padded(int(widths.max()), on_left, {})[key]
         if tensors:
             result = convert([matrix], tensors, "cpu")[0]
         else:  # a row that is longer than max_length stays so

@@ -18,7 +18,7 @@ from hf_dnatok.hf.batch_encoding import batch_encoding
 from hf_dnatok.hf.calls import call_request, sequence_encoder
 from hf_dnatok.hf.tokenizer import DNATokenizerFast
 from hf_dnatok.hf.transformers_internals import warn_if_too_long
-from hf_dnatok.passes.outputs import ATTENTION, IDS, OUTPUTS, TOKEN_MASK, TYPES
+from hf_dnatok.passes.outputs import ATTENTION, IDS, TOKEN_MASK, TYPES
 from hf_dnatok.passes.rows import Rows, from_ranges
 from hf_dnatok.runtime.jit import jit
 from hf_dnatok.variants.sites import read_sites, read_windows, valid_sites
@@ -80,7 +80,7 @@ def _encode(tok: DNATokenizerFast, encoder: SequenceEncoder, rows: Rows, reverse
     warn_if_too_long(tok, result.plan.widest)
     both, count, sides = result.flat_batch(), len(rows) // 2, []
     pad_id = tok.pad_token_id
-    fills = {IDS: pad_id, TYPES: tok.pad_token_type_id, TOKEN_MASK: OUTPUTS[TOKEN_MASK].fill}
+    fills = {IDS: pad_id, TYPES: tok.pad_token_type_id}
     left = tok.padding_side == "left"
     for batch in (both.rows(0, count), both.rows(count)):
         lengths = batch.lengths
