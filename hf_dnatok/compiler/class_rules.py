@@ -9,6 +9,8 @@ import json
 import re
 from dataclasses import asdict, dataclass
 
+from tokenizers import Regex, pre_tokenizers
+
 from hf_dnatok.compiler.stages import Json, steps_of
 from hf_dnatok.kernels.fields import Array
 
@@ -75,9 +77,10 @@ def unmarked(ids: Array) -> Array:
 Rule = ShiftedKmers | DnaRegions
 
 
-def rule_pattern(rule: Rule) -> str:
-    """Return the regular expression that holds `rule`."""
-    return f"(?#hf_dnatok {type(rule).__name__} {json.dumps(asdict(rule))})(?!)"
+def with_rule(rule: Rule, pre_tokenizer: pre_tokenizers.PreTokenizer) -> pre_tokenizers.PreTokenizer:
+    """Return `pre_tokenizer` after a step that holds `rule`."""
+    pattern = f"(?#hf_dnatok {type(rule).__name__} {json.dumps(asdict(rule))})(?!)"
+    return pre_tokenizers.Sequence([pre_tokenizers.Split(Regex(pattern), "isolated"), pre_tokenizer])
 
 
 def take_rule(stage: Json | None) -> tuple[Rule | None, Json | None]:

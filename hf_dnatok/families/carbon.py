@@ -3,9 +3,9 @@
 import json
 from typing import Any
 
-from tokenizers import Regex, Tokenizer, decoders, pre_tokenizers
+from tokenizers import Regex, Tokenizer, decoders
 
-from hf_dnatok.compiler.class_rules import CLOSE_TAG, OPEN_TAG, TWIN_SUFFIX, DnaRegions, rule_pattern
+from hf_dnatok.compiler.class_rules import CLOSE_TAG, OPEN_TAG, TWIN_SUFFIX, DnaRegions, with_rule
 from hf_dnatok.families.lookup import Config, require_setting
 
 SETTINGS = ("k", "tail", "auto_dna_tags", "dna_start_id", "dna_vocab_size", "dna_special_tokens")
@@ -40,8 +40,7 @@ def hybrid(definition: Config, config: Config) -> Tokenizer:
     dna = {token + TWIN_SUFFIX * (token in vocab): id for id, token in enumerate(tokens, rule.first_id)}
     tokenizer = Tokenizer.from_str(json.dumps(definition | {"model": model | {"vocab": vocab | dna}}))
     tokenizer.add_special_tokens([OPEN_TAG, CLOSE_TAG])
-    holds_rule = pre_tokenizers.Split(Regex(rule_pattern(rule)), "isolated")
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([holds_rule, tokenizer.pre_tokenizer])
+    tokenizer.pre_tokenizer = with_rule(rule, tokenizer.pre_tokenizer)
     # Decoding drops a filling of N. A token of text that looks the same has a twin, and keeps its letters.
     filling = rf"\A(?=\w{{{rule.k}}}(?: |\z))(?!(?:{'|'.join(twins)})\z)[ACGT]+\KN+"
     steps = [decoders.Replace(Regex(filling), "")] * (rule.filling == "N")

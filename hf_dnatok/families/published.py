@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
+from tokenizers import Regex, Tokenizer, decoders, models, normalizers
 
-from hf_dnatok.compiler.class_rules import ShiftedKmers, rule_pattern
+from hf_dnatok.compiler.class_rules import ShiftedKmers, with_rule
 from hf_dnatok.compiler.stages import SPACES_IN_KMERS, WHOLE_CODONS
 from hf_dnatok.families import carbon
 from hf_dnatok.families.longest_match import longest_match
@@ -47,9 +47,7 @@ class Family:
     reads_config: bool = True  # False if the class ignores tokenizer_config.json
     follows_unk_token: bool = True  # False if unknown text keeps its id when unk_token is reassigned
     normalizes: bool = False  # it upper-cases the text, but only after finding the added tokens
-    has_rule: bool = (
-        False  # it cuts text by a rule of compiler/class_rules.py, which later tokens do not change
-    )
+    has_rule: bool = False  # it cuts text by a rule of compiler/class_rules.py, whatever tokens are added
     settings: tuple[str, ...] = ()  # its own arguments, which are also attributes
     settings_files: tuple[str, ...] = ()  # where it reads those: from the first that exists
     unmet_options: tuple[str, ...] = ()  # of its calls; they are errors here
@@ -89,10 +87,8 @@ def _prokbert(vocab: Vocab, config: Config) -> Tokenizer:
     require_setting(config, "kmer", [max(len(token) for token in vocab if token.isalpha())])
     require_setting(config, "shift", range(1, 1025))
     tokenizer = lookup(vocab, config, r"\S+", fuse=False)
-    rule = pre_tokenizers.Split(
-        Regex(rule_pattern(ShiftedKmers(config["kmer"], config["shift"]))), "isolated"
-    )
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([rule, tokenizer.pre_tokenizer])
+    rule = ShiftedKmers(config["kmer"], config["shift"])
+    tokenizer.pre_tokenizer = with_rule(rule, tokenizer.pre_tokenizer)
     return tokenizer
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-from tokenizers import Regex, Tokenizer, models, pre_tokenizers
+from tokenizers import Tokenizer, models, pre_tokenizers
 
-from hf_dnatok.compiler.class_rules import DnaRegions, rule_pattern
+from hf_dnatok.compiler.class_rules import DnaRegions, with_rule
 from hf_dnatok.compiler.program import ScanProgram
 from hf_dnatok.core.encoder import Encoder, Tally
 from hf_dnatok.core.flat import FlatBatch, flatten_integers
@@ -41,8 +41,7 @@ def sample_definitions() -> Iterator[str]:
     yield _definition(_MERGES[::-1], 0)
     byte_level = pre_tokenizers.ByteLevel(add_prefix_space=False)
     yield _definition(_MERGES, 0, byte_level)
-    rule = pre_tokenizers.Split(Regex(rule_pattern(DnaRegions(2, _WIDE_ID, "A", False, []))), "isolated")
-    yield _definition(_MERGES, 0, pre_tokenizers.Sequence([rule, byte_level]))
+    yield _definition(_MERGES, 0, with_rule(DnaRegions(2, _WIDE_ID, "A", False, []), byte_level))
 
 
 def encode_all_ways(definition: str, overlap: int) -> None:
