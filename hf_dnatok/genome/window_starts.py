@@ -105,9 +105,7 @@ def locate_windows(
     (length, step, key), firsts, limits, before = sizes, series[0], series[1], series[2]
     for row, number in enumerate(numbers):
         if len(shares):
-            chance, group = (_random_bits(~key, number) >> ix(11)) / 2**53, 0
-            while shares[group] <= chance:
-                group += 1
+            group = np.searchsorted(shares, (_random_bits(~key, number) >> ix(11)) / 2**53, side="right")
             number = edges[group] + int64(_random_bits(key, number) % ix(edges[group + 1] - edges[group]))
         which = _bisect(before, 0, len(before), number)
         start = firsts[which] + (number - before[which]) * step
