@@ -79,12 +79,10 @@ def word_machine(model: Model, splitting: Splitting, overlap: int) -> Machine:
             return SILENT, 1
         if splitting.whole_codons and length < 3:
             return REFUSE, length
-        word = text[
-            : overlap or length
-        ]  # letters that are in no token share a symbol, so a U may be spelt otherwise
-        token = model.vocab.get(
-            word, unknown | SUSPECT * (word.isalpha() if len(word) > 1 else word in "ACGTU")
-        )
+        word = text[: overlap or length]
+        # Letters that are in no token share a symbol, so a U may be spelt otherwise.
+        suspect = word.isalpha() if len(word) > 1 else word in "ACGTU"
+        token = model.vocab.get(word, unknown | SUSPECT * suspect)
         return (token | KMER_OVERLAP, min(splitting.shift, length)) if overlap else (token, length)
 
     states, moves = explore(("", 0), lambda state: [extend(state, *candidate) for candidate in candidates])

@@ -29,9 +29,8 @@ def sequence_of(value: Any) -> str | None:
     """Return the letters of a string, a record, or an object like Biopython's `Seq`. Otherwise None."""
     if type(value) is str:
         return value
-    for field in (
-        ("sequence", "seq") if not hasattr(value, "shape") else ()
-    ):  # A `SeqRecord` leads to a `Seq`.
+    # The `seq` of a `SeqRecord` is a `Seq`, which the lines after this loop read.
+    for field in ("sequence", "seq") if not hasattr(value, "shape") else ():
         if isinstance(value := getattr(value, field, value), str):
             return value
     if isinstance(value, str):

@@ -91,11 +91,8 @@ class Inputs:
     def __init__(self, job: Job, spelling: Spelling, scratch: Path) -> None:
         self._job, self._spelling, self._scratch = job, spelling, scratch
         self._wanted = Wanted.of(job.options.column)
-        self._counted = (
-            "",
-            0,
-            0,
-        )  # the last file of JSON Lines counted, the byte reached, and its rows so far
+        # The last file of JSON Lines that was counted, the byte that was reached, and its rows so far.
+        self._counted = ("", 0, 0)
         self.skipped = 0
 
     def records(self, task: Task, columns: OtherColumns) -> Iterator[Records]:

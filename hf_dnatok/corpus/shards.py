@@ -41,9 +41,8 @@ class ShardRows:
         self._own_regions = records.tagged and encoder.vocabulary.regions
         if self._own_regions:
             self._bases = tags.only_regions(data, self._offsets)
-        elif (
-            records.tagged
-        ):  # Tags are found before the records are cut, since a window may start inside one.
+        elif records.tagged:
+            # Tags are found before the records are cut, since a window may start inside one.
             self._text, self._bases = tags.separate(data, encoder.preparation.uppercase)
         # With a token for each base, batches are halved, or the ids in flight would take 100 MB more.
         dense = encoder.overlap > 0 or encoder.token_lengths.max() <= 1

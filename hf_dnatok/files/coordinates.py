@@ -20,9 +20,8 @@ CONTIG = ("chrom", "chr", "chromosome", "contig", "seqname", "seqnames", "seqid"
 # Data frames write 100.0, and R writes 1e+05.
 # But a spreadsheet's 1.23457E+08 has lost digits, and 1.000 may be one or a thousand.
 _WHOLE = r"^[-+]?(\d{1,15}(\.00?)?|\d(\.\d{1,3})?e\+(0[4-9]|1[0-4]))$"
-_TO_TEXT = pc.CastOptions(
-    pa.large_string()
-)  # `Array.cast` makes these anew, for thrice the time of a short cast
+# `Array.cast` makes its options at each call, which takes three times as long as a short cast.
+_TO_TEXT = pc.CastOptions(pa.large_string())
 LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 FARTHEST = 2**53  # A position must be below this, so that a float holds it exactly.
 

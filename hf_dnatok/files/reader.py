@@ -50,9 +50,8 @@ class Record(NamedTuple):
     sequence: str
 
     def __hash__(self) -> int:
-        return hash(
-            self[:]
-        )  # From Python 3.14 a tuple caches its hash, in a field that `_fill` cannot reset.
+        # From Python 3.14 a tuple caches its hash, in a field that `_fill` cannot reset.
+        return hash(self[:])
 
 
 def format_of(path: Path) -> formats.Format:
@@ -152,9 +151,8 @@ def _fill(records: int, kind: int, first: int, count: int, columns: tuple) -> in
                 _clear_error()
                 return row
             _set_field(record, field, text)
-        _untrack(
-            record
-        )  # Strings make no cycle, so the garbage collector need not visit those that are kept.
+        # Strings make no cycle, so the garbage collector need not visit the records that are kept.
+        _untrack(record)
     return count
 
 

@@ -303,9 +303,10 @@ class DNATokenizerFast(Stock):
         if kwargs or self._subclassed or type(text) is not str:
             return super().tokenize(text, pair, add_special_tokens, **kwargs)
         batch = calls.call(self, text, pair, False, {"add_special_tokens": add_special_tokens})
-        if type(batch.encodings) is LazyEncodings and batch.encodings.reference.added_are_verbatim:
+        encodings = batch.encodings
+        if encodings is None or (type(encodings) is LazyEncodings and encodings.reference.added_are_verbatim):
             return self.convert_ids_to_tokens(batch[IDS])
-        return self.convert_ids_to_tokens(batch[IDS]) if batch.encodings is None else batch.tokens()
+        return batch.tokens()
 
     def encode_flat(
         self,
