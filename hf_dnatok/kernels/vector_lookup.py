@@ -16,6 +16,7 @@ from hf_dnatok.kernels.simd import (
     permute,
     reinterpret,
     spread,
+    store,
     store_part,
     where,
 )
@@ -62,10 +63,18 @@ def emit_kmer_blocks(
     """Emit up to `count` k-mers, 16 at a time. Return how many came before a stray."""
     size = (count - 1) * hop + max(k, hop)
     for t in range(0, count, WORDS):
-        block = load_part(text, start + t * hop, ASCII, size - t * hop)
+        # With partial loads and stores throughout, a Zen 5 takes up to 2.4 times as long.
+        if size - t * hop >= ASCII:
+            block = load(text, start + t * hop, ASCII)
+        else:
+            block = load_part(text, start + t * hop, ASCII, size - t * hop)
         low, wrong_low = _four_bases(block, 0, table, k, hop)
         high, wrong_high = _four_bases(block, 4, table, k, hop)
-        store_part(ids, slot + t, gather(kmers, low | high << 8), count - t)
+        found = gather(kmers, low | high << 8)
+        if count - t >= WORDS:
+            store(ids, slot + t, found)
+        else:
+            store_part(ids, slot + t, found, count - t)
         wrong = bits_of(wrong_low | wrong_high != 0)
         if wrong:
             return min(t + lowest_bit(wrong), count)
